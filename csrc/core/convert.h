@@ -1,0 +1,26 @@
+/* Converting and filling host elements. Every CPU gives the same bits. Pointers need no alignment.
+ */
+#ifndef SHS_CORE_CONVERT_H
+#define SHS_CORE_CONVERT_H
+
+#include "core/types.h"
+
+struct shs_scaling {
+  double scale, bias;
+};
+
+/* Floats round to nearest even; integers truncate, saturate and turn NaN into 0. With `scaling`
+ * NULL there is no arithmetic. The two ranges must not overlap. */
+void shs_convert(void *to, enum shs_type to_type, const void *from, enum shs_type from_type,
+                 size_t count, const struct shs_scaling *scaling);
+/* Repeats the `size` bytes (1, 2, 4 or 8) at `element`. */
+void shs_fill(void *to, const void *element, size_t size, size_t count);
+void shs_swap_bytes(void *data, size_t size, size_t count);
+
+/* Single values of the 16-bit floats, with one rounding. */
+double shs_float16_to_double(uint16_t bits);
+double shs_bfloat16_to_double(uint16_t bits);
+uint16_t shs_float16_from_double(double value);
+uint16_t shs_bfloat16_from_double(double value);
+
+#endif

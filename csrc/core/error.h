@@ -1,0 +1,21 @@
+/* From the core upwards, a failure is a negative errno and a message kept for each thread. */
+#ifndef SHS_CORE_ERROR_H
+#define SHS_CORE_ERROR_H
+
+#include <errno.h>
+
+void shs_error_set(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void shs_error_set_system(int status, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+/* Sets the message, and is `-code`: return shs_fail(EINVAL, "..."). The old message may be an
+ * argument of the new one. */
+#define shs_fail(code, ...) (shs_error_set(__VA_ARGS__), -(code))
+/* For a negative `status` from the os layer: appends its cause, naming any limit that was hit. */
+#define shs_fail_system(status, ...) (shs_error_set_system(status, __VA_ARGS__), (status))
+
+const char *shs_error_message(void);
+/* "ENOENT" for -ENOENT. */
+const char *shs_error_name(int status);
+
+#endif

@@ -1,0 +1,42 @@
+/* Making memory of any kind, and references through which another process reaches it. */
+#ifndef SHS_CORE_KINDS_H
+#define SHS_CORE_KINDS_H
+
+#include "core/memory.h"
+
+/* Room for any reference, one with a path included. */
+#define SHS_MAX_REFERENCE 4352
+
+extern const struct shs_kind shs_private_kind, shs_wrapped_kind, shs_heap_kind, shs_fd_kind,
+    shs_name_kind, shs_file_kind;
+/* A layer above the core adds its kind from a constructor. */
+void shs_kind_register(const struct shs_kind *kind);
+
+/* "heap", "fd", "name", "file" or "cuda"; NULL for memory that is not shared. */
+const char *shs_method_name(enum shs_method method);
+
+static inline bool shs_memory_is_shared(const struct shs_memory *memory) {
+  return memory->kind->refer != NULL;
+}
+
+/* 64-byte aligned memory for `layout`. */
+int shs_memory_create(const struct shs_placement *placement, const struct shs_layout *layout,
+                      struct shs_memory **memory);
+/* Borrows foreign bytes. `release`, if given, runs when the last reference goes. */
+int shs_memory_wrap(void *base, size_t bytes, void (*release)(void *context), void *context,
+                    struct shs_memory **memory);
+
+/* A reference is a method byte and then the kind's own bytes. Writing one, into room for
+ * SHS_MAX_REFERENCE, marks the memory published. Bytes that make no sense give -EBADMSG. */
+int shs_reference_write(struct shs_memory *memory, const struct shs_custody *custody,
+                        struct shs_writer *reference);
+int shs_reference_resolve(const void *reference, size_t length,
+                          const struct shs_descriptors *descriptors, struct shs_memory **memory);
+void shs_reference_discard(const void *reference, size_t length);
+void shs_reference_transfer(const void *reference, size_t length,
+                            const struct shs_custody *custody);
+
+/* Appends `fd` unless it is there, and returns its index. shs_os_free frees `fds`. */
+int shs_descriptors_add(struct shs_descriptors *descriptors, int fd);
+
+#endif

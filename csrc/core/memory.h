@@ -1,0 +1,190 @@
+/* A memory is one reference-counted region of this process. Its kind says where the bytes live and
+ * how another process reaches them. Storages are views of memories. */
+#ifndef SHS_CORE_MEMORY_H
+#define SHS_CORE_MEMORY_H
+
+#include <stdatomic.h>
+
+#include "core/bytes.h"
+#include "core/types.h"
+
+#define SHS_HOST (-1)
+
+/* The numbers are stored in handles and messages. */
+enum shs_method {
+  SHS_PRIVATE,
+  SHS_WRAPPED,
+  SHS_HEAP,
+  SHS_FD,
+  SHS_NAME,
+  SHS_FILE,
+  SHS_CUDA,
+  SHS_METHOD_COUNT
+};
+
+enum shs_memory_flag {
+  /* Another process may know of it, by a handle or a message, so it cannot move. */
+  SHS_MEMORY_PUBLISHED = 1,
+  /* A raw pointer to it was given out. */
+  SHS_MEMORY_EXPOSED = 2,
+  /* Its pages cannot be written. */
+  SHS_MEMORY_READONLY = 4,
+  /* It maps a file of the caller's, so it cannot be resized. */
+  SHS_MEMORY_MAPPING = 8,
+  /* The Lua collector has been told of its bytes. */
+  SHS_MEMORY_COUNTED = 16,
+};
+
+/* Where new memory is to be made. */
+struct shs_placement {
+  enum shs_method method;
+  int device;       /* for SHS_CUDA */
+  const char *name; /* for SHS_NAME; NULL picks one */
+  bool persist;
+  bool zero;
+  /* If set, the memory starts as a copy of these host bytes. A name appears only after that. */
+  const void *contents;
+};
+
+/* Who keeps a memory alive while a reference to it travels. */
+enum shs_keeper {
+  /* Nobody: a handle, or a message whose sender keeps the memory until it is answered. */
+  SHS_KEEPER_NONE,
+  /* The message, until the grace period after this process's death. */
+  SHS_KEEPER_MESSAGE,
+  /* The message, until this process dies: it is not queued yet, or was just taken off a queue. */
+  SHS_KEEPER_PROCESS,
+  /* The message, for as long as `queue` lives. Where the kind cannot tie the two together, as for
+   * a queue on another heap, this is SHS_KEEPER_MESSAGE. */
+  SHS_KEEPER_QUEUE,
+};
+
+/* Descriptors that travel beside a message. The list owns none of them. */
+struct shs_descriptors {
+  int *fds;
+  size_t count, capacity;
+};
+
+struct shs_custody {
+  enum shs_keeper keeper;
+  struct shs_memory *queue;
+  /* Tells a queue's messages apart, so that it can drop one that a dead sender left unfinished. */
+  uint32_t tag;
+  /* If set, a memory that is a descriptor appends it here, and takes no other hold. */
+  struct shs_descriptors *descriptors;
+};
+
+struct shs_memory;
+
+/* What host code may not do with a device pointer. Each call has finished when it returns. */
+struct shs_device_ops {
+  /* Either side may be host memory, whose memory argument is then NULL. Overlap is safe. */
+  int (*copy)(struct shs_memory *to_memory, void *to, struct shs_memory *from_memory,
+              const void *from, size_t bytes);
+  int (*fill)(struct shs_memory *memory, void *to, const void *element, size_t size, size_t count);
+};
+
+/* Every operation but `destroy` may be NULL. A reference is untrusted when it is read back. */
+struct shs_kind {
+  enum shs_method method;
+  int (*create)(const struct shs_placement *placement, const struct shs_layout *layout,
+                size_t bytes, struct shs_memory **memory);
+  /* Lets go of the bytes and of `state`, but not of the shs_memory. The process lock is free. */
+  void (*destroy)(struct shs_memory *memory);
+  /* Writes a reference, and takes the single-use hold that `custody` asks for. */
+  int (*refer)(struct shs_memory *memory, const struct shs_custody *custody,
+               struct shs_writer *reference);
+  /* Gives a counted reference to the memory. Only success uses up the hold. */
+  int (*resolve)(struct shs_reader *reference, const struct shs_descriptors *descriptors,
+                 struct shs_memory **memory);
+  /* Drops the hold, if it is still there. */
+  void (*discard)(struct shs_reader *reference);
+  /* Hands the hold to another keeper. The reference stays valid as it is. */
+  void (*transfer)(struct shs_reader *reference, const struct shs_custody *custody);
+  /* Adds 1 or -1 to the references that belong to no process; -EINVAL below zero. */
+  int (*count)(struct shs_memory *memory, int change);
+  const struct shs_device_ops *device;
+};
+
+/* What makes two memories the same one, such as a device and an inode. */
+struct shs_memory_key {
+  uint64_t words[4];
+};
+
+struct shs_memory {
+  char *base; /* first, for the FFI; never NULL */
+  size_t bytes;
+  const struct shs_kind *kind;
+  /* The kind's own. It must not point back here, since shs_memory_exchange moves it. */
+  union {
+    void *pointer;
+    uint64_t words[4];
+  } state;
+  int device;
+  bool known; /* listed under `key` */
+  struct shs_memory_key key;
+  struct shs_memory *next_known;
+  /* If set, runs once before the bytes go or move, to undo page-locking. */
+  void (*unpin)(struct shs_memory *memory);
+  _Atomic uint32_t flags;
+  _Atomic uint64_t strong, weak;
+};
+
+/* For kinds: a host memory with one reference and empty state; NULL, with a message, on failure. */
+struct shs_memory *shs_memory_new(const struct shs_kind *kind, void *base, size_t bytes);
+
+static inline struct shs_memory *shs_memory_retain(struct shs_memory *memory) {
+  atomic_fetch_add_explicit(&memory->strong, 1, memory_order_relaxed);
+  return memory;
+}
+/* NULL is allowed. Call it without the process lock. */
+void shs_memory_release(struct shs_memory *memory);
+
+/* A weak reference keeps the shs_memory but not its bytes. */
+void shs_memory_retain_weak(struct shs_memory *memory);
+void shs_memory_release_weak(struct shs_memory *memory);
+/* Takes a reference, unless the last one has gone. */
+bool shs_memory_try_retain(struct shs_memory *memory);
+
+static inline bool shs_memory_has(const struct shs_memory *memory, uint32_t flags) {
+  return (atomic_load_explicit(&memory->flags, memory_order_relaxed) & flags) != 0;
+}
+
+static inline void shs_memory_mark(struct shs_memory *memory, uint32_t flag) {
+  if (!shs_memory_has(memory, flag))
+    atomic_fetch_or_explicit(&memory->flags, flag, memory_order_relaxed);
+}
+
+/* Swaps the bytes, kind and key of two memories, so that the views of `a` follow a move. */
+void shs_memory_exchange(struct shs_memory *a, struct shs_memory *b);
+
+/* The process lock guards the known memories and each kind's own lists. It is not recursive, and
+ * fork() takes it, so that a child never inherits a half-made change. */
+void shs_process_lock(void);
+void shs_process_unlock(void);
+
+/* Handlers that run with the process lock held. Register them under it; twice is harmless. */
+struct shs_fork_hooks {
+  void (*before)(void), (*in_parent)(void), (*in_child)(void);
+  struct shs_fork_hooks *next;
+};
+void shs_process_on_fork(struct shs_fork_hooks *hooks);
+
+/* The known memories are the shared ones that this process has, so that none is mapped twice.
+ * All three need the process lock. `find` gives a counted reference or NULL. */
+struct shs_memory *shs_memory_find(const struct shs_kind *kind, const struct shs_memory_key *key);
+void shs_memory_remember(struct shs_memory *memory, const struct shs_memory_key *key);
+void shs_memory_each(const struct shs_kind *kind, void (*visit)(struct shs_memory *, void *),
+                     void *context);
+
+/* The mappings and descriptors that the library has in this process. Whoever makes or ends a
+ * lasting one counts it here. */
+struct shs_usage {
+  _Atomic int64_t mappings, descriptors;
+};
+extern struct shs_usage shs_usage;
+
+/* SHSTORE_GRACE in nanoseconds: how long a hold outlives the last process behind it. */
+int64_t shs_grace(void);
+
+#endif

@@ -1,0 +1,65 @@
+/* What every part of the binding shares. Each part is a module "shstore.native.NAME". */
+#ifndef SHS_LUA_BINDING_H
+#define SHS_LUA_BINDING_H
+
+#include <lauxlib.h>
+#include <lua.h>
+
+#include "core/storage.h"
+
+#define SHS_LUA_MODULE(name)                                                                       \
+  __attribute__((visibility("default"))) int luaopen_shstore_native_##name(lua_State *L)
+
+/* Raises at the nearest line outside the library's own Lua modules. Formats as printf does. */
+_Noreturn void shs_lua_raise(lua_State *L, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+/* Raises the thread's error message if `status` is negative. */
+void shs_lua_check(lua_State *L, int status);
+/* Pushes nil, the thread's error message and the name of `status`, and returns 3. */
+int shs_lua_failure(lua_State *L, int status);
+
+/* Each raises naming `what`. An absent timeout gives SHS_FOREVER, and 0 gives 0. */
+int64_t shs_lua_check_integer(lua_State *L, int index, const char *what, int64_t min, int64_t max);
+int64_t shs_lua_check_deadline(lua_State *L, int index, const char *what);
+enum shs_type shs_lua_check_type(lua_State *L, int index, const char *what);
+/* Raises unless the value is absent or a table whose keys are all in the NULL-ended list. */
+void shs_lua_check_options(lua_State *L, int index, const char *const keys[]);
+/* Reads shared, name, persist, zero and device from an absent or checked table of options. */
+void shs_lua_check_placement(lua_State *L, int index, struct shs_placement *placement);
+
+/* Storages, channels and the rest are one kind of userdata, told apart by `layout.content`.
+ * `test` gives any of them, released or not, or NULL. The `check`s raise unless it is live. */
+struct shs_storage *shs_lua_test_object(lua_State *L, int index);
+struct shs_storage *shs_lua_check_object(lua_State *L, int index, enum shs_content content,
+                                         const char *what);
+struct shs_storage *shs_lua_check_storage(lua_State *L, int index, const char *what);
+
+/* Objects are made in two steps, so that nothing leaks when Lua raises: push a released one, fill
+ * it in, and seal it while it is on top. Sealing gives it the metatable for its content and type,
+ * and tells the collector of memory that is new to this process. */
+struct shs_storage *shs_lua_push_object(lua_State *L);
+void shs_lua_seal_object(lua_State *L);
+/* Both steps, around shs_storage_create. When memory is short it collects and tries again. */
+int shs_lua_push_new(lua_State *L, const struct shs_placement *placement,
+                     const struct shs_layout *layout);
+/* Pops the metatable for objects of a content other than SHS_ARRAY, and gives it its __gc. */
+void shs_lua_define_content(lua_State *L, enum shs_content content);
+/* After `status` said that memory or descriptors are out: collects, unless the host stopped the
+ * collector, and says whether to try again. */
+bool shs_lua_collect_for(lua_State *L, int status);
+
+/* A function for the FFI, whose declaration the compiler checks against the real one. */
+struct shs_ffi_function {
+  const char *name, *declaration;
+  void (*address)(void);
+};
+#define SHS_FFI(result, name, parameters)                                                          \
+  {                                                                                                \
+#name, #result " (*)" #parameters,                                                             \
+        (void (*)(void)) _Generic(&name, result(*) parameters                                      \
+                                  : name)                                                          \
+  }
+/* Pushes a table of callable cdata by name, from a list that ends in a NULL name. */
+void shs_lua_push_ffi(lua_State *L, const struct shs_ffi_function *functions);
+
+#endif

@@ -1,0 +1,59 @@
+/* Locks, sleeping on a word, and signs of life. */
+#ifndef SHS_OS_SYNC_H
+#define SHS_OS_SYNC_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+/* A lock among the threads of one process. */
+struct shs_os_lock {
+  pthread_mutex_t mutex;
+};
+#define SHS_OS_LOCK_INIT                                                                           \
+  { PTHREAD_MUTEX_INITIALIZER }
+void shs_os_lock(struct shs_os_lock *lock);
+void shs_os_unlock(struct shs_os_lock *lock);
+/* Registers handlers for every fork() in the process, the host's own included. */
+int shs_os_at_fork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void));
+
+/* A lock in shared memory that outlives its owner. It must stay mapped while it is held. */
+struct shs_os_robust {
+  _Alignas(64) pthread_mutex_t mutex;
+};
+/* The lock is taken, but its last owner died holding it: repair what it guards. Dying during the
+ * repair reports this again to the next owner. */
+#define SHS_OWNER_DIED 1
+void shs_os_robust_init(struct shs_os_robust *lock);
+/* 0, SHS_OWNER_DIED, -ETIMEDOUT or -EDEADLK. A deadline of 0 only tries. Signals do not end it. */
+int shs_os_robust_lock(struct shs_os_robust *lock, int64_t deadline);
+/* -EPERM if this thread is not the owner. */
+int shs_os_robust_unlock(struct shs_os_robust *lock);
+
+/* Sleeps while the shared `word` holds `expected`: 0 (perhaps spuriously), -ETIMEDOUT or -EINTR.
+ * Any handled signal ends it, even one installed with SA_RESTART. */
+int shs_os_wait(_Atomic uint32_t *word, uint32_t expected, int64_t deadline);
+void shs_os_wake(_Atomic uint32_t *word, int sleepers);
+void shs_os_yield(void);
+
+/* One turn of a spin loop. */
+static inline void shs_os_relax(void) {
+#if defined(__x86_64__) || defined(__i386__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  __asm__ volatile("isb" ::: "memory");
+#endif
+}
+
+/* A beacon is a numbered sign of life on a file, which the kernel puts out when its process ends.
+ * Lighting one returns the descriptor that keeps it lit, or -EAGAIN if it is lit already. */
+int shs_os_beacon_light(int fd, uint32_t number);
+/* Trades that descriptor for a mapping, which closing descriptors cannot end and no child
+ * inherits. On failure the descriptor stays open and the beacon lit. */
+int shs_os_beacon_keep(int beacon_fd, void **keeper);
+void shs_os_beacon_put_out(void *keeper);
+/* False only when the beacon is known to be out. */
+bool shs_os_beacon_is_lit(int fd, uint32_t number);
+
+#endif

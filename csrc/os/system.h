@@ -1,0 +1,49 @@
+/* Private memory, time and facts about the machine.
+ *
+ * Throughout the os layer a function that can fail returns a negative errno and sets no message,
+ * retries on EINTR unless it says otherwise, and makes descriptors close-on-exec and above 2. */
+#ifndef SHS_OS_SYSTEM_H
+#define SHS_OS_SYSTEM_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define SHS_CACHE_LINE 64
+#define SHS_MICROSECOND INT64_C(1000)
+#define SHS_MILLISECOND INT64_C(1000000)
+#define SHS_SECOND INT64_C(1000000000)
+/* The deadline of a wait without limit. */
+#define SHS_FOREVER INT64_MAX
+
+/* Each gives NULL when memory is out. shs_os_free takes what any of them returned. */
+void *shs_os_alloc(size_t bytes);
+void *shs_os_alloc_zeroed(size_t count, size_t size);
+void *shs_os_alloc_aligned(size_t bytes);
+void *shs_os_realloc(void *pointer, size_t bytes);
+void shs_os_free(void *pointer);
+
+/* Monotonic nanoseconds, comparable between processes. Makes no system call. */
+int64_t shs_os_now(void);
+/* The time `seconds` from now; SHS_FOREVER when that is beyond the clock. */
+int64_t shs_os_deadline(double seconds);
+/* Sleeps until `deadline`; -EINTR on a signal. */
+int shs_os_sleep_until(int64_t deadline);
+
+/* Unpredictable bits, different in a forked child. */
+uint64_t shs_os_random(void);
+int32_t shs_os_pid(void);
+uint32_t shs_os_uid(void);
+size_t shs_os_page_size(void);
+
+/* The CPUs that this thread may run on. */
+int shs_os_cpus_allowed(void);
+/* The same, capped by the quota of every control group above this process. */
+int shs_os_cpus_usable(void);
+/* The CPU that this thread is on, or -1. Makes no system call. */
+int shs_os_cpu(void);
+/* The machine's memory, capped by the limit of every control group above this process. */
+uint64_t shs_os_memory_limit(void);
+/* The most descriptors that this process may have open. */
+uint64_t shs_os_descriptor_limit(void);
+
+#endif

@@ -1,0 +1,30 @@
+--- Typed arrays shared between processes with no copies.
+local shstore = {}
+
+-- Each part returns a table of the public names that it provides.
+local parts = {
+  "storage",
+  "sharing",
+  "mapping",
+  "names",
+  "raw",
+  "npy",
+  "serializer",
+  "channel",
+  "sync",
+  "strings",
+  "pool",
+  "loader",
+  "cuda",
+}
+
+for _, part in ipairs(parts) do
+  local module = "shstore." .. part
+  if package.preload[module] or package.searchpath(module, package.path) then
+    for name, value in pairs(require(module)) do
+      shstore[name] = value
+    end
+  end
+end
+
+return shstore
