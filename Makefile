@@ -1,13 +1,92 @@
+# Builds the library, the Lua module and the programs into $(BUILD). `make help` lists the targets;
+# the rules for everything but the build itself are in mk/.
+
 CFLAGS ?= -O2 -g
-REQUIRED := -std=c11 -D_GNU_SOURCE -Wall -Wextra -Werror -fPIC -fvisibility=hidden -fexceptions \
-  -ffp-contract=off -pthread -Icsrc $(shell pkg-config --cflags luajit)
-OBJECTS := $(patsubst %.c,build/%.o,$(wildcard $(addsuffix /*.c,$(addprefix csrc/,os core ipc cuda lua))))
+# A newer compiler's new warning should stop a contributor, but not someone who is only installing.
+WERROR ?= $(if $(wildcard .git),-Werror)
+LUAJIT ?= luajit
+ifndef LUAJIT_CFLAGS
+LUAJIT_CFLAGS := $(shell pkg-config --cflags luajit 2>/dev/null || \
+  printf -- '-I%s ' $(wildcard /usr/local/include/luajit-2.1 /usr/include/luajit-2.1))
+endif
 
-build/shstore.so: $(OBJECTS)
-	$(CC) -shared -pthread -Wl,-z,nodelete -o $@ $^ -ldl -lm
+# A variant is the same build with other flags, in a directory of its own: `make VARIANT=asan`.
+VARIANT ?=
+BUILD ?= build$(VARIANT:%=/%)
+FLAGS_asan := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+FLAGS_tsan := -fsanitize=thread
+FLAGS_probes := -DSHSTORE_PROBES
 
-build/%.o: %.c
-	@mkdir -p $(@D)
-	$(CC) $(REQUIRED) $(CFLAGS) -MMD -MP -c -o $@ $<
+# CFLAGS, CPPFLAGS and LDFLAGS are the caller's, so what the code cannot do without is kept apart.
+SHS_CFLAGS = -std=c11 -D_GNU_SOURCE -Icsrc -Icsrc/include -Wall -Wextra $(WERROR) -fPIC -pthread \
+  -fvisibility=hidden -fexceptions -ffp-contract=off $(FLAGS_$(VARIANT))
+SHS_LDLIBS = -ldl -lm
 
--include $(OBJECTS:.o=.d)
+say = $(if $(V),,@printf '  %-4s %s\n' $(1) $@;) mkdir -p $(@D) &&
+COMPILE = $(call say,CC) $(CC) $(SHS_CFLAGS) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
+LINK = $(call say,LINK) $(CC) -pthread $(FLAGS_$(VARIANT)) $(CFLAGS) $(LDFLAGS) -o $@ \
+  $(filter %.o,$^) $(filter %.a,$^) $(SHS_LDLIBS)
+
+objects_in = $(patsubst %.c,$(BUILD)/%.o,$(sort $(wildcard $(addsuffix /*.c,$(1)))))
+CORE_OBJECTS := $(call objects_in,$(addprefix csrc/,os core ipc cuda api))
+BINDING_OBJECTS := $(call objects_in,csrc/lua)
+CLI_OBJECTS := $(call objects_in,csrc/cli)
+
+SONAME := libshstore.so.0
+LIBRARY := $(BUILD)/$(SONAME)
+ARCHIVE := $(BUILD)/libshstore.a
+MODULE := $(BUILD)/shstore.so
+PROGRAMS := $(if $(CLI_OBJECTS),$(BUILD)/bin/shstore)
+
+MAKEFLAGS += --no-builtin-rules --no-print-directory
+.DELETE_ON_ERROR:
+.PHONY: all clean help
+
+all: $(MODULE) $(BUILD)/libshstore.so $(ARCHIVE) $(PROGRAMS) ## build everything into build/
+	@:
+
+clean: ## remove what was built
+	rm -rf $(BUILD)
+
+help: ## list these targets
+	@sed -n 's/^\([a-z-]*\):.* ## /\1\t/p' Makefile mk/*.mk | expand -t 16
+
+include $(sort $(wildcard mk/*.mk))
+
+$(BUILD)/%.o: %.c | $(BUILD)/.ready
+	$(COMPILE)
+
+$(BUILD)/csrc/lua/%.o: SHS_CFLAGS += $(LUAJIT_CFLAGS) -include csrc/lua/weak.h
+
+# One library holds the core and the binding, so a process has one heap registry however it got
+# there. Its finalizers and fork handlers outlive any Lua state, so it is never unloaded.
+$(LIBRARY): $(CORE_OBJECTS) $(BINDING_OBJECTS) csrc/exports.map
+	$(LINK) -shared -Wl,-soname,$(SONAME),-z,nodelete,--version-script=csrc/exports.map
+
+$(BUILD)/libshstore.so: | $(LIBRARY)
+	@ln -sf $(SONAME) $@
+
+# The Lua module is empty. It only pulls in the library, or shares the one that its host linked.
+MODULE_LDFLAGS = -shared -Wl,--no-as-needed $(LIBRARY) -Wl,--as-needed
+$(MODULE): | $(LIBRARY)
+	$(LINK) $(MODULE_LDFLAGS) -Wl,-rpath,'$$ORIGIN'
+
+$(ARCHIVE): $(CORE_OBJECTS) $(BINDING_OBJECTS)
+	$(call say,AR) rm -f $@ && $(AR) qcsD $@ $^
+
+# The core alone, internal names included, for the programs and the C tests.
+$(BUILD)/core.a: $(CORE_OBJECTS)
+	$(call say,AR) rm -f $@ && $(AR) qcsD $@ $^
+
+$(BUILD)/bin/shstore: $(CLI_OBJECTS) $(BUILD)/core.a
+	$(LINK)
+
+$(BUILD)/.ready:
+	@command -v $(firstword $(CC)) >/dev/null || \
+	  { echo "No C compiler ($(CC)) was found. On Debian: apt-get install gcc libc6-dev"; exit 1; } >&2
+	@echo '#include <luajit.h>' | $(CC) $(LUAJIT_CFLAGS) $(CPPFLAGS) -E - >/dev/null 2>&1 || \
+	  { echo "LuaJIT's headers were not found. On Debian: apt-get install libluajit-5.1-dev"; \
+	    echo "If they are somewhere unusual: make LUAJIT_CFLAGS=-I/path/to/luajit-2.1"; exit 1; } >&2
+	@mkdir -p $(@D) && touch $@
+
+-include $(wildcard $(addprefix $(BUILD)/,$(addsuffix /*.d,csrc/* spec/* spec/*/* bench bench/*)))
