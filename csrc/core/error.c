@@ -1,0 +1,57 @@
+#include "core/error.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "os/system.h"
+
+#define MESSAGE_ROOM 1024
+
+static _Thread_local char message[MESSAGE_ROOM];
+
+static void set_message(const char *format, va_list arguments) {
+  char text[MESSAGE_ROOM];
+  if (vsnprintf(text, sizeof text, format, arguments) >= MESSAGE_ROOM)
+    memcpy(text + MESSAGE_ROOM - 4, "...", 4);
+  memcpy(message, text, strlen(text) + 1);
+}
+
+void shs_error_set(const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  set_message(format, arguments);
+  va_end(arguments);
+}
+
+static void describe_limit(int status, char *text, size_t room) {
+  *text = '\0';
+  if (status == -EMFILE)
+    (void)snprintf(text, room, " (the limit is %" PRIu64 " descriptors; see ulimit -n)",
+                   shs_os_descriptor_limit());
+  else if (status == -ENOMEM)
+    (void)snprintf(text, room, " (the limits are free memory, ulimit -v and vm.max_map_count)");
+  else if (status == -EFBIG)
+    (void)snprintf(text, room, " (see ulimit -f)");
+}
+
+void shs_error_set_system(int status, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  set_message(format, arguments);
+  va_end(arguments);
+  char cause[96], limit[96];
+  describe_limit(status, limit, sizeof limit);
+  /* A long path is cut, so that the cause is not. */
+  shs_error_set("%.800s: %s%s", message, strerror_r(-status, cause, sizeof cause), limit);
+}
+
+const char *shs_error_message(void) {
+  return message;
+}
+
+const char *shs_error_name(int status) {
+  const char *name = strerrorname_np(-status);
+  return name != NULL ? name : "EIO";
+}

@@ -1,0 +1,171 @@
+#include "os/memory.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "os/probe.h"
+
+/* A signal undoes a whole fallocate, so a process under a fast timer needs small steps. */
+#define LARGEST_STEP (UINT64_C(64) << 20)
+#define SMALLEST_STEP (UINT64_C(16) << 10)
+
+int shs_os_lift(int fd) {
+  if (fd < 0)
+    return -errno;
+  if (fd > 2)
+    return fd;
+  int lifted = fcntl(fd, F_DUPFD_CLOEXEC, 3);
+  int status = lifted < 0 ? -errno : lifted;
+  close(fd);
+  return status;
+}
+
+void shs_os_close(int fd) {
+  if (fd >= 0)
+    close(fd);
+}
+
+int shs_os_anonymous_file(const char *label) {
+  if (SHS_FAULT("memfd_create"))
+    return -EMFILE;
+  int fd = shs_os_lift(memfd_create(label, MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  if (fd < 0)
+    return fd;
+  if (fchmod(fd, 0600) == 0 && fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK) == 0)
+    return fd;
+  int status = -errno;
+  close(fd);
+  return status;
+}
+
+static int open_path(const char *path, int flags) {
+  if (SHS_FAULT("open"))
+    return -EMFILE;
+  int fd;
+  do
+    fd = shs_os_lift(open(path, flags | O_CLOEXEC | O_NOCTTY));
+  while (fd == -EINTR);
+  return fd;
+}
+
+/* Not /proc/self, which is empty once the first thread of a process has ended. */
+static void name_own_descriptor(char path[static 48], int fd) {
+  (void)snprintf(path, 48, "/proc/thread-self/fd/%d", fd);
+}
+
+int shs_os_reopen(int fd) {
+  char path[48];
+  name_own_descriptor(path, fd);
+  return open_path(path, O_RDWR);
+}
+
+static int check_label(const char *path, const char *label) {
+  char expected[320], found[320];
+  int length = snprintf(expected, sizeof expected, "/memfd:%s (deleted)", label);
+  ssize_t found_length = readlink(path, found, sizeof found);
+  if (found_length < 0)
+    return errno == ENOENT || errno == ESRCH ? -ESTALE : -errno;
+  return found_length == length && memcmp(found, expected, (size_t)length) == 0 ? 0 : -ESTALE;
+}
+
+static int check_anonymous_file(int fd, const char *label) {
+  char path[48];
+  struct shs_file_info info;
+  name_own_descriptor(path, fd);
+  int status = check_label(path, label);
+  if (status == 0)
+    status = shs_os_file_info(fd, &info);
+  return status == 0 && info.uid != geteuid() ? -EACCES : status;
+}
+
+int shs_os_open_anonymous_file(int32_t pid, int fd, const char *label) {
+  char path[48];
+  (void)snprintf(path, sizeof path, "/proc/%d/fd/%d", pid, fd);
+  int status = check_label(path, label);
+  if (status < 0)
+    return status;
+  /* The number may be reused after that check. O_PATH fixes the file without opening it, which
+   * for a device or a pipe would have effects. */
+  int pinned = open_path(path, O_PATH);
+  if (pinned < 0)
+    return pinned == -ENOENT || pinned == -ESRCH ? -ESTALE : pinned;
+  status = check_anonymous_file(pinned, label);
+  if (status == 0)
+    status = shs_os_reopen(pinned);
+  close(pinned);
+  return status;
+}
+
+int shs_os_file_info(int fd, struct shs_file_info *info) {
+  struct stat found;
+  if (SHS_FAULT("fstat"))
+    return -ENOMEM;
+  if (fstat(fd, &found) != 0)
+    return -errno;
+  *info = (struct shs_file_info){.device = found.st_dev,
+                                 .inode = found.st_ino,
+                                 .size = (uint64_t)found.st_size,
+                                 .uid = found.st_uid,
+                                 .links = (uint32_t)found.st_nlink,
+                                 .regular = S_ISREG(found.st_mode)};
+  return 0;
+}
+
+/* Growing a file past RLIMIT_FSIZE would raise SIGXFSZ, which ends the process. */
+static bool is_too_large(uint64_t offset, uint64_t bytes) {
+  struct rlimit limit;
+  if (offset > INT64_MAX || bytes > INT64_MAX - offset)
+    return true;
+  return getrlimit(RLIMIT_FSIZE, &limit) == 0 && offset + bytes > limit.rlim_cur;
+}
+
+int shs_os_reserve(int fd, uint64_t offset, uint64_t bytes) {
+  if (SHS_FAULT("fallocate"))
+    return -ENOSPC;
+  if (is_too_large(offset, bytes))
+    return -EFBIG;
+  uint64_t step = LARGEST_STEP;
+  while (bytes > 0) {
+    uint64_t part = bytes < step ? bytes : step;
+    int error = posix_fallocate(fd, (off_t)offset, (off_t)part);
+    if (error == 0) {
+      offset += part;
+      bytes -= part;
+    } else if (error != EINTR) {
+      return -error;
+    } else if (step > SMALLEST_STEP) {
+      step /= 4;
+    }
+  }
+  return 0;
+}
+
+int shs_os_punch(int fd, uint64_t offset, uint64_t bytes) {
+  if (SHS_FAULT("punch"))
+    return -EOPNOTSUPP;
+  while (fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset, (off_t)bytes))
+    if (errno != EINTR)
+      return -errno;
+  return 0;
+}
+
+int shs_os_map(int fd, uint64_t offset, size_t bytes, enum shs_map_mode mode, void **address) {
+  if (SHS_FAULT("mmap"))
+    return -ENOMEM;
+  void *mapped = mmap(NULL, bytes, mode == SHS_MAP_READ ? PROT_READ : PROT_READ | PROT_WRITE,
+                      mode == SHS_MAP_PRIVATE ? MAP_PRIVATE : MAP_SHARED, fd, (off_t)offset);
+  if (mapped == MAP_FAILED)
+    return -errno;
+  *address = mapped;
+  return 0;
+}
+
+void shs_os_unmap(void *address, size_t bytes) {
+  munmap(address, bytes);
+}

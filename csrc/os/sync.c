@@ -1,0 +1,126 @@
+#include "os/sync.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/futex.h>
+#include <sched.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "os/memory.h"
+#include "os/system.h"
+
+static struct timespec to_timespec(int64_t time) {
+  return (struct timespec){time / SHS_SECOND, time % SHS_SECOND};
+}
+
+void shs_os_lock(struct shs_os_lock *lock) {
+  pthread_mutex_lock(&lock->mutex);
+}
+
+void shs_os_unlock(struct shs_os_lock *lock) {
+  pthread_mutex_unlock(&lock->mutex);
+}
+
+int shs_os_at_fork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void)) {
+  return -pthread_atfork(before, in_parent, in_child);
+}
+
+void shs_os_robust_init(struct shs_os_robust *lock) {
+  pthread_mutexattr_t attributes;
+  pthread_mutexattr_init(&attributes);
+  pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
+  pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
+  pthread_mutexattr_settype(&attributes, PTHREAD_MUTEX_ERRORCHECK);
+  pthread_mutex_init(&lock->mutex, &attributes);
+  pthread_mutexattr_destroy(&attributes);
+}
+
+/* These locks are mostly held for less time than going to sleep takes. */
+#define TRIES_BEFORE_SLEEP 32
+
+static int take_robust(pthread_mutex_t *mutex, int64_t deadline) {
+  int error = pthread_mutex_trylock(mutex);
+  for (int i = 0; error == EBUSY && deadline != 0 && i < TRIES_BEFORE_SLEEP; i++) {
+    shs_os_relax();
+    error = pthread_mutex_trylock(mutex);
+  }
+  if (error != EBUSY)
+    return error;
+  if (deadline == 0)
+    return ETIMEDOUT;
+  if (deadline == SHS_FOREVER)
+    return pthread_mutex_lock(mutex);
+  struct timespec until = to_timespec(deadline);
+  return pthread_mutex_clocklock(mutex, CLOCK_MONOTONIC, &until);
+}
+
+int shs_os_robust_lock(struct shs_os_robust *lock, int64_t deadline) {
+  int error = take_robust(&lock->mutex, deadline);
+  if (error != EOWNERDEAD)
+    return -error;
+  pthread_mutex_consistent(&lock->mutex);
+  return SHS_OWNER_DIED;
+}
+
+int shs_os_robust_unlock(struct shs_os_robust *lock) {
+  return -pthread_mutex_unlock(&lock->mutex);
+}
+
+int shs_os_wait(_Atomic uint32_t *word, uint32_t expected, int64_t deadline) {
+  /* Always with a time: the kernel restarts an untimed wait after an SA_RESTART handler. */
+  struct timespec until = to_timespec(deadline);
+  if (syscall(SYS_futex, word, FUTEX_WAIT_BITSET, expected, &until, NULL, FUTEX_BITSET_MATCH_ANY))
+    return errno == ETIMEDOUT || errno == EINTR ? -errno : 0;
+  return 0;
+}
+
+void shs_os_wake(_Atomic uint32_t *word, int sleepers) {
+  syscall(SYS_futex, word, FUTEX_WAKE, sleepers, NULL, NULL, 0);
+}
+
+void shs_os_yield(void) {
+  sched_yield();
+}
+
+static struct flock beacon_range(uint32_t number) {
+  return (struct flock){.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = number, .l_len = 1};
+}
+
+int shs_os_beacon_light(int fd, uint32_t number) {
+  int own = shs_os_reopen(fd);
+  if (own < 0)
+    return own;
+  struct flock range = beacon_range(number);
+  if (fcntl(own, F_OFD_SETLK, &range) == 0)
+    return own;
+  int status = errno == EACCES ? -EAGAIN : -errno;
+  close(own);
+  return status;
+}
+
+int shs_os_beacon_keep(int beacon_fd, void **keeper) {
+  void *page = NULL;
+  int status = shs_os_map(beacon_fd, 0, 1, SHS_MAP_READ, &page);
+  if (status < 0)
+    return status;
+  if (madvise(page, 1, MADV_DONTFORK) != 0) {
+    status = -errno;
+    shs_os_unmap(page, 1);
+    return status;
+  }
+  close(beacon_fd);
+  *keeper = page;
+  return 0;
+}
+
+void shs_os_beacon_put_out(void *keeper) {
+  shs_os_unmap(keeper, 1);
+}
+
+bool shs_os_beacon_is_lit(int fd, uint32_t number) {
+  struct flock range = beacon_range(number);
+  return fcntl(fd, F_OFD_GETLK, &range) != 0 || range.l_type != F_UNLCK;
+}

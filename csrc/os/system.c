@@ -1,0 +1,97 @@
+#include "os/system.h"
+
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <sys/random.h>
+#include <sys/resource.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "os/probe.h"
+
+void *shs_os_alloc(size_t bytes) {
+  return SHS_FAULT("malloc") ? NULL : malloc(bytes ? bytes : 1);
+}
+
+void *shs_os_alloc_zeroed(size_t count, size_t size) {
+  return SHS_FAULT("calloc") ? NULL : calloc(count ? count : 1, size ? size : 1);
+}
+
+void *shs_os_alloc_aligned(size_t bytes) {
+  void *pointer = NULL;
+  if (SHS_FAULT("posix_memalign") || posix_memalign(&pointer, SHS_CACHE_LINE, bytes ? bytes : 1))
+    return NULL;
+  return pointer;
+}
+
+void *shs_os_realloc(void *pointer, size_t bytes) {
+  return SHS_FAULT("realloc") ? NULL : realloc(pointer, bytes ? bytes : 1);
+}
+
+void shs_os_free(void *pointer) {
+  free(pointer);
+}
+
+int64_t shs_os_now(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * SHS_SECOND + now.tv_nsec;
+}
+
+int64_t shs_os_deadline(double seconds) {
+  /* A century, which leaves the sum far from overflow. NaN also fails this test. */
+  if (!(seconds < 3.2e9))
+    return SHS_FOREVER;
+  return shs_os_now() + (seconds > 0 ? (int64_t)(seconds * (double)SHS_SECOND) : 0);
+}
+
+int shs_os_sleep_until(int64_t deadline) {
+  struct timespec until = {deadline / SHS_SECOND, deadline % SHS_SECOND};
+  return -clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, NULL);
+}
+
+/* For kernels and sandboxes without getrandom: distinct, though not secret. */
+static uint64_t mix_clock_and_pid(void) {
+  static _Atomic uint64_t calls;
+  uint64_t bits = (uint64_t)shs_os_now() ^ ((uint64_t)getpid() << 40) ^ (uintptr_t)&calls;
+  bits = (bits + atomic_fetch_add(&calls, 1)) * UINT64_C(0x9e3779b97f4a7c15);
+  return bits ^ (bits >> 29);
+}
+
+uint64_t shs_os_random(void) {
+  uint64_t bits;
+  if (getrandom(&bits, sizeof bits, GRND_NONBLOCK) == (ssize_t)sizeof bits)
+    return bits;
+  return mix_clock_and_pid();
+}
+
+int32_t shs_os_pid(void) {
+  return getpid();
+}
+
+uint32_t shs_os_uid(void) {
+  return geteuid();
+}
+
+size_t shs_os_page_size(void) {
+  return (size_t)sysconf(_SC_PAGESIZE);
+}
+
+int shs_os_cpus_allowed(void) {
+  /* Eight sets cover the 8,192 CPUs that Linux can be built for. */
+  cpu_set_t sets[8];
+  if (sched_getaffinity(0, sizeof sets, sets) == 0)
+    return CPU_COUNT_S(sizeof sets, sets);
+  long online = sysconf(_SC_NPROCESSORS_ONLN);
+  return online > 0 ? (int)online : 1;
+}
+
+int shs_os_cpu(void) {
+  return sched_getcpu();
+}
+
+uint64_t shs_os_descriptor_limit(void) {
+  struct rlimit limit;
+  return getrlimit(RLIMIT_NOFILE, &limit) == 0 ? limit.rlim_cur : 0;
+}
