@@ -1,0 +1,44 @@
+/* Escrow lets a message hold something that only its sender can keep alive, such as a descriptor
+ * or device memory.
+ *
+ * The message holds a token: a tiny heap block, which has the heap's single-use holds and its
+ * recovery from deaths. When the sender's own memory goes, the thing stays in escrow until the
+ * token has been freed. The sender does not hold the token for its messages, so that a forked
+ * child does not inherit a hold that would keep it waiting.
+ *
+ * Call all of these without the process lock. */
+#ifndef SHS_CORE_ESCROW_H
+#define SHS_CORE_ESCROW_H
+
+#include "core/memory.h"
+
+/* A kind embeds one, zeroed, in the state that it allocates for a memory. */
+struct shs_escrow {
+  uint8_t token[95]; /* a reference that holds nothing */
+  uint8_t token_length;
+  struct shs_memory *kept;
+  void (*let_go)(struct shs_escrow *escrow);
+  struct shs_escrow *next;
+};
+
+/* For `refer`: writes a reference to the token, with the hold that `custody` asks for. After
+ * SHS_KEEPER_NONE the token lasts at least until shs_escrow_close, so that the opener of a handle
+ * can claim it. */
+int shs_escrow_refer(struct shs_escrow *escrow, const struct shs_custody *custody,
+                     struct shs_writer *reference);
+/* For `destroy`: calls `let_go`, which may free the escrow, once nobody holds the token. That is
+ * now, or during a later call in any thread. It also happens in a forked child, for its copy. */
+void shs_escrow_close(struct shs_escrow *escrow, void (*let_go)(struct shs_escrow *escrow));
+
+/* Each of these three reads what shs_escrow_refer wrote. Claiming uses up the hold and gives the
+ * token, which keeps the thing in escrow until it is released; -ESTALE if it is too late. */
+int shs_escrow_claim(struct shs_reader *reference, struct shs_memory **token);
+void shs_escrow_discard(struct shs_reader *reference);
+void shs_escrow_transfer(struct shs_reader *reference, const struct shs_custody *custody);
+
+/* Looks at a few closed escrows in turn. One load when there are none. The functions above do it. */
+void shs_escrow_poll(void);
+/* Looks at them all, after taking back the holds of dead processes. Returns how many it let go. */
+size_t shs_escrow_collect(void);
+
+#endif

@@ -1,0 +1,28 @@
+/* A handle is one line of text that names a view of shared memory. docs/formats/handles.md has the
+ * format. Nothing here opens anything. */
+#ifndef SHS_CORE_HANDLE_H
+#define SHS_CORE_HANDLE_H
+
+#include "core/kinds.h"
+
+#define SHS_HANDLE_PREFIX "shstore:"
+/* Room for the text of any handle, and its terminating zero. */
+#define SHS_MAX_HANDLE 6144
+
+struct shs_handle {
+  struct shs_layout layout;
+  uint64_t offset;
+  bool readonly;
+  size_t reference_length;
+  uint8_t reference[SHS_MAX_REFERENCE];
+};
+
+/* Writes the text with a terminating zero, and returns its length. */
+size_t shs_handle_format(const struct shs_handle *handle, char text[SHS_MAX_HANDLE]);
+/* Whether the text, after any white space, starts as a handle does. No name may. */
+bool shs_handle_has_prefix(const char *text, size_t length);
+/* Reads untrusted text, with or without white space around it: -EBADMSG if it is damaged, and
+ * -ENOTSUP if its version is unknown. The layout is then valid; the reference is not checked. */
+int shs_handle_parse(const char *text, size_t length, struct shs_handle *handle);
+
+#endif
