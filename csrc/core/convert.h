@@ -13,6 +13,11 @@ struct shs_scaling {
  * NULL there is no arithmetic. The two ranges must not overlap. */
 void shs_convert(void *to, enum shs_type to_type, const void *from, enum shs_type from_type,
                  size_t count, const struct shs_scaling *scaling);
+/* Converts row `rows[k]` of `from` into row `k` of `to`, fetching later rows meanwhile. Rows have
+ * `row_length` elements and count from 0. The caller has checked them, and they cannot change. */
+void shs_gather(void *to, enum shs_type to_type, const void *from, enum shs_type from_type,
+                size_t row_length, const int64_t *rows, size_t row_count,
+                const struct shs_scaling *scaling);
 /* Repeats the `size` bytes (1, 2, 4 or 8) at `element`. */
 void shs_fill(void *to, const void *element, size_t size, size_t count);
 void shs_swap_bytes(void *data, size_t size, size_t count);
