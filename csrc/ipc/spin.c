@@ -1,0 +1,65 @@
+#include "ipc/spin.h"
+
+#include "os/sync.h"
+#include "os/system.h"
+
+/* Longer than a sleeping peer takes to wake, or two sleepers would never get back to spinning. */
+#define SPIN_TIME (50 * SHS_MICROSECOND)
+
+enum {
+  POLLS_PER_CLOCK_READ = 32,
+  /* A failure outweighs a success, since it wastes more time than the success saves. */
+  DISTRUST_PER_FAILURE = 2,
+  /* When every spin fails, one wait in 512 spins: a tenth of a microsecond for each. */
+  MAX_DISTRUST = 11,
+  WAITS_PER_AFFINITY_CHECK = 1024,
+};
+
+static bool poll_briefly(bool (*ready)(void *), void *context) {
+  for (int i = 0; i < POLLS_PER_CLOCK_READ; i++) {
+    if (ready(context))
+      return true;
+    shs_os_relax();
+  }
+  return false;
+}
+
+static bool is_worth_trying(struct shs_spin *spin) {
+  if (spin->skips > 0) {
+    spin->skips--;
+    return false;
+  }
+  if (!spin->has_company) {
+    spin->has_company = shs_os_cpus_allowed() > 1;
+    spin->skips = spin->has_company ? 0 : WAITS_PER_AFFINITY_CHECK;
+  }
+  return spin->has_company;
+}
+
+static void learn_from_failure(struct shs_spin *spin) {
+  int distrust = spin->distrust + DISTRUST_PER_FAILURE;
+  spin->distrust = (uint8_t)(distrust < MAX_DISTRUST ? distrust : MAX_DISTRUST);
+  spin->skips = (uint16_t)((1U << spin->distrust) >> DISTRUST_PER_FAILURE) - 1;
+  spin->has_company = false; /* the affinity may be what changed */
+}
+
+bool shs_spin_until(struct shs_spin *spin, bool (*ready)(void *context), void *context,
+                    int64_t deadline) {
+  if (!is_worth_trying(spin))
+    return false;
+  int64_t give_up = 0;
+  while (!poll_briefly(ready, context)) {
+    int64_t now = shs_os_now();
+    if (now >= deadline)
+      return false;
+    if (give_up == 0)
+      give_up = now + SPIN_TIME;
+    if (now >= give_up) {
+      learn_from_failure(spin);
+      return false;
+    }
+  }
+  if (spin->distrust > 0)
+    spin->distrust--;
+  return true;
+}

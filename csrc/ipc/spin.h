@@ -1,0 +1,21 @@
+/* When to spin before sleeping. Spinning pays only while the other side is running on another CPU,
+ * which nobody can ask cheaply, so each waiter learns it from how its last spins ended. */
+#ifndef SHS_IPC_SPIN_H
+#define SHS_IPC_SPIN_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* One thread's experience of one kind of wait. It starts as zeros, in private memory. */
+struct shs_spin {
+  uint16_t skips;   /* waits still to go straight to sleep */
+  uint8_t distrust; /* the logarithm of how many the next failure skips */
+  bool has_company; /* the thread was last seen with more than one CPU allowed */
+};
+
+/* Polls `ready` for some tens of microseconds, and not past `deadline`. False means that it is time
+ * to sleep, and comes at once when spinning has been failing or only one CPU is allowed. */
+bool shs_spin_until(struct shs_spin *spin, bool (*ready)(void *context), void *context,
+                    int64_t deadline);
+
+#endif

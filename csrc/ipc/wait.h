@@ -1,0 +1,18 @@
+/* How a blocking call waits. Each returns -EINTR, with nothing changed, whenever its caller should
+ * look for signals, and is then called again with the same shs_wait:
+ *
+ *   struct shs_wait wait = {.deadline = deadline};
+ *   while ((status = shs_channel_receive(channel, &parcel, &wait)) == -EINTR) {}
+ */
+#ifndef SHS_IPC_WAIT_H
+#define SHS_IPC_WAIT_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+struct shs_wait {
+  int64_t deadline; /* 0 polls */
+  bool idle;        /* a whole nap has passed with no news */
+};
+
+#endif
