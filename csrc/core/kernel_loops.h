@@ -62,25 +62,27 @@ SHS_INLINE float shs_load_odd_float(enum shs_type type, const void *from, size_t
   return shs_odd_float_from_double(shs_load_double(type, from, i));
 }
 
-/* The integer types are listed by size, the signed one first. Unlike shs_types, these fold. */
-SHS_INLINE int shs_integer_bits(enum shs_type type) {
-  return 8 << (type / 2);
+/* Unlike shs_types, these fold. The integer types are listed by size, the signed one first. */
+SHS_INLINE size_t shs_type_size(enum shs_type type) {
+  if (type <= SHS_UINT64)
+    return (size_t)1 << (type / 2);
+  return type == SHS_FLOAT64 ? 8 : type == SHS_FLOAT32 ? 4 : 2;
 }
 
 SHS_INLINE uint64_t shs_integer_max(enum shs_type type) {
-  return UINT64_MAX >> (64 - shs_integer_bits(type) + (type % 2 == 0));
+  return UINT64_MAX >> (64 - 8 * shs_type_size(type) + (type % 2 == 0));
 }
 
 SHS_INLINE int64_t shs_integer_min(enum shs_type type) {
   return type % 2 == 0 ? -(int64_t)shs_integer_max(type) - 1 : 0;
 }
 
-SHS_INLINE void shs_store_bits(int width, void *to, size_t i, uint64_t bits) {
-  if (width == 8)
+SHS_INLINE void shs_store_bits(enum shs_type type, void *to, size_t i, uint64_t bits) {
+  if (shs_type_size(type) == 1)
     SHS_ELEMENT(uint8_t, to, i) = (uint8_t)bits;
-  else if (width == 16)
+  else if (shs_type_size(type) == 2)
     SHS_ELEMENT(uint16_t, to, i) = (uint16_t)bits;
-  else if (width == 32)
+  else if (shs_type_size(type) == 4)
     SHS_ELEMENT(uint32_t, to, i) = (uint32_t)bits;
   else
     SHS_ELEMENT(uint64_t, to, i) = bits;
@@ -91,30 +93,30 @@ SHS_INLINE void shs_store_integer(enum shs_type type, void *to, size_t i, int64_
   int64_t max = type == SHS_UINT64 ? INT64_MAX : (int64_t)shs_integer_max(type);
   value = value > min ? value : min;
   value = value < max ? value : max;
-  shs_store_bits(shs_integer_bits(type), to, i, (uint64_t)value);
+  shs_store_bits(type, to, i, (uint64_t)value);
 }
 
 SHS_INLINE void shs_store_double(enum shs_type type, void *to, size_t i, double value) {
   double min = (double)shs_integer_min(type), max = (double)shs_integer_max(type);
   value = value == value ? value : 0;
   value = value > min ? value : min;
-  if (shs_integer_bits(type) == 64) {
+  if (shs_type_size(type) == 8) {
     /* Here `max` was rounded up to a value that the type cannot hold. */
     double held = value < max ? value : 0;
     uint64_t bits = type == SHS_INT64 ? (uint64_t)(int64_t)held : (uint64_t)held;
-    shs_store_bits(64, to, i, value < max ? bits : shs_integer_max(type));
+    shs_store_bits(type, to, i, value < max ? bits : shs_integer_max(type));
     return;
   }
   value = value < max ? value : max;
   uint32_t bits = type == SHS_UINT32 ? (uint32_t)value : (uint32_t)(int32_t)value;
-  shs_store_bits(shs_integer_bits(type), to, i, bits);
+  shs_store_bits(type, to, i, bits);
 }
 
 SHS_INLINE void shs_store_float(enum shs_type type, void *to, size_t i, float value) {
   if (type == SHS_FLOAT16)
-    shs_store_bits(16, to, i, shs_float16_from_float(value));
+    shs_store_bits(type, to, i, shs_float16_from_float(value));
   else if (type == SHS_BFLOAT16)
-    shs_store_bits(16, to, i, shs_bfloat16_from_float(value));
+    shs_store_bits(type, to, i, shs_bfloat16_from_float(value));
   else
     shs_store_double(type, to, i, value);
 }
@@ -165,11 +167,24 @@ SHS_INLINE void shs_step_element(enum shs_kernel_step step, enum shs_type type, 
   }
 }
 
+/* A copy, which the compiler need not read again after each store. Other steps may be given NULL.
+ */
+SHS_INLINE struct shs_scaling shs_scaling_of(enum shs_kernel_step step,
+                                             const struct shs_scaling *scaling) {
+  bool scales = step == SHS_TO_SCALED_FLOAT || step == SHS_TO_SCALED_DOUBLE;
+  return scales ? *scaling : (struct shs_scaling){1, 0};
+}
+
+/* The steps between float and a type that it holds exactly, which vector sets spell out. */
+SHS_INLINE bool shs_is_float_step(enum shs_kernel_step step, enum shs_type type) {
+  return (step == SHS_TO_FLOAT || step == SHS_TO_SCALED_FLOAT || step == SHS_FROM_FLOAT) &&
+         (shs_type_size(type) <= 2 || type == SHS_FLOAT32);
+}
+
 SHS_INLINE void shs_step_loop(enum shs_kernel_step step, enum shs_type type, void *restrict to,
                               const void *restrict from, size_t count,
                               const struct shs_scaling *scaling) {
-  bool scales = step == SHS_TO_SCALED_FLOAT || step == SHS_TO_SCALED_DOUBLE;
-  struct shs_scaling by = scales ? *scaling : (struct shs_scaling){1, 0};
+  struct shs_scaling by = shs_scaling_of(step, scaling);
   for (size_t i = 0; i < count; i++)
     shs_step_element(step, type, to, from, i, by);
 }

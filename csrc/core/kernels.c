@@ -5,6 +5,10 @@
 #include <string.h>
 
 static const struct shs_kernels *const best_first[] = {
+#ifdef __x86_64__
+    &shs_avx512_kernels,
+    &shs_avx2_kernels,
+#endif
     &shs_portable_kernels,
 };
 
