@@ -1,0 +1,67 @@
+--- Temporary files, and names that no other run uses.
+local ffi = require "ffi"
+local posix = require "spec.support.posix"
+local scope = require "spec.support.scope"
+
+local files = {}
+
+local serial = 0
+
+---@return string? contents nil if the file cannot be read
+function files.read_file(path)
+  local file = io.open(path, "rb")
+  if not file then
+    return nil
+  end
+  local contents = file:read "*a"
+  file:close()
+  return contents
+end
+
+---@return string path
+function files.write_file(path, contents)
+  local file = assert(io.open(path, "wb"))
+  assert(file:write(contents))
+  assert(file:close())
+  return path
+end
+
+--- Removes a file, or a directory with all that is in it. Links are not followed.
+function files.remove_tree(path)
+  if not os.remove(path) and not posix.readlink(path) then
+    for _, name in ipairs(posix.list(path)) do
+      files.remove_tree(path .. "/" .. name)
+    end
+    os.remove(path)
+  end
+end
+
+--- A new private directory, which the caller must remove.
+function files.make_directory(stem)
+  local template = ("%s/%s-XXXXXX"):format(os.getenv "TMPDIR" or "/tmp", stem)
+  local path = ffi.new("char[?]", #template + 1, template)
+  assert(posix.C.mkdtemp(path) ~= nil, "cannot create " .. template)
+  return ffi.string(path)
+end
+
+--- A new directory that is removed when the spec ends.
+function files.tmpdir()
+  local path = files.make_directory "d"
+  scope.defer(function()
+    files.remove_tree(path)
+  end)
+  return path
+end
+
+--- What every result of `unique_name` starts with, in all the processes of this run.
+function files.name_prefix()
+  return os.getenv "SPEC_NAME_PREFIX" or "spec-"
+end
+
+--- A name for shared memory, with no leading slash.
+function files.unique_name()
+  serial = serial + 1
+  return ("%s%d-%d"):format(files.name_prefix(), posix.C.getpid(), serial)
+end
+
+return files

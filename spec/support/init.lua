@@ -1,0 +1,44 @@
+--- Helpers for specs, in one table. docs/testing.md describes them.
+local conditions = require "spec.support.conditions"
+local leaks = require "spec.support.leaks"
+local posix = require "spec.support.posix"
+local scope = require "spec.support.scope"
+local watchdog = require "spec.support.watchdog"
+
+local support = {
+  defer = scope.defer,
+  list_directory = posix.list,
+  now = posix.now,
+  sanitized = conditions.sanitized,
+  shm_names = leaks.shm_names,
+  --- Gives a spec that is slow by nature this many seconds from now.
+  allow_seconds = watchdog.allow,
+}
+
+function support.pid()
+  return posix.C.getpid()
+end
+
+function support.is_root()
+  return posix.C.getuid() == 0
+end
+
+--- Prints a line, such as a count, that `make test` shows even when the spec passes.
+function support.note(format, ...)
+  io.stdout:write("\nnote: ", format:format(...), "\n")
+end
+
+--- Makes the spec pending unless `program` is on the PATH.
+function support.require_program(program)
+  if not support.run({ "sh", "-c", 'command -v "$0"', program }).ok then
+    scope.skip(program .. " is not installed")
+  end
+end
+
+for _, part in ipairs { "compiled", "files", "inspect", "paths", "process", "wait" } do
+  for name, value in pairs(require("spec.support." .. part)) do
+    support[name] = value
+  end
+end
+
+return support
