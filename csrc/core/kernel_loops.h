@@ -8,6 +8,9 @@
 #include "core/kernels.h"
 #include "core/rounding.h"
 
+/* A narrowing step waits mostly for its source, and is a sixth faster asking this far ahead. */
+#define SHS_READ_AHEAD 1024
+
 /* Element `i` of an array that may be unaligned, and that other types may alias. */
 #define SHS_ELEMENT(ctype, array, i)                                                               \
   (((struct __attribute__((packed, may_alias)) { ctype value; } *)(array))[i].value)
@@ -98,18 +101,19 @@ SHS_INLINE void shs_store_integer(enum shs_type type, void *to, size_t i, int64_
 
 SHS_INLINE void shs_store_double(enum shs_type type, void *to, size_t i, double value) {
   double min = (double)shs_integer_min(type), max = (double)shs_integer_max(type);
-  value = value == value ? value : 0;
+  /* The comparison turns NaN into `min`, which for an unsigned type is right already. */
+  bool is_number = value == value || min == 0;
   value = value > min ? value : min;
   if (shs_type_size(type) == 8) {
     /* Here `max` was rounded up to a value that the type cannot hold. */
     double held = value < max ? value : 0;
     uint64_t bits = type == SHS_INT64 ? (uint64_t)(int64_t)held : (uint64_t)held;
-    shs_store_bits(type, to, i, value < max ? bits : shs_integer_max(type));
+    shs_store_bits(type, to, i, !is_number ? 0 : value < max ? bits : shs_integer_max(type));
     return;
   }
   value = value < max ? value : max;
   uint32_t bits = type == SHS_UINT32 ? (uint32_t)value : (uint32_t)(int32_t)value;
-  shs_store_bits(type, to, i, bits);
+  shs_store_bits(type, to, i, bits & -(uint32_t)is_number);
 }
 
 SHS_INLINE void shs_store_float(enum shs_type type, void *to, size_t i, float value) {
@@ -189,9 +193,25 @@ SHS_INLINE void shs_step_loop(enum shs_kernel_step step, enum shs_type type, voi
     shs_step_element(step, type, to, from, i, by);
 }
 
+/* The string instruction writes whole cache lines without reading them first, as memset does. That
+ * wins once the words no longer fit in the second-level cache. */
+SHS_INLINE bool shs_fill_by_string(void *to, uint64_t pattern, size_t words) {
+#ifdef __x86_64__
+  if (words >= (512 << 10) / 8 && (uintptr_t)to % 8 == 0) {
+    __asm__ volatile("rep stosq" : "+D"(to), "+c"(words) : "a"(pattern) : "memory");
+    return true;
+  }
+#endif
+  (void)to, (void)pattern, (void)words;
+  return false;
+}
+
 SHS_INLINE void shs_fill_loop(void *to, uint64_t pattern, size_t bytes) {
-  for (size_t i = 0; i < bytes / 8; i++)
-    SHS_ELEMENT(uint64_t, to, i) = pattern;
+  if (!shs_fill_by_string(to, pattern, bytes / 8)) {
+#pragma GCC unroll 4
+    for (size_t i = 0; i < bytes / 8; i++)
+      SHS_ELEMENT(uint64_t, to, i) = pattern;
+  }
   for (size_t i = bytes - bytes % 8; i < bytes; i++, pattern >>= 8)
     SHS_ELEMENT(uint8_t, to, i) = (uint8_t)pattern;
 }

@@ -69,6 +69,7 @@ TARGET SHS_INLINE void store(enum shs_type type, void *to, __m256 values) {
 TARGET SHS_INLINE void run_vector(enum shs_kernel_step step, enum shs_type type, char *to,
                                   const char *from, size_t i, struct shs_scaling by) {
   if (step == SHS_FROM_FLOAT) {
+    __builtin_prefetch(from + i * sizeof(float) + SHS_READ_AHEAD);
     store(type, to + i * shs_type_size(type), load(SHS_FLOAT32, from + i * sizeof(float)));
     return;
   }

@@ -67,6 +67,7 @@ TARGET SHS_INLINE void run_vector(enum shs_kernel_step step, enum shs_type type,
                                   const char *from, size_t i, __mmask16 lanes,
                                   struct shs_scaling by) {
   if (step == SHS_FROM_FLOAT) {
+    __builtin_prefetch(from + i * sizeof(float) + SHS_READ_AHEAD);
     store(type, to + i * shs_type_size(type), lanes,
           load(SHS_FLOAT32, from + i * sizeof(float), lanes));
     return;
