@@ -156,6 +156,8 @@ void shs_memory_release(struct shs_memory *memory) {
     known.count--;
     shs_process_unlock();
   }
+  if (shs_memory_has(memory, SHS_MEMORY_COUNTED))
+    atomic_fetch_sub_explicit(&shs_usage.counted, (int64_t)memory->bytes, memory_order_relaxed);
   unpin(memory);
   memory->kind->destroy(memory);
   shs_memory_release_weak(memory);

@@ -181,6 +181,8 @@ void shs_memory_each(const struct shs_kind *kind, void (*visit)(struct shs_memor
  * lasting one counts it here. */
 struct shs_usage {
   _Atomic int64_t mappings, descriptors;
+  /* The bytes of the live memories marked SHS_MEMORY_COUNTED. */
+  _Atomic int64_t counted;
 };
 extern struct shs_usage shs_usage;
 

@@ -7,7 +7,7 @@
 struct shs_storage {
   struct shs_memory *memory; /* NULL once released */
   size_t offset;             /* in bytes */
-  int64_t count;
+  int64_t count;             /* 0 once released, so that a bounds check refuses every index */
   bool readonly;
   bool is_view;
   struct shs_layout layout;
@@ -22,6 +22,22 @@ static inline size_t shs_storage_bytes(const struct shs_storage *storage) {
   return (size_t)storage->count * shs_types[storage->layout.type].size;
 }
 
+static inline bool shs_storage_on_device(const struct shs_storage *storage) {
+  return storage->memory->device != SHS_HOST;
+}
+
+static inline struct shs_layout shs_flat_layout(enum shs_type type, int64_t count) {
+  return (struct shs_layout){.content = SHS_ARRAY, .type = type, .dims = 1, .shape = {count}};
+}
+
+/* The elements in one step along the first dimension. */
+static inline int64_t shs_storage_row_count(const struct shs_storage *storage) {
+  int64_t count = 1;
+  for (int dim = 1; dim < storage->layout.dims; dim++)
+    count *= storage->layout.shape[dim];
+  return count;
+}
+
 int shs_storage_create(const struct shs_placement *placement, const struct shs_layout *layout,
                        struct shs_storage *storage);
 /* A storage on part of `memory`, with a reference of its own. Layout and offset are untrusted:
@@ -29,8 +45,28 @@ int shs_storage_create(const struct shs_placement *placement, const struct shs_l
  * read-only. */
 int shs_storage_on(struct shs_memory *memory, size_t offset, const struct shs_layout *layout,
                    bool readonly, struct shs_storage *storage);
+/* Borrows foreign bytes. `release`, if given, runs when the last reference goes, and not after a
+ * failure. `data` may be NULL if there are no elements. */
+int shs_storage_wrap(void *data, const struct shs_layout *layout, void (*release)(void *context),
+                     void *context, struct shs_storage *storage);
 /* Repeatable. */
 void shs_storage_release(struct shs_storage *storage);
+
+/* -EROFS for a read-only storage. */
+int shs_storage_check_writable(const struct shs_storage *storage);
+/* Whether both cover the same memory with the same type. */
+bool shs_storage_same(const struct shs_storage *a, const struct shs_storage *b);
+
+/* Views, each with a reference of its own. Rows count from 0, and the caller checks their range. */
+void shs_storage_view(const struct shs_storage *storage, struct shs_storage *view);
+void shs_storage_slice(const struct shs_storage *storage, int64_t first, int64_t rows,
+                       struct shs_storage *view);
+void shs_storage_row(const struct shs_storage *storage, int64_t row, struct shs_storage *view);
+int shs_storage_reshape(const struct shs_storage *storage, const struct shs_layout *layout,
+                        struct shs_storage *view);
+/* The last dimension takes up a change of element size. Where it cannot, the view is flat. */
+int shs_storage_reinterpret(const struct shs_storage *storage, enum shs_type type,
+                            struct shs_storage *view);
 
 /* Copy raw bytes out of and into a storage on the host or a device, from its byte `offset`. */
 int shs_storage_get_bytes(const struct shs_storage *storage, size_t offset, void *to, size_t bytes);

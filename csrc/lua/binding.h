@@ -5,6 +5,7 @@
 #include <lauxlib.h>
 #include <lua.h>
 
+#include "core/scalar.h"
 #include "core/storage.h"
 
 #define SHS_LUA_MODULE(name)                                                                       \
@@ -22,10 +23,30 @@ int shs_lua_failure(lua_State *L, int status);
 int64_t shs_lua_check_integer(lua_State *L, int index, const char *what, int64_t min, int64_t max);
 int64_t shs_lua_check_deadline(lua_State *L, int index, const char *what);
 enum shs_type shs_lua_check_type(lua_State *L, int index, const char *what);
+/* A string with no NUL in it. Numbers are refused. */
+const char *shs_lua_check_string(lua_State *L, int index, const char *what);
+/* Sets the dimensions of `layout` from a count or a table of them. */
+void shs_lua_check_shape(lua_State *L, int index, const char *what, struct shs_layout *layout);
+/* "cpu" gives SHS_HOST; "cuda" and "cuda:N" give the device's number. */
+int shs_lua_check_device(lua_State *L, int index, const char *what);
+/* Raises "`what` must be `expected`, got ...", describing the value. */
+_Noreturn void shs_lua_refuse(lua_State *L, int index, const char *what, const char *expected);
 /* Raises unless the value is absent or a table whose keys are all in the NULL-ended list. */
 void shs_lua_check_options(lua_State *L, int index, const char *const keys[]);
+/* Pushes an option's value and returns true, or pushes nothing if it or the table is absent. */
+bool shs_lua_push_option(lua_State *L, int index, const char *key);
+bool shs_lua_boolean_option(lua_State *L, int index, const char *key, bool otherwise);
+#define SHS_LUA_PLACEMENT_KEYS "shared", "name", "persist", "zero", "device"
 /* Reads shared, name, persist, zero and device from an absent or checked table of options. */
 void shs_lua_check_placement(lua_State *L, int index, struct shs_placement *placement);
+
+/* Reads a number or a 64-bit integer cdata, or returns false. */
+bool shs_lua_test_scalar(lua_State *L, int index, struct shs_scalar *scalar);
+/* An integer becomes a number when its magnitude is below 2^53, and 64-bit cdata otherwise. */
+void shs_lua_push_scalar(lua_State *L, struct shs_scalar scalar);
+/* Writes the value as an element of `type`, or raises if it does not fit. */
+void shs_lua_check_element(lua_State *L, int index, const char *what, enum shs_type type,
+                           void *element);
 
 /* Storages, channels and the rest are one kind of userdata, told apart by `layout.content`.
  * `test` gives any of them, released or not, or NULL. The `check`s raise unless it is live. */
@@ -42,6 +63,8 @@ void shs_lua_seal_object(lua_State *L);
 /* Both steps, around shs_storage_create. When memory is short it collects and tries again. */
 int shs_lua_push_new(lua_State *L, const struct shs_placement *placement,
                      const struct shs_layout *layout);
+/* Lets go of the live or released object at `index` now. */
+void shs_lua_release_object(lua_State *L, int index);
 /* Pops the metatable for objects of a content other than SHS_ARRAY, and gives it its __gc. */
 void shs_lua_define_content(lua_State *L, enum shs_content content);
 /* After `status` said that memory or descriptors are out: collects, unless the host stopped the

@@ -1,0 +1,186 @@
+/* The userdata behind storages, channels and the rest. Its payload is one shs_storage. */
+#include "core/content.h"
+#include "lua/state.h"
+
+/* An object's metatable has this variable's address at this index. */
+static char object_mark;
+#define MARK_INDEX 1
+
+struct shs_storage *shs_lua_test_object(lua_State *L, int index) {
+  if (lua_type(L, index) != LUA_TUSERDATA || !lua_getmetatable(L, index))
+    return NULL;
+  lua_rawgeti(L, -1, MARK_INDEX);
+  bool marked = lua_touserdata(L, -1) == &object_mark;
+  lua_pop(L, 2);
+  return marked ? lua_touserdata(L, index) : NULL;
+}
+
+struct shs_storage *shs_lua_check_object(lua_State *L, int index, enum shs_content content,
+                                         const char *what) {
+  struct shs_storage *object = shs_lua_test_object(L, index);
+  if (object == NULL || object->layout.content != content)
+    shs_lua_raise(L, "%s must be a %s, got %s", what, shs_content_name(content),
+                  shs_lua_describe(L, index));
+  if (object->memory == NULL)
+    shs_lua_raise(L, "%s is a released %s", what, shs_content_name(content));
+  return object;
+}
+
+struct shs_storage *shs_lua_check_storage(lua_State *L, int index, const char *what) {
+  return shs_lua_check_object(L, index, SHS_ARRAY, what);
+}
+
+static int finalize(lua_State *L) {
+  struct shs_storage *object = shs_lua_test_object(L, 1);
+  if (object != NULL)
+    shs_storage_release(object);
+  return 0;
+}
+
+/* Makes the table on top a metatable of objects. */
+static void mark_metatable(lua_State *L) {
+  lua_pushlightuserdata(L, &object_mark);
+  lua_rawseti(L, -2, MARK_INDEX);
+  lua_pushcfunction(L, finalize);
+  lua_setfield(L, -2, "__gc");
+}
+
+/* A content that nobody has defined still gets a metatable, so that its objects are finalized. */
+static void push_metatable(lua_State *L, int slot) {
+  shs_lua_push_slot(L, slot);
+  if (lua_istable(L, -1))
+    return;
+  lua_pop(L, 1);
+  lua_newtable(L);
+  mark_metatable(L);
+  lua_pushvalue(L, -1);
+  shs_lua_set_slot(L, slot);
+}
+
+void shs_lua_push_metatable(lua_State *L, enum shs_type type) {
+  push_metatable(L, SHS_SLOT_ARRAYS + (int)type);
+}
+
+void shs_lua_define_content(lua_State *L, enum shs_content content) {
+  mark_metatable(L);
+  shs_lua_set_slot(L, SHS_SLOT_CONTENTS + (int)content);
+}
+
+static struct shs_storage *push_bare(lua_State *L) {
+  struct shs_storage *object = lua_newuserdata(L, sizeof *object);
+  *object = (struct shs_storage){0};
+  return object;
+}
+
+struct shs_storage *shs_lua_push_object(lua_State *L) {
+  struct shs_storage *object = push_bare(L);
+  push_metatable(L, SHS_SLOT_UNSEALED);
+  lua_setmetatable(L, -2);
+  return object;
+}
+
+static bool is_wrapped(const struct shs_storage *object) {
+  return object->memory != NULL && object->memory->kind->method == SHS_WRAPPED;
+}
+
+/* The owner of wrapped memory sits in a table that is the environment of each object on it. The
+ * collector sees that link, so an owner that refers to its own storage is still collected. */
+static void push_anchors(lua_State *L) {
+  shs_lua_push_slot(L, SHS_SLOT_ANCHORS);
+  if (lua_istable(L, -1))
+    return;
+  lua_pop(L, 1);
+  lua_newtable(L);
+  lua_createtable(L, 0, 1);
+  lua_pushliteral(L, "v");
+  lua_setfield(L, -2, "__mode");
+  lua_setmetatable(L, -2);
+  lua_pushvalue(L, -1);
+  shs_lua_set_slot(L, SHS_SLOT_ANCHORS);
+}
+
+void shs_lua_anchor_owner(lua_State *L, int owner) {
+  const struct shs_storage *object = lua_touserdata(L, -1);
+  push_anchors(L);
+  lua_pushlightuserdata(L, object->memory);
+  lua_createtable(L, 1, 0);
+  lua_pushvalue(L, owner);
+  lua_rawseti(L, -2, 1);
+  lua_pushvalue(L, -1);
+  lua_setfenv(L, -5);
+  lua_rawset(L, -3);
+  lua_pop(L, 1);
+}
+
+static void attach_anchor(lua_State *L, const struct shs_storage *object) {
+  push_anchors(L);
+  lua_pushlightuserdata(L, object->memory);
+  lua_rawget(L, -2);
+  if (lua_istable(L, -1))
+    lua_setfenv(L, -3);
+  else
+    lua_pop(L, 1);
+  lua_pop(L, 1);
+}
+
+static int metatable_slot(const struct shs_layout *layout) {
+  return layout->content == SHS_ARRAY ? SHS_SLOT_ARRAYS + layout->type
+                                      : SHS_SLOT_CONTENTS + layout->content;
+}
+
+void shs_lua_seal_object(lua_State *L) {
+  struct shs_storage *object = lua_touserdata(L, -1);
+  push_metatable(L, metatable_slot(&object->layout));
+  lua_setmetatable(L, -2);
+  if (is_wrapped(object))
+    attach_anchor(L, object);
+  else if (object->memory != NULL)
+    shs_lua_count_memory(L, object->memory);
+}
+
+struct shs_storage *shs_lua_push_view(lua_State *L, int index) {
+  struct shs_storage *view = push_bare(L);
+  const struct shs_storage *storage = lua_touserdata(L, index);
+  if (storage->memory == NULL) /* by a finalizer, during the allocation */
+    shs_lua_raise(L, "self is a released storage");
+  lua_getmetatable(L, index);
+  lua_setmetatable(L, -2);
+  if (is_wrapped(storage)) {
+    lua_getfenv(L, index);
+    lua_setfenv(L, -2);
+  }
+  return view;
+}
+
+void shs_lua_release_object(lua_State *L, int index) {
+  struct shs_storage *object = lua_touserdata(L, index);
+  if (is_wrapped(object)) {
+    index = shs_lua_absolute(L, index);
+    lua_pushvalue(L, LUA_GLOBALSINDEX);
+    lua_setfenv(L, index);
+  } else if (object->memory != NULL) {
+    shs_lua_discount_memory(L, object->memory);
+  }
+  shs_storage_release(object);
+}
+
+int shs_lua_push_new(lua_State *L, const struct shs_placement *placement,
+                     const struct shs_layout *layout) {
+  int64_t count;
+  size_t bytes;
+  int status = shs_layout_measure(layout, &count, &bytes);
+  if (status < 0)
+    return status;
+  shs_lua_expect_memory(L, placement->method, bytes);
+  struct shs_storage *object = push_bare(L);
+  push_metatable(L, metatable_slot(layout));
+  lua_setmetatable(L, -2);
+  status = shs_storage_create(placement, layout, object);
+  if (status < 0 && shs_lua_collect_for(L, status))
+    status = shs_storage_create(placement, layout, object);
+  if (status < 0)
+    lua_pop(L, 1);
+  else
+    shs_lua_memory_arrived(object->memory);
+  return status;
+}

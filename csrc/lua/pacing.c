@@ -1,0 +1,97 @@
+/* The collector cannot see a storage's bytes, so they are charged to it here as extra work. */
+#include <limits.h>
+
+#include "core/error.h"
+#include "core/heap.h"
+#include "lua/state.h"
+
+#pragma weak shs_heap_limit
+#define shs_heap_limit() (shs_heap_limit ? shs_heap_limit() : UINT64_C(1) << 32)
+#define MEBIBYTE (UINT64_C(1) << 20)
+/* Debt is paid in steps of this size, since a step restarts a cycle however little is owed. */
+#define STEP_BYTES (8 * MEBIBYTE)
+/* A cycle ends for about this many new bytes, however large the Lua heap is. */
+#define CYCLE_BYTES (48 * MEBIBYTE)
+/* A descriptor or a mapping is scarcer than its bytes suggest. */
+#define MAPPING_BYTES (MEBIBYTE / 16)
+
+struct pacing {
+  uint64_t debt;
+};
+
+static struct pacing *pacing_of(lua_State *L) {
+  shs_lua_push_slot(L, SHS_SLOT_PACING);
+  struct pacing *pacing = lua_touserdata(L, -1);
+  lua_pop(L, 1);
+  if (pacing == NULL) {
+    pacing = lua_newuserdata(L, sizeof *pacing);
+    pacing->debt = 0;
+    shs_lua_set_slot(L, SHS_SLOT_PACING);
+  }
+  return pacing;
+}
+
+static uint64_t smaller(uint64_t a, uint64_t b) {
+  return a < b ? a : b;
+}
+
+static uint64_t larger(uint64_t a, uint64_t b) {
+  return a > b ? a : b;
+}
+
+static uint64_t weight(enum shs_method method, size_t bytes) {
+  bool has_mapping = method == SHS_FD || method == SHS_NAME || method == SHS_FILE;
+  return larger(bytes, has_mapping ? MAPPING_BYTES : 0);
+}
+
+/* A cycle costs about as much as the Lua heap is large, so the debt buys its share of that. The
+ * allowance grows with what is alive, which keeps the cost of each storage flat. */
+static void step(lua_State *L, uint64_t debt) {
+  uint64_t alive = (uint64_t)atomic_load_explicit(&shs_usage.counted, memory_order_relaxed);
+  uint64_t allowance = smaller(larger(CYCLE_BYTES, alive / 4), shs_heap_limit() / 4 + 1);
+  double share = (double)debt / (double)allowance * lua_gc(L, LUA_GCCOUNT, 0);
+  uint64_t kibibytes = larger(debt >> 10, share < INT_MAX ? (uint64_t)share : INT_MAX);
+  lua_gc(L, LUA_GCSTEP, (int)smaller(kibibytes, INT_MAX));
+}
+
+void shs_lua_expect_memory(lua_State *L, enum shs_method method, size_t bytes) {
+  struct pacing *pacing = pacing_of(L);
+  uint64_t debt = pacing->debt += weight(method, bytes);
+  if (debt < smaller(STEP_BYTES, shs_heap_limit() / 16))
+    return;
+  pacing->debt = 0;
+  /* A step would restart a collector that the host has stopped. */
+  if (lua_gc(L, LUA_GCISRUNNING, 0))
+    step(L, debt);
+}
+
+void shs_lua_memory_arrived(struct shs_memory *memory) {
+  if ((atomic_fetch_or(&memory->flags, SHS_MEMORY_COUNTED) & SHS_MEMORY_COUNTED) == 0)
+    atomic_fetch_add_explicit(&shs_usage.counted, (int64_t)memory->bytes, memory_order_relaxed);
+}
+
+void shs_lua_count_memory(lua_State *L, struct shs_memory *memory) {
+  if (shs_memory_has(memory, SHS_MEMORY_COUNTED))
+    return;
+  shs_lua_memory_arrived(memory);
+  shs_lua_expect_memory(L, memory->kind->method, memory->bytes);
+}
+
+void shs_lua_discount_memory(lua_State *L, const struct shs_memory *memory) {
+  if (atomic_load_explicit(&memory->strong, memory_order_relaxed) > 1)
+    return;
+  uint64_t paid = weight(memory->kind->method, memory->bytes);
+  struct pacing *pacing = pacing_of(L);
+  pacing->debt -= smaller(pacing->debt, paid);
+}
+
+bool shs_lua_collect_for(lua_State *L, int status) {
+  bool is_shortage = status == -ENOMEM || status == -ENOSPC || status == -EMFILE ||
+                     status == -ENFILE || status == -EDQUOT;
+  if (!is_shortage || !lua_gc(L, LUA_GCISRUNNING, 0))
+    return false;
+  /* The second cycle takes what only the first one's finalizers let go of. */
+  lua_gc(L, LUA_GCCOLLECT, 0);
+  lua_gc(L, LUA_GCCOLLECT, 0);
+  return true;
+}

@@ -1,0 +1,62 @@
+/* What the binding keeps for each Lua state, and what its storage files share. */
+#ifndef SHS_LUA_STATE_H
+#define SHS_LUA_STATE_H
+
+#include "lua/binding.h"
+
+/* The type that lua_type gives for any cdata. lua.h has no name for it. */
+#define SHS_LUA_TCDATA 10
+
+enum shs_lua_slot {
+  SHS_SLOT_PACING = 1,
+  /* How the source names of the library's Lua modules start. */
+  SHS_SLOT_SOURCE_PREFIX,
+  /* By wrapped memory, weakly: the table that holds its owner. */
+  SHS_SLOT_ANCHORS,
+  /* A function that recognises 64-bit integer cdata, and their two ctypes. */
+  SHS_SLOT_UNBOX,
+  SHS_SLOT_INT64,
+  SHS_SLOT_UINT64,
+  /* Metatables: of an object not yet sealed, then by content, then of arrays by type. */
+  SHS_SLOT_UNSEALED,
+  SHS_SLOT_CONTENTS,
+  SHS_SLOT_ARRAYS = SHS_SLOT_CONTENTS + SHS_CONTENT_COUNT,
+  SHS_SLOT_END = SHS_SLOT_ARRAYS + SHS_TYPE_COUNT
+};
+
+/* Pushes a slot's value, which is nil until it is set. */
+void shs_lua_push_slot(lua_State *L, int slot);
+/* Pops a value into a slot. */
+void shs_lua_set_slot(lua_State *L, int slot);
+/* Pushes a function of the ffi module. */
+void shs_lua_push_ffi_field(lua_State *L, const char *name);
+
+/* Pushes "file:line: " for the nearest line outside the library's own Lua modules. */
+void shs_lua_push_caller(lua_State *L);
+/* Pushes and returns a short description of a value, for a message. */
+const char *shs_lua_describe(lua_State *L, int index);
+
+static inline int shs_lua_absolute(lua_State *L, int index) {
+  return index < 0 && index > LUA_REGISTRYINDEX ? lua_gettop(L) + index + 1 : index;
+}
+
+/* The metatable of arrays of this type. */
+void shs_lua_push_metatable(lua_State *L, enum shs_type type);
+/* Pushes a released object with the metatable of the live storage at `index`, and keeps alive what
+ * that one does. It is to be filled with a view of that storage, and needs no sealing. */
+struct shs_storage *shs_lua_push_view(lua_State *L, int index);
+/* Makes the objects on the wrapped memory of the unsealed one on top keep the value alive. */
+void shs_lua_anchor_owner(lua_State *L, int owner);
+
+/* Tells the collector of memory that is new to this process. It may run finalizers. */
+void shs_lua_count_memory(lua_State *L, struct shs_memory *memory);
+/* The same in two parts, so that garbage can be recycled into the memory that is being made. */
+void shs_lua_expect_memory(lua_State *L, enum shs_method method, size_t bytes);
+void shs_lua_memory_arrived(struct shs_memory *memory);
+/* Takes back what was told of a memory that is about to be released by hand. */
+void shs_lua_discount_memory(lua_State *L, const struct shs_memory *memory);
+
+/* shstore.new and the other ways to make a storage; `clone`, `new` and `resize` as methods. */
+extern const luaL_Reg shs_lua_constructors[], shs_lua_constructor_methods[];
+
+#endif

@@ -1,0 +1,202 @@
+--- `s[i]`, `s[i] = v` and `#s`, written so that LuaJIT compiles them into the caller's loop.
+---
+--- Each has a fast path for a live host storage and an index in range, and leaves all else, errors
+--- included, to the native module. Results of builtins are returned in parentheses: a metamethod
+--- that ends in a tail call to one cannot be compiled.
+local bit = require "bit"
+local ffi = require "ffi"
+local native = require "shstore.native.storage"
+
+local band, cast, floor, istype = bit.band, ffi.cast, math.floor, ffi.istype
+local tonumber, type = tonumber, type
+local methods, get, put = native.methods, native.get, native.put
+
+local elements = {}
+
+-- The leading fields of shs_storage and shs_memory. The native module asserts their offsets.
+local fields_of = ffi.typeof [[
+  struct {
+    struct { char *base; uint64_t unused[6]; int device; } *memory;
+    int64_t offset, count;
+    bool readonly;
+    struct { uint8_t content, type, dims; int64_t shape[8]; } layout;
+  } *
+]]
+
+local HOST = -1
+local EXACT = 2 ^ 53
+local NAN = 0 / 0
+
+-- The compiler assumes that pointers of different types never meet, and would keep a value that was
+-- overwritten through a reinterpreted view. It forgets what it knows of memory at an `ffi.fill`.
+local fill, barrier = ffi.fill, ffi.new "char[1]"
+
+--- The address of the first element, if `i` is an element that host code can reach. A released
+--- storage has a count of 0.
+---@param fields ffi.cdata*
+---@param i any
+---@return ffi.cdata*?
+local function locate(fields, i)
+  if type(i) == "number" and i >= 1 and i <= tonumber(fields.count) and floor(i) == i then
+    local memory = fields.memory
+    if memory.device == HOST then
+      return memory.base + fields.offset
+    end
+  end
+end
+
+---@class shstore.Access how the elements of one type are read and written
+---@field pointer ffi.ctype*
+---@field load fun(data: ffi.cdata*, at: integer): any
+---@field store fun(data: ffi.cdata*, at: integer, value: any): boolean false if it cannot
+
+---@param ctype string
+---@param min number
+---@param max number
+---@return shstore.Access
+local function integer_access(ctype, min, max)
+  local pointer = ffi.typeof(ctype .. " *")
+  local below, above = min - 1, max + 1
+  return {
+    pointer = pointer,
+    load = function(data, at)
+      return cast(pointer, data)[at]
+    end,
+    store = function(data, at, value)
+      if type(value) == "number" and value > below and value < above then
+        cast(pointer, data)[at] = value
+        return true
+      end
+      return false
+    end,
+  }
+end
+
+---@param ctype string
+---@param min number
+---@return shstore.Access
+local function wide_integer_access(ctype, min)
+  local access = integer_access(ctype, min, EXACT)
+  local pointer, boxed, store_number = access.pointer, ffi.typeof(ctype), access.store
+  function access.load(data, at)
+    local value = cast(pointer, data)[at]
+    local number = tonumber(value)
+    return number > -EXACT and number < EXACT and number or value
+  end
+  function access.store(data, at, value)
+    if type(value) == "cdata" and istype(boxed, value) then
+      cast(pointer, data)[at] = value
+      return true
+    end
+    return store_number(data, at, value)
+  end
+  return access
+end
+
+-- LuaJIT keeps its other values inside NaNs, and the FFI loads a NaN as it is. So floats are looked
+-- at as bits first: an unusual NaN would otherwise come out as nil, or as a wild pointer.
+
+---@param ctype string
+---@param words string a struct laid over an element, whose `high` has the sign and the exponent
+---@param infinity integer `high` of infinity
+---@return shstore.Access
+local function float_access(ctype, words, infinity)
+  local pointer, words_pointer = ffi.typeof(ctype .. " *"), ffi.typeof(words .. " *")
+  return {
+    pointer = pointer,
+    load = function(data, at)
+      if band(cast(words_pointer, data)[at].high, 0x7fffffff) > infinity then
+        return NAN
+      end
+      return cast(pointer, data)[at]
+    end,
+    store = function(data, at, value)
+      if type(value) == "number" then
+        cast(pointer, data)[at] = value
+        return true
+      end
+      return false
+    end,
+  }
+end
+
+---@param name string
+---@param infinity integer its bits
+---@return shstore.Access
+local function half_access(name, infinity)
+  local pointer = ffi.typeof "uint16_t *"
+  local widen = native.ffi["shs_" .. name .. "_to_double"]
+  local narrow = native.ffi["shs_" .. name .. "_from_double"]
+  return {
+    pointer = pointer,
+    load = function(data, at)
+      local bits = cast(pointer, data)[at]
+      return band(bits, 0x7fff) > infinity and NAN or widen(bits)
+    end,
+    store = function(data, at, value)
+      if type(value) == "number" then
+        cast(pointer, data)[at] = narrow(value)
+        return true
+      end
+      return false
+    end,
+  }
+end
+
+---@type table<string, shstore.Access>
+elements.access = {
+  int8 = integer_access("int8_t", -2 ^ 7, 2 ^ 7 - 1),
+  uint8 = integer_access("uint8_t", 0, 2 ^ 8 - 1),
+  int16 = integer_access("int16_t", -2 ^ 15, 2 ^ 15 - 1),
+  uint16 = integer_access("uint16_t", 0, 2 ^ 16 - 1),
+  int32 = integer_access("int32_t", -2 ^ 31, 2 ^ 31 - 1),
+  uint32 = integer_access("uint32_t", 0, 2 ^ 32 - 1),
+  int64 = wide_integer_access("int64_t", -EXACT),
+  uint64 = wide_integer_access("uint64_t", 0),
+  float16 = half_access("float16", 0x7c00),
+  bfloat16 = half_access("bfloat16", 0x7f80),
+  float32 = float_access("float", "struct { int32_t high; }", 0x7f800000),
+  float64 = float_access("double", "struct { int32_t low, high; }", 0x7ff00000),
+}
+
+---@param access shstore.Access
+---@return function
+function elements.reader(access)
+  local load = access.load
+  return function(self, i)
+    if type(i) == "string" then
+      return methods[i]
+    end
+    local data = locate(cast(fields_of, self), i)
+    if data then
+      return (load(data, i - 1))
+    end
+    return (get(self, i))
+  end
+end
+
+---@param access shstore.Access
+---@return function
+function elements.writer(access)
+  local store = access.store
+  return function(self, i, value)
+    local fields = cast(fields_of, self)
+    local data = locate(fields, i)
+    if data and not fields.readonly and store(data, i - 1, value) then
+      fill(barrier, 1)
+    else
+      put(self, i, value)
+    end
+  end
+end
+
+local size = methods.size
+
+---@param self shstore.Storage
+---@return integer
+function elements.length(self)
+  local count = tonumber(cast(fields_of, self).count)
+  return count > 0 and count or size(self)
+end
+
+return elements
