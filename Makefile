@@ -9,6 +9,7 @@ ifndef LUAJIT_CFLAGS
 LUAJIT_CFLAGS := $(shell pkg-config --cflags luajit 2>/dev/null || \
   printf -- '-I%s ' $(wildcard /usr/local/include/luajit-2.1 /usr/include/luajit-2.1))
 endif
+LUAJIT_LIBS ?= $(shell pkg-config --libs luajit)
 
 # A variant is the same build with other flags, in a directory of its own: `make VARIANT=asan`.
 VARIANT ?=
@@ -57,6 +58,7 @@ $(BUILD)/%.o: %.c | $(BUILD)/.ready
 	$(COMPILE)
 
 $(BUILD)/csrc/lua/%.o: SHS_CFLAGS += $(LUAJIT_CFLAGS) -include csrc/lua/weak.h
+$(BUILD)/spec/%.o $(BUILD)/bench/%.o: SHS_CFLAGS += $(LUAJIT_CFLAGS)
 
 # One library holds the core and the binding, so a process has one heap registry however it got
 # there. Its finalizers and fork handlers outlive any Lua state, so it is never unloaded.

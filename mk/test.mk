@@ -25,6 +25,11 @@ test-asan: ## run the specs under AddressSanitizer and UBSan
 specs: all test-programs
 	@$(CHECKOUT_ENV) $(ENV_$(VARIANT)) $(LUAJIT) scripts/run-specs.lua $(SPECS)
 
+C_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard spec/c/*_test.c))
+
 # Other files add the doubles and hosts that their specs run.
-test-programs:
+test-programs: $(C_TESTS)
 	@:
+
+$(C_TESTS): %: %.o $(BUILD)/spec/c/check.o $(BUILD)/core.a
+	$(LINK)

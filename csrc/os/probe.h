@@ -5,6 +5,33 @@
 #include <stdbool.h>
 
 #ifdef SHSTORE_PROBES
+#include <stdatomic.h>
+#include <stdint.h>
+
+enum shs_probe_action {
+  SHS_PROBE_KILL,        /* at a step */
+  SHS_PROBE_STOP,        /* at a step, until SIGCONT */
+  SHS_PROBE_FAIL,        /* one call */
+  SHS_PROBE_FAIL_ONWARD, /* that call and every later one */
+  SHS_PROBE_NOTHING,
+};
+enum shs_probe_reach { SHS_PROBE_SELF = 1, SHS_PROBE_CHILDREN = 2, SHS_PROBE_FAMILY = 3 };
+
+/* What to do, and when. Processes that share one plan count down together, so it fires in just one
+ * of them, and the rest can read where. spec/support/probes.lua declares the same layout. */
+struct shs_probe {
+  _Atomic int32_t action;
+  _Atomic int32_t countdown; /* fires on reaching 0 */
+  char prefix[64];           /* only names that start with this count */
+  char fired_at[64];
+  _Atomic int32_t fired_in; /* a pid, set once `fired_at` is complete */
+};
+
+/* Follows `plan` in this process, in those forked from it, or in both. NULL disarms. A process that
+ * starts with SHSTORE_PROBE naming a file follows the plan in that file, as do its forks. */
+__attribute__((visibility("default"))) void shstore_probe_arm(struct shs_probe *plan,
+                                                              enum shs_probe_reach reach);
+
 void shs_probe_step(const char *name);
 bool shs_probe_fault(const char *name);
 /* Names a point between two writes to shared state, where death must be survivable. */

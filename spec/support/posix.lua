@@ -48,6 +48,7 @@ local declarations = [[
   int munmap(void *, size_t)
   void *opendir(const char *)
   int pipe2(int *, int)
+  int open(const char *, int, ...)
   int poll(void *, unsigned long, int)
   int prctl(int, unsigned long, unsigned long, unsigned long, unsigned long)
   long pread(int, void *, size_t, long)
@@ -181,11 +182,12 @@ function posix.cwd()
   return ffi.string(C.getcwd(buffer, ffi.sizeof(buffer)))
 end
 
---- A zeroed `ctype` that forked children share, unmapped when it is collected.
-function posix.shared(ctype)
-  local READ_WRITE, SHARED_ANONYMOUS = 3, 0x21
+--- A `ctype` that forked children share, unmapped when it is collected.
+---@param fd? integer the file that holds it; without one it starts as zeros
+function posix.shared(ctype, fd)
+  local READ_WRITE, SHARED, ANONYMOUS = 3, 0x1, 0x20
   local bytes = ffi.sizeof(ctype)
-  local address = C.mmap(nil, bytes, READ_WRITE, SHARED_ANONYMOUS, -1, 0)
+  local address = C.mmap(nil, bytes, READ_WRITE, fd and SHARED or SHARED + ANONYMOUS, fd or -1, 0)
   posix.check(ffi.cast("intptr_t", address), "mmap")
   return ffi.gc(ffi.cast(ffi.typeof("$ *", ffi.typeof(ctype)), address), function()
     C.munmap(address, bytes)

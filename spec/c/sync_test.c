@@ -1,0 +1,91 @@
+#include <errno.h>
+#include <signal.h>
+#include <unistd.h>
+
+#include "check.h"
+#include "os/memory.h"
+#include "os/sync.h"
+#include "os/system.h"
+
+enum { CONTENDERS = 4, TURNS = 20000 };
+
+struct shared {
+  struct shs_os_robust lock;
+  _Atomic uint32_t word;
+  int total, fd;
+};
+
+static struct shared *new_shared(void) {
+  struct shared *shared = check_shared_memory(sizeof *shared);
+  shs_os_robust_init(&shared->lock);
+  return shared;
+}
+
+static void announce(struct shared *shared) {
+  shared->word = 1;
+  shs_os_wake(&shared->word, 1);
+}
+
+static void await_announcement(struct shared *shared) {
+  while (!shared->word)
+    CHECK_EQUAL(shs_os_wait(&shared->word, 0, SHS_FOREVER), 0);
+}
+
+static void add_under_the_lock(void *argument) {
+  struct shared *shared = argument;
+  for (int turn = 0; turn < TURNS; turn++) {
+    CHECK_EQUAL(shs_os_robust_lock(&shared->lock, SHS_FOREVER), 0);
+    shared->total++;
+    CHECK_EQUAL(shs_os_robust_unlock(&shared->lock), 0);
+  }
+}
+
+TEST(a_lock_excludes_other_processes) {
+  struct shared *shared = new_shared();
+  pid_t children[CONTENDERS];
+  for (int i = 0; i < CONTENDERS; i++)
+    children[i] = check_fork(add_under_the_lock, shared);
+  for (int i = 0; i < CONTENDERS; i++)
+    CHECK_EQUAL(check_wait(children[i]), 0);
+  CHECK_EQUAL(shared->total, CONTENDERS * TURNS);
+}
+
+static void die_with_the_lock(void *argument) {
+  struct shared *shared = argument;
+  CHECK_EQUAL(shs_os_robust_lock(&shared->lock, SHS_FOREVER), 0);
+  raise(SIGKILL);
+}
+
+TEST(a_lock_reports_that_its_owner_died) {
+  check_needs_real_kernel("qemu-user has no robust futex lists");
+  struct shared *shared = new_shared();
+  CHECK_EQUAL(check_wait(check_fork(die_with_the_lock, shared)), -SIGKILL);
+  CHECK_EQUAL(shs_os_robust_lock(&shared->lock, SHS_FOREVER), SHS_OWNER_DIED);
+}
+
+TEST(a_wait_ends_at_its_deadline) {
+  struct shared *shared = new_shared();
+  int64_t deadline = shs_os_deadline(0.001);
+  CHECK_EQUAL(shs_os_wait(&shared->word, 0, deadline), -ETIMEDOUT);
+  CHECK(shs_os_now() >= deadline);
+}
+
+static void keep_a_beacon_lit(void *argument) {
+  struct shared *shared = argument;
+  void *keeper;
+  CHECK_EQUAL(shs_os_beacon_keep(shs_os_beacon_light(shared->fd, 7), &keeper), 0);
+  announce(shared);
+  pause();
+}
+
+TEST(a_beacon_goes_out_when_its_process_is_killed) {
+  struct shared *shared = new_shared();
+  shared->fd = shs_os_anonymous_file("test");
+  pid_t child = check_fork(keep_a_beacon_lit, shared);
+  await_announcement(shared);
+  CHECK(shs_os_beacon_is_lit(shared->fd, 7));
+  CHECK_EQUAL(shs_os_beacon_light(shared->fd, 7), -EAGAIN);
+  kill(child, SIGKILL);
+  CHECK_EQUAL(check_wait(child), -SIGKILL);
+  CHECK(!shs_os_beacon_is_lit(shared->fd, 7));
+}

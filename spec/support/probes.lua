@@ -1,0 +1,213 @@
+--- Kills a process at each step of some work in turn, or fails each of its calls in turn.
+--- It needs the build with probes: `make test-probes`.
+local ffi = require "ffi"
+local files = require "spec.support.files"
+local leaks = require "spec.support.leaks"
+local posix = require "spec.support.posix"
+local scope = require "spec.support.scope"
+local support = require "spec.support"
+
+local probes = {}
+
+ffi.cdef "void shstore_probe_arm(void *plan, int reach);"
+local library = ffi.load(assert(package.searchpath("shstore", package.cpath)))
+
+local Plan = ffi.typeof [[struct {
+  volatile int32_t action, countdown;
+  char prefix[64], fired_at[64];
+  volatile int32_t fired_in;
+}]]
+local ACTIONS = { kill = 0, stop = 1, fail = 2, fail_onward = 3, nothing = 4 }
+local REACHES = { self = 1, children = 2, family = 3 }
+local O_RDWR = 2
+-- Work with more steps than this is probably a loop that goes round once more for each failure.
+local MOST_TURNS = 5000
+local SECONDS_A_TURN = 60
+
+---@class spec.Probe
+---@field nth integer
+---@field private path string
+---@field private plan any
+local Probe = {}
+Probe.__index = Probe
+
+-- scripts/check-probes.lua reads this log to find the steps that no spec reached.
+local function log(action, name)
+  local path = os.getenv "SPEC_PROBE_LOG"
+  if path and name then
+    local file = assert(io.open(path, "a"))
+    file:write(action, " ", name, "\n")
+    file:close()
+  end
+end
+
+--- A plan to act at the `nth` step or call whose name starts with `prefix`. It does nothing until it
+--- is armed, and fires only once however many processes follow it.
+---@param action "kill"|"stop"|"fail"|"fail_onward"
+---@param nth integer
+---@param prefix? string
+---@return spec.Probe
+function probes.new(action, nth, prefix)
+  if not pcall(function()
+    return library.shstore_probe_arm
+  end) then
+    scope.skip "this build has no probes"
+  end
+  local plan = ffi.string(Plan(ACTIONS[action], nth, prefix or ""), ffi.sizeof(Plan))
+  local path = files.write_file(files.tmpdir() .. "/probe", plan)
+  local fd = posix.check(posix.C.open(path, O_RDWR), path)
+  local probe = setmetatable({ nth = nth, path = path, plan = posix.shared(Plan, fd) }, Probe)
+  posix.C.close(fd)
+  scope.defer(function()
+    probe:disarm()
+    log(action, (probe:fired()))
+  end)
+  return probe
+end
+
+---@param reach? "self"|"children"|"family" this process (the default), its later forks, or both
+function Probe:arm(reach)
+  library.shstore_probe_arm(self.plan, REACHES[reach or "self"])
+end
+
+--- Ends the plan in every process that follows it.
+function Probe:disarm()
+  self.plan.action = ACTIONS.nothing
+  library.shstore_probe_arm(nil, 0)
+end
+
+--- The environment that arms a script or program from its start, with all that it forks or runs.
+function Probe:env()
+  return { SHSTORE_PROBE = self.path }
+end
+
+---@return string? name the step or call at which it fired, if it has
+---@return integer? pid
+function Probe:fired()
+  if self.plan.fired_in ~= 0 then
+    return ffi.string(self.plan.fired_at), self.plan.fired_in
+  end
+end
+
+--- Calls `fn` in this process, armed for just that long. Returns what `pcall` does.
+function Probe:pcall(fn, ...)
+  local function disarmed(...)
+    self:disarm()
+    return ...
+  end
+  self:arm()
+  return disarmed(pcall(fn, ...))
+end
+
+--- Forks a child that runs `fn` armed.
+---@param options? spec.Conditions
+---@return spec.Child
+function Probe:fork(fn, options)
+  return support.fork(function()
+    self:arm()
+    return fn()
+  end, options)
+end
+
+--- Forks and waits. Raises if the child failed in any way but being killed by this probe.
+---@param options? spec.Conditions
+---@return spec.Outcome
+function Probe:run(fn, options)
+  local child = self:fork(fn, options)
+  local outcome = child:wait()
+  if outcome.signal ~= "KILL" or select(2, self:fired()) ~= child.pid then
+    child:get()
+  end
+  return outcome
+end
+
+local function describe(armed)
+  local moments = {}
+  for i, probe in ipairs(armed) do
+    moments[i] = ("%s (number %d)"):format(probe:fired() or "nothing", probe.nth)
+  end
+  return "with the probe at " .. table.concat(moments, ", then at ")
+end
+
+-- Runs `body` with a probe for each { action, nth, prefix }, and checks for leaks as after a spec.
+-- Returns where each fired.
+local function turn(body, ...)
+  support.allow_seconds(SECONDS_A_TURN)
+  local before, armed = leaks.snapshot(), {}
+  scope.enter()
+  local ok, problem = xpcall(function(...)
+    for i, plan in ipairs { ... } do
+      assert(plan[2] <= MOST_TURNS, "the work never ran to its end")
+      armed[i] = probes.new(unpack(plan))
+    end
+    body(unpack(armed))
+  end, function(raised)
+    return type(raised) == "string" and debug.traceback(raised, 2) or raised
+  end, ...)
+  local problems = table.concat(scope.leave(), "\n")
+  if not ok and type(problem) == "table" and (getmetatable(problem) or {}).__type == "pending" then
+    error(problem)
+  end
+  problems = ok and problems .. table.concat(leaks.since(before), "\n") or tostring(problem)
+  if problems ~= "" then
+    error(describe(armed) .. "\n" .. problems, 0)
+  end
+  return armed[1]:fired(), armed[2] and armed[2]:fired()
+end
+
+local function sweep(action, options, body)
+  if not body then
+    options, body = {}, options
+  end
+  local nth = 1
+  while turn(body, { options.action or action, nth, options.prefix }) do
+    nth = nth + 1
+  end
+  assert(nth > 1, "the probe never fired")
+  return nth - 1
+end
+
+--- Calls `body(probe)` with a probe that kills at the first step, then one for the second, and so
+--- on, until the work ends unharmed. `body` sets up, runs the work under the probe, and checks.
+---@param options { prefix: string?, action: "stop"? }|fun(probe: spec.Probe) may be left out
+---@param body? fun(probe: spec.Probe)
+---@return integer steps
+function probes.each_step(options, body)
+  return sweep("kill", options, body)
+end
+
+--- The same, failing each allocation and system call.
+---@param options { prefix: string?, action: "fail_onward"? }|fun(probe: spec.Probe) may be left out
+---@param body? fun(probe: spec.Probe)
+---@return integer calls
+function probes.each_call(options, body)
+  return sweep("fail", options, body)
+end
+
+--- Calls `body(victim, rescuer)` for every step of the work and every step of the recovery from a
+--- death there. `body` runs the work under one probe, then the recovery under the other.
+---@param options { prefix: string?, recovery_prefix: string? }|function may be left out
+---@param body? fun(victim: spec.Probe, rescuer: spec.Probe)
+---@return integer pairs how many times both were killed
+function probes.each_step_and_recovery(options, body)
+  if type(options) == "function" then
+    options, body = {}, options
+  end
+  local first, second, both = 1, 1, 0
+  repeat
+    local killed, killed_again = turn(
+      body,
+      { "kill", first, options.prefix },
+      { "kill", second, options.recovery_prefix }
+    )
+    if killed and killed_again then
+      second, both = second + 1, both + 1
+    else
+      first, second = first + 1, 1
+    end
+  until not killed
+  assert(both > 0, "no recovery was ever killed")
+  return both
+end
+
+return probes
