@@ -59,10 +59,7 @@ end
 
 -- A process keeps its own heap from first use on, which is no spec's leak.
 local function create_heap()
-  local shstore = require "shstore"
-  if shstore.new then
-    shstore.new("uint8", 1):release()
-  end
+  pcall(require("shstore").new, "uint8", 1)
 end
 
 local function full_name(element)

@@ -9,7 +9,7 @@ local support = require "spec.support"
 
 local probes = {}
 
-ffi.cdef "void shstore_probe_arm(void *plan, int reach);"
+ffi.cdef "void shstore_probe_arm(volatile void *plan, int reach);"
 local library = ffi.load(assert(package.searchpath("shstore", package.cpath)))
 
 local Plan = ffi.typeof [[struct {
