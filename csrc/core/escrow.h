@@ -12,11 +12,16 @@
 
 #include "core/memory.h"
 
+/* A heap reference. */
+struct shs_token {
+  uint8_t length, bytes[95];
+};
+
 /* A kind embeds one, zeroed, in the state that it allocates for a memory. */
 struct shs_escrow {
-  uint8_t token[95]; /* a reference that holds nothing */
-  uint8_t token_length;
-  struct shs_memory *kept;
+  struct shs_token token;       /* holds nothing */
+  struct shs_token for_handles; /* holds the token, on behalf of process `holder` */
+  int32_t holder;
   void (*let_go)(struct shs_escrow *escrow);
   struct shs_escrow *next;
 };
@@ -26,17 +31,24 @@ struct shs_escrow {
  * can claim it. */
 int shs_escrow_refer(struct shs_escrow *escrow, const struct shs_custody *custody,
                      struct shs_writer *reference);
+/* A counted reference to the token, which keeps the thing in escrow until it is released. */
+int shs_escrow_token(struct shs_escrow *escrow, struct shs_memory **token);
+/* Refers as above for a process that has claimed the token, and sends the thing on. */
+int shs_escrow_forward(struct shs_memory *token, const struct shs_custody *custody,
+                       struct shs_writer *reference);
 /* For `destroy`: calls `let_go`, which may free the escrow, once nobody holds the token. That is
  * now, or during a later call in any thread. It also happens in a forked child, for its copy. */
 void shs_escrow_close(struct shs_escrow *escrow, void (*let_go)(struct shs_escrow *escrow));
 
-/* Each of these three reads what shs_escrow_refer wrote. Claiming uses up the hold and gives the
- * token, which keeps the thing in escrow until it is released; -ESTALE if it is too late. */
+/* Each of these four reads what shs_escrow_refer wrote. Peeking gives the token, or -ESTALE if it
+ * is too late; claiming also uses up the hold. */
+int shs_escrow_peek(struct shs_reader *reference, struct shs_memory **token);
 int shs_escrow_claim(struct shs_reader *reference, struct shs_memory **token);
 void shs_escrow_discard(struct shs_reader *reference);
 void shs_escrow_transfer(struct shs_reader *reference, const struct shs_custody *custody);
 
-/* Looks at a few closed escrows in turn. One load when there are none. The functions above do it. */
+/* Looks at a few closed escrows in turn. One load when there are none. Referring and closing do it.
+ */
 void shs_escrow_poll(void);
 /* Looks at them all, after taking back the holds of dead processes. Returns how many it let go. */
 size_t shs_escrow_collect(void);

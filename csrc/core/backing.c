@@ -1,0 +1,212 @@
+#include "core/backing.h"
+
+#include <inttypes.h>
+
+#include "core/error.h"
+#include "core/kinds.h"
+#include "os/system.h"
+
+/* Below this size, failing is quicker than asking first. */
+#define LARGE_BYTES (UINT64_C(64) << 20)
+
+static const struct shs_kind copy_on_write_kind = {.method = SHS_PRIVATE,
+                                                   .destroy = shs_backing_destroy};
+
+static const struct shs_kind *kind_for(const struct shs_extent *extent, const char *path) {
+  if (extent->mode == SHS_MAP_PRIVATE)
+    return &copy_on_write_kind;
+  return path != NULL ? &shs_file_kind : &shs_fd_kind;
+}
+
+/* The address stands for the file and the offset, since pages are not mapped twice. */
+static struct shs_memory_key key_of(const struct shs_memory *pages, const struct shs_extent *extent,
+                                    const char *path) {
+  return (struct shs_memory_key){{(uintptr_t)shs_pages_address(pages, extent->offset),
+                                  extent->bytes, extent->mode,
+                                  path != NULL ? shs_digest(path, strlen(path)) : 0}};
+}
+
+static struct shs_memory *make(struct shs_memory *pages, const struct shs_extent *extent,
+                               const char *path) {
+  size_t path_length = path != NULL ? strlen(path) : 0;
+  struct shs_backing *backing = shs_os_alloc_zeroed(1, sizeof *backing + path_length + 1);
+  if (backing == NULL)
+    return NULL;
+  struct shs_memory *memory = shs_memory_new(
+      kind_for(extent, path), shs_pages_address(pages, extent->offset), extent->bytes);
+  if (memory == NULL) {
+    shs_os_free(backing);
+    return NULL;
+  }
+  backing->extent = *extent;
+  backing->pages = shs_memory_retain(pages);
+  atomic_init(&backing->fd, -1);
+  if (path != NULL)
+    memcpy(backing->path, path, path_length + 1);
+  memory->state.pointer = backing;
+  shs_memory_mark(memory, SHS_MEMORY_MAPPING);
+  if (extent->mode == SHS_MAP_READ)
+    shs_memory_mark(memory, SHS_MEMORY_READONLY);
+  return memory;
+}
+
+/* Takes `*fd` and sets it to -1, unless the memory has a descriptor already. */
+static void adopt(struct shs_backing *backing, int *fd) {
+  if (backing->fd >= 0)
+    return;
+  backing->fd = *fd;
+  *fd = -1;
+  shs_usage.descriptors++;
+}
+
+/* Takes the reference to `pages`. `fd` is NULL, or offers a descriptor to keep. */
+static struct shs_memory *find_or_make(struct shs_memory *pages, const struct shs_extent *extent,
+                                       const char *path, int *fd) {
+  struct shs_memory_key key = key_of(pages, extent, path);
+  shs_process_lock();
+  struct shs_memory *memory = shs_memory_find(kind_for(extent, path), &key);
+  bool is_reachable = path != NULL || fd != NULL || extent->mode == SHS_MAP_PRIVATE;
+  if (memory == NULL && is_reachable && (memory = make(pages, extent, path)) != NULL)
+    shs_memory_remember(memory, &key);
+  if (memory != NULL && fd != NULL)
+    adopt(memory->state.pointer, fd);
+  shs_process_unlock();
+  shs_memory_release(pages);
+  return memory;
+}
+
+int shs_backing_get(const struct shs_extent *extent, const char *path, int fd, bool keep,
+                    struct shs_memory **memory) {
+  struct shs_memory *pages = NULL;
+  int status = shs_pages_get(extent, fd, &pages);
+  if (status == 0) {
+    *memory = find_or_make(pages, extent, path, keep ? &fd : NULL);
+    status = *memory != NULL ? 0 : -ENOMEM;
+  }
+  shs_os_close(fd);
+  return status;
+}
+
+struct shs_memory *shs_backing_find(const struct shs_extent *extent, const char *path) {
+  struct shs_memory *pages = shs_pages_find(extent);
+  return pages != NULL ? find_or_make(pages, extent, path, NULL) : NULL;
+}
+
+static void let_go(struct shs_escrow *escrow) {
+  struct shs_backing *backing = (struct shs_backing *)escrow;
+  if (backing->fd >= 0) {
+    shs_os_close(backing->fd);
+    shs_usage.descriptors--;
+  }
+  shs_os_free(backing);
+}
+
+void shs_backing_destroy(struct shs_memory *memory) {
+  struct shs_backing *backing = memory->state.pointer;
+  if (backing->remover != 0 && backing->remover == shs_os_pid())
+    (void)shs_file_remove_same(backing->path, &backing->extent.file);
+  shs_memory_release(backing->pages);
+  shs_escrow_close(&backing->escrow, let_go);
+}
+
+struct shs_backing *shs_backing_of(const struct shs_memory *memory) {
+  return memory->kind->destroy == shs_backing_destroy ? memory->state.pointer : NULL;
+}
+
+int shs_backing_fd(const struct shs_memory *memory) {
+  const struct shs_backing *backing = shs_backing_of(memory);
+  if (backing == NULL || backing->fd < 0)
+    return shs_fail(EINVAL, "the storage has no descriptor: make it with shared = \"fd\", call "
+                            "share(\"fd\"), or map it with keep_fd");
+  return backing->fd;
+}
+
+int shs_backing_flush(const struct shs_memory *memory, size_t offset, size_t bytes) {
+  const struct shs_backing *backing = shs_backing_of(memory);
+  if (backing == NULL || backing->extent.mode != SHS_MAP_SHARED || bytes == 0)
+    return 0;
+  int status = shs_os_file_flush(memory->base + offset, bytes);
+  if (status < 0)
+    return shs_fail_system(status, "cannot flush the mapping %s", backing->path);
+  return 0;
+}
+
+static int refuse_size(int fd, uint64_t bytes, const char *what) {
+  uint64_t room = shs_os_file_room(fd);
+  if (room == UINT64_MAX)
+    return shs_fail(ENOMEM, "out of memory: %s needs %" PRIu64 " bytes, and the limit is %" PRIu64,
+                    what, bytes, shs_os_memory_limit());
+  return shs_fail(ENOSPC,
+                  "no space left for %.800s: it needs %" PRIu64
+                  " bytes, and its file system has %" PRIu64 " free",
+                  what, bytes, room);
+}
+
+int shs_file_reserve(int fd, const struct shs_extent *extent, uint64_t allocated,
+                     const char *what) {
+  /* A disk would fill up before it refused, and memory would end in the OOM killer. */
+  if (extent->bytes >= allocated + LARGE_BYTES) {
+    uint64_t room = shs_os_file_room(fd);
+    if (extent->bytes - allocated > (room != UINT64_MAX ? room : shs_os_memory_limit()))
+      return refuse_size(fd, extent->bytes, what);
+  }
+  int status = shs_os_reserve(fd, extent->offset, extent->bytes);
+  if (status == -ENOSPC)
+    return refuse_size(fd, extent->bytes, what);
+  if (status < 0)
+    return shs_fail_system(status, "cannot reserve %" PRIu64 " bytes for %s", extent->bytes, what);
+  return 0;
+}
+
+int shs_file_verify(int fd, const struct shs_file_id *file, struct shs_file_facts *facts) {
+  int status = shs_os_file_examine(fd, facts);
+  if (status < 0)
+    return status;
+  if (file->serial != 0)
+    facts->id.serial = shs_os_file_serial(fd);
+  return facts->regular && shs_file_is_same(&facts->id, file) ? 0 : -ESTALE;
+}
+
+/* Sets no message. */
+static int pin_same(const char *path, const struct shs_file_id *file,
+                    struct shs_file_facts *facts) {
+  int pinned = shs_os_file_open(path, SHS_OPEN_PIN);
+  if (pinned < 0)
+    return pinned == -ENOTDIR ? -ENOENT : pinned;
+  int status = shs_file_verify(pinned, file, facts);
+  if (status == 0)
+    return pinned;
+  shs_os_close(pinned);
+  return status;
+}
+
+int shs_file_open_same(const char *path, int flags, const struct shs_file_id *file,
+                       struct shs_file_facts *facts) {
+  /* The path is untrusted, and opening a device can have effects. */
+  int fd = pin_same(path, file, facts);
+  if (fd >= 0 && flags != SHS_OPEN_PIN) {
+    int pinned = fd;
+    fd = shs_os_file_reopen(pinned, flags);
+    shs_os_close(pinned);
+  }
+  if (fd == -ENOENT || fd == -ESTALE)
+    return shs_fail(ESTALE, "the file %.800s has been %s since it was shared", path,
+                    fd == -ENOENT ? "removed or moved" : "replaced");
+  return fd < 0 ? shs_fail_system(fd, "cannot open %s", path) : fd;
+}
+
+int shs_backing_check_path(const struct shs_memory *memory) {
+  const struct shs_backing *backing = memory->state.pointer;
+  struct shs_file_facts facts;
+  int pinned = shs_file_open_same(backing->path, SHS_OPEN_PIN, &backing->extent.file, &facts);
+  shs_os_close(pinned);
+  return pinned < 0 ? pinned : 0;
+}
+
+int shs_file_remove_same(const char *path, const struct shs_file_id *file) {
+  struct shs_file_facts facts;
+  int status = shs_os_path_examine(path, &facts);
+  if (status == 0 && shs_file_is_same(&facts.id, file))
+    status = shs_os_path_remove(path);
+  return status == -ENOENT ? 0 : status;
+}

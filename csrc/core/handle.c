@@ -1,0 +1,153 @@
+#include "core/handle.h"
+
+#include "core/error.h"
+
+#define VERSION 1
+#define FLAG_READONLY 1
+#define PREFIX_LENGTH (sizeof SHS_HANDLE_PREFIX - 1)
+#define LONGEST_VARINT 10
+/* Five bytes, the shape and the offset, the reference, and the checksum. */
+#define MAX_BODY (5 + (SHS_MAX_DIMS + 1) * LONGEST_VARINT + SHS_MAX_REFERENCE + sizeof(uint32_t))
+#define MAX_DIGITS ((MAX_BODY * 4 + 2) / 3)
+
+_Static_assert(PREFIX_LENGTH + MAX_DIGITS < SHS_MAX_HANDLE, "the longest handle must fit");
+
+static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
+
+static uint32_t crc_remainders[256];
+static int8_t digit_values[256];
+
+__attribute__((constructor)) static void fill_tables(void) {
+  for (uint32_t byte = 0; byte < 256; byte++) {
+    uint32_t remainder = byte;
+    for (int bit = 0; bit < 8; bit++)
+      remainder = (remainder >> 1) ^ ((remainder & 1) != 0 ? 0xedb88320 : 0);
+    crc_remainders[byte] = remainder;
+    digit_values[byte] = -1;
+  }
+  for (int8_t value = 0; value < 64; value++)
+    digit_values[(uint8_t)digits[value]] = value;
+}
+
+/* A CRC, unlike a hash, is sure to notice one wrong character or two swapped neighbours. */
+static uint32_t crc32_of(const uint8_t *bytes, size_t length) {
+  uint32_t crc = UINT32_MAX;
+  for (size_t i = 0; i < length; i++)
+    crc = (crc >> 8) ^ crc_remainders[(crc ^ bytes[i]) & 0xff];
+  return ~crc;
+}
+
+static size_t write_digits(const uint8_t *bytes, size_t length, char *text) {
+  size_t count = 0;
+  uint32_t pending = 0, bits = 0;
+  for (size_t i = 0; i < length; i++) {
+    pending = pending << 8 | bytes[i];
+    for (bits += 8; bits >= 6; bits -= 6)
+      text[count++] = digits[(pending >> (bits - 6)) & 63];
+  }
+  if (bits > 0)
+    text[count++] = digits[(pending << (6 - bits)) & 63];
+  return count;
+}
+
+/* Returns the number of bytes, or 0 unless the text is just what write_digits makes of them. */
+static size_t read_digits(const char *text, size_t count, uint8_t *bytes) {
+  size_t length = 0;
+  uint32_t pending = 0, bits = 0;
+  for (size_t i = 0; i < count; i++) {
+    int8_t value = digit_values[(uint8_t)text[i]];
+    if (value < 0)
+      return 0;
+    pending = pending << 6 | (uint8_t)value;
+    bits += 6;
+    if (bits >= 8) {
+      bits -= 8;
+      bytes[length++] = (uint8_t)(pending >> bits);
+    }
+  }
+  return bits < 6 && (pending & ((1U << bits) - 1)) == 0 ? length : 0;
+}
+
+size_t shs_handle_format(const struct shs_handle *handle, char text[SHS_MAX_HANDLE]) {
+  const struct shs_layout *layout = &handle->layout;
+  uint8_t body[MAX_BODY];
+  struct shs_writer writer = shs_writer_on(body, sizeof body);
+  const uint8_t head[] = {VERSION, handle->readonly ? FLAG_READONLY : 0, layout->content,
+                          layout->type, layout->dims};
+  shs_put(&writer, head, sizeof head);
+  for (int dim = 0; dim < layout->dims; dim++)
+    shs_put_varint(&writer, (uint64_t)layout->shape[dim]);
+  shs_put_varint(&writer, handle->offset);
+  shs_put(&writer, handle->reference, handle->reference_length);
+  uint32_t checksum = crc32_of(body, (size_t)(writer.at - body));
+  shs_put(&writer, &checksum, sizeof checksum);
+
+  memcpy(text, SHS_HANDLE_PREFIX, PREFIX_LENGTH);
+  size_t count = write_digits(body, (size_t)(writer.at - body), text + PREFIX_LENGTH);
+  text[PREFIX_LENGTH + count] = '\0';
+  return PREFIX_LENGTH + count;
+}
+
+static bool is_space(char c) {
+  return c == ' ' || (c >= '\t' && c <= '\r');
+}
+
+static const char *trim(const char *text, size_t *length) {
+  while (*length > 0 && is_space(text[*length - 1]))
+    --*length;
+  for (; *length > 0 && is_space(*text); --*length)
+    text++;
+  return text;
+}
+
+bool shs_handle_has_prefix(const char *text, size_t length) {
+  text = trim(text, &length);
+  return length >= PREFIX_LENGTH && memcmp(text, SHS_HANDLE_PREFIX, PREFIX_LENGTH) == 0;
+}
+
+/* Returns the length of the body less its checksum, or 0 if it is damaged. */
+static size_t read_body(const char *text, size_t count, uint8_t body[MAX_BODY]) {
+  uint32_t checksum;
+  size_t length = count <= MAX_DIGITS ? read_digits(text, count, body) : 0;
+  if (length <= sizeof checksum)
+    return 0;
+  length -= sizeof checksum;
+  memcpy(&checksum, body + length, sizeof checksum);
+  return checksum == crc32_of(body, length) ? length : 0;
+}
+
+static bool read_fields(struct shs_reader *reader, struct shs_handle *handle) {
+  uint8_t head[4];
+  shs_get(reader, head, sizeof head);
+  handle->readonly = head[0] == FLAG_READONLY;
+  handle->layout = (struct shs_layout){.content = head[1], .type = head[2], .dims = head[3]};
+  if (head[0] > FLAG_READONLY || handle->layout.dims > SHS_MAX_DIMS)
+    return false;
+  for (int dim = 0; dim < handle->layout.dims; dim++)
+    handle->layout.shape[dim] = (int64_t)shs_get_varint(reader);
+  handle->offset = shs_get_varint(reader);
+  handle->reference_length = (size_t)(reader->end - reader->at);
+  if (reader->failed || handle->reference_length > SHS_MAX_REFERENCE)
+    return false;
+  shs_get(reader, handle->reference, handle->reference_length);
+  int64_t count;
+  size_t bytes;
+  return shs_layout_measure(&handle->layout, &count, &bytes) == 0;
+}
+
+int shs_handle_parse(const char *text, size_t length, struct shs_handle *handle) {
+  if (!shs_handle_has_prefix(text, length))
+    return shs_fail(EBADMSG, "not a handle: it does not start with '" SHS_HANDLE_PREFIX "'");
+  text = trim(text, &length);
+  uint8_t body[MAX_BODY];
+  size_t body_length = read_body(text + PREFIX_LENGTH, length - PREFIX_LENGTH, body);
+  if (body_length == 0)
+    return shs_fail(EBADMSG, "the handle is damaged or cut short: its checksum does not match");
+  if (body[0] != VERSION)
+    return shs_fail(ENOTSUP, "the handle has format version %d, and this shstore reads version %d",
+                    body[0], VERSION);
+  struct shs_reader reader = shs_reader_on(body + 1, body_length - 1);
+  if (!read_fields(&reader, handle))
+    return shs_fail(EBADMSG, "the handle is damaged: it describes no valid storage");
+  return 0;
+}

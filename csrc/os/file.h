@@ -1,0 +1,76 @@
+/* Files that are to be mapped: opening them, and telling one from another. */
+#ifndef SHS_OS_FILE_H
+#define SHS_OS_FILE_H
+
+#include "os/memory.h"
+
+/* Room for any path, and its terminating zero. */
+#define SHS_MAX_PATH 4096
+/* Where POSIX shared-memory objects are files. */
+#define SHS_SHM_DIRECTORY "/dev/shm/"
+
+enum shs_open_flag {
+  SHS_OPEN_WRITE = 1,
+  /* Makes the file, with mode 0600, or gives -EEXIST. */
+  SHS_OPEN_NEW = 2,
+  SHS_OPEN_NO_SYMLINK = 4,
+  /* Only fixes which file is meant. */
+  SHS_OPEN_PIN = 8,
+};
+
+/* A disk gives the inode of a removed file to the very next one, so the number is not enough. */
+struct shs_file_id {
+  uint64_t device, inode;
+  uint64_t birth;  /* in nanoseconds, but only as fine as the kernel's tick; 0 if unknown */
+  uint64_t serial; /* from shs_os_file_serial; 0 if unknown */
+};
+
+struct shs_file_facts {
+  struct shs_file_id id; /* with no serial */
+  uint64_t size, allocated;
+  uint32_t uid, links;
+  bool regular, directory;
+};
+
+/* FNV-1a. */
+static inline uint64_t shs_digest(const void *bytes, size_t length) {
+  uint64_t digest = UINT64_C(0xcbf29ce484222325);
+  for (size_t i = 0; i < length; i++)
+    digest = (digest ^ ((const uint8_t *)bytes)[i]) * UINT64_C(0x100000001b3);
+  return digest;
+}
+
+/* What either side does not know cannot tell them apart. */
+static inline bool shs_file_is_same(const struct shs_file_id *a, const struct shs_file_id *b) {
+  return a->device == b->device && a->inode == b->inode &&
+         (a->birth == b->birth || a->birth == 0 || b->birth == 0) &&
+         (a->serial == b->serial || a->serial == 0 || b->serial == 0);
+}
+
+/* Opening never waits, not even for the other end of a pipe. */
+int shs_os_file_open(const char *path, int flags);
+/* Opens the file behind one of this process's descriptors, a pinned one included. */
+int shs_os_file_reopen(int fd, int flags);
+int shs_os_file_duplicate(int fd);
+/* Whether a descriptor was opened for reading and, if asked, for writing. */
+bool shs_os_file_allows(int fd, bool writing);
+
+int shs_os_file_examine(int fd, struct shs_file_facts *facts);
+int shs_os_path_examine(const char *path, struct shs_file_facts *facts);
+/* A digest of the file system's own name for the file, which no later file gets; 0 if it has none.
+ */
+uint64_t shs_os_file_serial(int fd);
+/* The bytes that the file's disk has free; UINT64_MAX if it sets no limit. */
+uint64_t shs_os_file_room(int fd);
+
+int shs_os_file_truncate(int fd, uint64_t size);
+/* Fixes the size of an anonymous file for good. */
+int shs_os_file_seal(int fd);
+/* Writes part of a shared mapping to its disk, and waits. */
+int shs_os_file_flush(void *address, size_t bytes);
+
+/* The path from the root, with no symbolic link in it. */
+int shs_os_path_resolve(const char *path, char resolved[SHS_MAX_PATH]);
+int shs_os_path_remove(const char *path);
+
+#endif
