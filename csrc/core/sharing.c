@@ -58,8 +58,9 @@ static int move(const struct shs_storage *storage, const struct shs_placement *t
   if (storage->layout.content != SHS_ARRAY)
     return shs_content_move(storage->layout.content, memory, to);
   struct shs_layout layout = layout_of_whole(storage);
+  const char *contents = shs_storage_data(storage) - storage->offset;
   struct shs_placement placement = {
-      .method = to->method, .name = to->name, .persist = to->persist, .contents = memory->base};
+      .method = to->method, .name = to->name, .persist = to->persist, .contents = contents};
   status = shs_memory_create(&placement, &layout, &other);
   if (status < 0)
     return status;
