@@ -7,6 +7,9 @@
 #include "lua/binding.h"
 #include "os/system.h"
 
+#pragma weak shs_heap_stats
+#pragma weak shs_heap_trim
+
 static struct shs_storage *check_self(lua_State *L) {
   return shs_lua_check_storage(L, 1, "self");
 }
@@ -145,9 +148,9 @@ static void set_number(lua_State *L, const char *key, double value) {
 }
 
 static int stats(lua_State *L) {
-  struct shs_heap_stats heap;
+  struct shs_heap_stats heap = {0};
   (void)shs_escrow_collect();
-  shs_lua_check(L, shs_heap_stats(&heap));
+  shs_lua_check(L, shs_heap_stats ? shs_heap_stats(&heap) : 0);
   lua_createtable(L, 0, 5);
   set_number(L, "live_bytes", (double)heap.live_bytes);
   set_number(L, "live_blocks", (double)heap.live_blocks);
@@ -160,7 +163,8 @@ static int stats(lua_State *L) {
 static int trim(lua_State *L) {
   (void)L;
   (void)shs_escrow_collect();
-  shs_heap_trim();
+  if (shs_heap_trim)
+    shs_heap_trim();
   return 0;
 }
 
