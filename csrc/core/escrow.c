@@ -8,6 +8,9 @@
 #include "os/probe.h"
 #include "os/system.h"
 
+#pragma weak shs_heap_alloc
+#pragma weak shs_heap_sweep
+
 /* A poll ends at this many escrows that are still held. Two for each one closed keeps the queue
  * within a small multiple of those that are really in flight. */
 #define POLL_MISSES 2

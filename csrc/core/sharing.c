@@ -5,6 +5,10 @@
 #include "core/error.h"
 #include "core/name.h"
 
+#pragma weak shs_name_of
+#pragma weak shs_name_open
+#pragma weak shs_name_persists
+
 static bool is_named_as_asked(const struct shs_memory *memory, const struct shs_placement *to) {
   if (to->persist && !shs_name_persists(memory))
     return false;
