@@ -1,9 +1,8 @@
 local support = require "spec.support"
 
 local function run_spec(body, env)
-  local source = ('local support = require "spec.support" it("is careless", function() %s end)'):format(
-    body
-  )
+  local template = 'local support = require "spec.support" it("is careless", function() %s end)'
+  local source = template:format(body)
   local path = support.write_file(support.tmpdir() .. "/careless_spec.lua", source)
   local busted = { support.luajit, "spec/support/busted.lua", path }
   return support.run(busted, { cwd = support.root, env = env or { SPEC_SETTLE = 0 } })

@@ -41,8 +41,8 @@ local function log(action, name)
   end
 end
 
---- A plan to act at the `nth` step or call whose name starts with `prefix`. It does nothing until it
---- is armed, and fires only once however many processes follow it.
+--- A plan to act at the `nth` step or call whose name starts with `prefix`. It does nothing until
+--- it is armed, and fires only once however many processes follow it.
 ---@param action "kill"|"stop"|"fail"|"fail_onward"
 ---@param nth integer
 ---@param prefix? string

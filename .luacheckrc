@@ -1,0 +1,5 @@
+std = "luajit"
+max_line_length = 100
+self = false
+
+files["spec"] = { std = "+busted" }
