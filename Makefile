@@ -29,7 +29,7 @@ LINK = $(call say,LINK) $(CC) -pthread $(FLAGS_$(VARIANT)) $(CFLAGS) $(LDFLAGS) 
   $(filter %.o,$^) $(filter %.a,$^) $(SHS_LDLIBS)
 
 objects_in = $(patsubst %.c,$(BUILD)/%.o,$(sort $(wildcard $(addsuffix /*.c,$(1)))))
-CORE_OBJECTS := $(call objects_in,$(addprefix csrc/,os core ipc cuda api))
+CORE_OBJECTS := $(call objects_in,$(addprefix csrc/,os core core/heap ipc cuda api))
 BINDING_OBJECTS := $(call objects_in,csrc/lua)
 CLI_OBJECTS := $(call objects_in,csrc/cli)
 
@@ -91,4 +91,4 @@ $(BUILD)/.ready:
 	    echo "If they are somewhere unusual: make LUAJIT_CFLAGS=-I/path/to/luajit-2.1"; exit 1; } >&2
 	@mkdir -p $(@D) && touch $@
 
--include $(wildcard $(addprefix $(BUILD)/,$(addsuffix /*.d,csrc/* spec/* spec/*/* bench bench/*)))
+-include $(wildcard $(addprefix $(BUILD)/,$(addsuffix /*.d,csrc/* csrc/*/* spec/* spec/*/* bench bench/*)))

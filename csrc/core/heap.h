@@ -16,6 +16,9 @@ struct shs_heap_stats {
 
 /* Flat bytes on this process's heap. */
 int shs_heap_alloc(size_t bytes, bool zero, struct shs_memory **memory);
+/* The same, not zeroed, on the heap of `neighbour`. */
+int shs_heap_alloc_beside(const struct shs_memory *neighbour, size_t bytes,
+                          struct shs_memory **memory);
 
 /* Names a block within its heap, in one word that is never 0. */
 uint64_t shs_heap_block_id(const struct shs_memory *block);

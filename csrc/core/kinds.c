@@ -3,7 +3,6 @@
 #include "core/error.h"
 #include "os/system.h"
 
-#pragma weak shs_heap_kind
 #pragma weak shs_fd_kind
 #pragma weak shs_name_kind
 #pragma weak shs_file_kind

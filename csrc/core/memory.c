@@ -24,6 +24,10 @@ void shs_process_lock(void) {
   shs_os_lock(&process_lock);
 }
 
+bool shs_process_try_lock(void) {
+  return shs_os_try_lock(&process_lock);
+}
+
 void shs_process_unlock(void) {
   shs_os_unlock(&process_lock);
 }

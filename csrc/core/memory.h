@@ -161,6 +161,7 @@ void shs_memory_exchange(struct shs_memory *a, struct shs_memory *b);
 /* The process lock guards the known memories and each kind's own lists. It is not recursive, and
  * fork() takes it, so that a child never inherits a half-made change. */
 void shs_process_lock(void);
+bool shs_process_try_lock(void);
 void shs_process_unlock(void);
 
 /* Handlers that run with the process lock held. Register them under it; twice is harmless. */

@@ -20,6 +20,10 @@ void shs_os_lock(struct shs_os_lock *lock) {
   pthread_mutex_lock(&lock->mutex);
 }
 
+bool shs_os_try_lock(struct shs_os_lock *lock) {
+  return pthread_mutex_trylock(&lock->mutex) == 0;
+}
+
 void shs_os_unlock(struct shs_os_lock *lock) {
   pthread_mutex_unlock(&lock->mutex);
 }

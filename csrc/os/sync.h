@@ -14,6 +14,7 @@ struct shs_os_lock {
 #define SHS_OS_LOCK_INIT                                                                           \
   { PTHREAD_MUTEX_INITIALIZER }
 void shs_os_lock(struct shs_os_lock *lock);
+bool shs_os_try_lock(struct shs_os_lock *lock);
 void shs_os_unlock(struct shs_os_lock *lock);
 /* Registers handlers for every fork() in the process, the host's own included. */
 int shs_os_at_fork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void));

@@ -1,0 +1,149 @@
+/* The layout of a heap's file. docs/architecture.md explains the protocol.
+ *
+ * The header is at offset 0. Data and the chunks of two tables follow in the order in which they
+ * were needed: records describe extents of data, and holds say who keeps which block alive. */
+#ifndef SHS_CORE_HEAP_FORMAT_H
+#define SHS_CORE_HEAP_FORMAT_H
+
+#include <stdatomic.h>
+#include <stdint.h>
+
+#include "os/sync.h"
+
+#define HEAP_MAGIC UINT64_C(0x7061656873687331)
+#define HEAP_VERSION 1
+
+#define HEAP_ALIGNMENT 64
+/* A multiple of every page size. The header and the chunks start and end on it. */
+#define HEAP_CHUNK_ALIGNMENT 65536
+#define HEAP_SEATS 4096
+/* Each chunk after the first doubles its table, up to 2^28 entries. */
+#define HEAP_FIRST_CHUNK_BITS 10
+#define HEAP_CHUNKS 19
+#define HEAP_INDEX_BITS 28
+/* Eight for each power of two, up to an extent of 2^56 bytes. */
+#define HEAP_BINS 384
+/* Cooling the middle of an extent, the longest change, writes 31 entries. */
+#define HEAP_UNDO_ROOM 40
+/* In the place of an entry's state: only `before` and `after` were saved. */
+#define UNDO_LINKS_ONLY UINT32_MAX
+
+enum record_state {
+  RECORD_SPARE,  /* describes nothing */
+  RECORD_WARM,   /* free, with pages behind it */
+  RECORD_COLD,   /* free, whole pages that read as zeros and cost nothing */
+  RECORD_OWNED,  /* on its way to or from the free lists, in the hands of `owner` */
+  RECORD_CACHED, /* free, but off the lists: the first to lock it may take it */
+  RECORD_LIVE,
+};
+
+enum record_flag {
+  /* A child that could get no seat inherited it, so it is never freed. */
+  RECORD_PINNED = 1,
+  /* It is a queue, whose messages' holds end with it. */
+  RECORD_QUEUE = 2,
+  /* A process died with it locked, so `holds` may be too high. */
+  RECORD_DOUBTFUL = 4,
+};
+
+/* The part of a record that the allocator's lock guards. Links are record numbers, 0 for none. */
+struct extent {
+  uint64_t offset, size;
+  uint32_t before, after;  /* by address */
+  uint32_t previous, next; /* on a free list */
+};
+
+/* Record 0 is never used, and the next 2 * HEAP_BINS head the circular free lists. */
+struct record {
+  _Atomic uint32_t lock; /* the ticket of the seat that has it, or 0 */
+  uint32_t holds, increfs;
+  _Atomic uint8_t state;
+  uint8_t flags;
+  _Atomic uint16_t owner;
+  _Atomic uint64_t generation; /* rises when the block is freed */
+  uint64_t bytes;              /* what was asked for */
+  struct extent extent;
+};
+_Static_assert(sizeof(struct record) == 64, "a record is one cache line");
+
+enum hold_kind {
+  HOLD_PROCESS = 1, /* by the process in seat `owner` */
+  HOLD_DRAFT,       /* by a message, until the process in seat `owner` dies */
+  HOLD_MESSAGE,     /* by a message, and becomes an orphan when that process dies */
+  HOLD_ORPHAN,      /* by a message, until the time in `tag` */
+  HOLD_QUEUED,      /* by message `tag`, as long as the block `owner` lives */
+};
+
+/* It changes only under the lock of its block's record. */
+struct hold {
+  _Atomic uint64_t word; /* block, owner and kind; 0 when unused */
+  uint32_t nonce;        /* rises with each use, so that a message's hold works once */
+  _Atomic uint32_t tag;
+};
+
+static inline uint64_t hold_word(uint32_t block, enum hold_kind kind, uint32_t owner) {
+  return block | (uint64_t)owner << 32 | (uint64_t)kind << 60;
+}
+static inline uint32_t hold_block(uint64_t word) {
+  return (uint32_t)word;
+}
+static inline uint32_t hold_owner(uint64_t word) {
+  return (uint32_t)(word >> 32) & ((UINT32_C(1) << HEAP_INDEX_BITS) - 1);
+}
+static inline enum hold_kind hold_kind(uint64_t word) {
+  return (enum hold_kind)(word >> 60);
+}
+
+/* A process has a seat, and keeps the beacon of that number lit. Seat 0 is never used. */
+struct seat {
+  /* The seat's number, plus HEAP_SEATS for each earlier occupant. */
+  _Atomic uint32_t ticket;
+  _Atomic uint32_t taken;
+  _Atomic int64_t left_at; /* set by a process that exits in good order */
+};
+
+struct table {
+  _Atomic uint32_t chunks;
+  uint64_t offsets[HEAP_CHUNKS];
+};
+
+struct totals {
+  uint64_t taken, warm; /* bytes; together they are what the limit caps */
+  uint32_t last;        /* the extent with the highest address */
+  uint32_t records;     /* how many have ever been used */
+  uint32_t spare;       /* a list, through `next` */
+};
+
+/* What a change to the free lists overwrote, for whoever finds that its maker died. */
+struct undo_log {
+  _Atomic uint32_t length; /* 0 between changes, else 1 more than the entries in use */
+  struct totals totals;
+  struct undo_entry {
+    uint32_t record, state;
+    struct extent extent;
+  } entries[HEAP_UNDO_ROOM];
+};
+
+struct heap_header {
+  uint64_t magic, version, id;
+  uint64_t limit, warm_limit;
+  int32_t creator_pid, creator_fd;
+  struct table records, holds;
+
+  struct shs_os_robust allocator_lock;
+  uint64_t top; /* the end of the file's used part; it only rises, so it is never undone */
+  struct totals totals;
+  /* For warm and cold lists: a bit is set before its list gains an extent, and cleared lazily. */
+  uint64_t filled_bins[2][HEAP_BINS / 64];
+  struct undo_log undo;
+
+  struct shs_os_robust seat_lock;
+  _Atomic uint32_t seats_used; /* one past the highest ever taken */
+  int64_t next_lapse;          /* no orphan's hold ends before this */
+  struct seat seats[HEAP_SEATS];
+};
+
+#define HEAP_HEADER_BYTES (UINT64_C(2) * HEAP_CHUNK_ALIGNMENT)
+_Static_assert(sizeof(struct heap_header) <= HEAP_HEADER_BYTES, "the header fits its pages");
+
+#endif

@@ -1,0 +1,244 @@
+/* The heaps that this process is attached to: its own, and those whose blocks it opened. */
+#include "core/error.h"
+#include "core/heap/internal.h"
+#include "os/memory.h"
+#include "os/system.h"
+
+/* A heap that is needed again this soon after being let go is worth keeping. */
+#define SOON SHS_SECOND
+
+static struct heap *heaps, *own;
+static struct {
+  uint64_t id;
+  int64_t at;
+} last_detached;
+static struct shs_os_issuer identity;
+
+struct heap *shs_heap_first(void) {
+  return heaps;
+}
+
+void shs_heap_forget_identity(void) {
+  identity.pid = 0;
+}
+
+void shs_heap_address(const struct heap *heap, struct heap_address *address) {
+  if (identity.pid == 0)
+    shs_os_issuer_self(&identity);
+  *address = (struct heap_address){.id = heap->id,
+                                   .creator_pid = heap->header->creator_pid,
+                                   .creator_fd = heap->header->creator_fd,
+                                   .issuer = identity,
+                                   .issuer_fd = heap->fd};
+}
+
+/* A signal handler may call exit while this very thread has the lock. */
+__attribute__((destructor)) static void note_exit(void) {
+  if (!shs_process_try_lock())
+    return;
+  for (const struct heap *heap = heaps; heap != NULL; heap = heap->next)
+    if (heap->seat.number != 0)
+      heap->header->seats[heap->seat.number].left_at = shs_os_now();
+  shs_process_unlock();
+}
+
+static void detach(struct heap *heap) {
+  struct heap **link = &heaps;
+  while (*link != heap)
+    link = &(*link)->next;
+  *link = heap->next;
+  last_detached.id = heap->id;
+  last_detached.at = shs_os_now();
+  shs_heap_leave_seat(&heap->seat);
+  shs_heap_file_close(heap);
+}
+
+static void measure(const struct heap *heap, struct shs_heap_stats *stats) {
+  *stats = (struct shs_heap_stats){.limit = heap->header->limit,
+                                   .cached_bytes = heap->header->totals.warm};
+  for (uint32_t block = 1; block < heap->records.capacity; block++) {
+    const struct record *record = record_at(heap, block);
+    if (state_of(record) == RECORD_CACHED) {
+      stats->cached_bytes += record->extent.size;
+    } else if (state_of(record) == RECORD_LIVE) {
+      stats->live_bytes += record->bytes;
+      stats->live_blocks++;
+    }
+  }
+  for (uint32_t number = 1; number < heap->header->seats_used; number++)
+    stats->processes += heap->header->seats[number].taken && shs_os_beacon_is_lit(heap->fd, number);
+}
+
+/* An issuer stays while any block lives, since its references lead others in through it. */
+static bool is_needed(struct heap *heap) {
+  if (heap == own || heap->users > 0)
+    return true;
+  if (!heap->issued)
+    return false;
+  struct shs_heap_stats stats;
+  shs_heap_sweep_one(heap);
+  measure(heap, &stats);
+  return stats.live_blocks > 0;
+}
+
+static void detach_unneeded(void) {
+  for (struct heap *heap = heaps, *next; heap != NULL; heap = next) {
+    next = heap->next;
+    if (!is_needed(heap))
+      detach(heap);
+  }
+}
+
+static void enrol(struct heap *heap) {
+  shs_process_on_fork(&shs_heap_fork_hooks);
+  heap->lingers = heap->id == last_detached.id && shs_os_now() < last_detached.at + SOON;
+  heap->next = heaps;
+  heaps = heap;
+}
+
+void shs_heap_leave(struct heap *heap) {
+  if (--heap->users == 0 && heap != own && !heap->issued && !heap->lingers)
+    detach(heap);
+}
+
+int shs_heap_enter_known(struct heap *heap, struct heap **entered) {
+  heap->users++;
+  int status = shs_heap_prepare(heap);
+  if (status < 0)
+    shs_heap_leave(heap);
+  else
+    *entered = heap;
+  return status;
+}
+
+int shs_heap_enter_own(struct heap **heap) {
+  if (own == NULL) {
+    struct heap *made = NULL;
+    int status = shs_heap_file_create(&made);
+    if (status < 0)
+      return status;
+    enrol(made);
+    own = made;
+  }
+  return shs_heap_enter_known(own, heap);
+}
+
+void shs_heap_disown(void) {
+  own = NULL;
+}
+
+static bool is_unreachable(int status) {
+  return status == -ESTALE || status == -EACCES || status == -EPERM;
+}
+
+/* Whether an issuer that leads nowhere has really let go, and is not merely out of sight. */
+static bool has_let_go(const struct heap_address *address, int status) {
+  if (status != -ESTALE)
+    return shs_os_issuer_is_gone(&address->issuer);
+  int pinned = shs_os_issuer_pin(&address->issuer, address->issuer_fd);
+  shs_os_close(pinned);
+  return pinned != -EACCES;
+}
+
+static int open_file(const struct heap_address *address) {
+  char label[HEAP_LABEL_ROOM];
+  shs_heap_label(label, address->id);
+  int32_t pid = address->issuer.pid;
+  int status = shs_os_open_anonymous_file(pid, address->issuer_fd, label);
+  if (status >= 0)
+    return status;
+  int fd = shs_os_open_anonymous_file(address->creator_pid, address->creator_fd, label);
+  if (fd >= 0)
+    return fd;
+  if (!is_unreachable(status) || !is_unreachable(fd))
+    return shs_fail_system(is_unreachable(fd) ? status : fd, "cannot open the heap of process %d",
+                           pid);
+  if (has_let_go(address, status))
+    return shs_fail(ESTALE, "the storage is gone with the process that shared it (%d)", pid);
+  return shs_fail(EACCES,
+                  "the heap of process %d cannot be reached from here (another user or "
+                  "container?); share the storage by name instead",
+                  pid);
+}
+
+int shs_heap_enter(const struct heap_address *address, struct heap **heap) {
+  for (struct heap *known = heaps; known != NULL; known = known->next)
+    if (known->id == address->id)
+      return shs_heap_enter_known(known, heap);
+  detach_unneeded();
+  struct heap *opened = NULL;
+  int fd = open_file(address);
+  int status = fd < 0 ? fd : shs_heap_file_open(fd, &opened);
+  if (status < 0)
+    return status;
+  enrol(opened);
+  return shs_heap_enter_known(opened, heap);
+}
+
+void shs_heap_join(const struct shs_memory *block) {
+  shs_process_lock();
+  own = block_memory(block)->heap;
+  shs_process_unlock();
+}
+
+static void sweep_all(void) {
+  for (struct heap *heap = heaps; heap != NULL; heap = heap->next)
+    if (shs_heap_prepare(heap) == 0)
+      shs_heap_sweep_one(heap);
+}
+
+void shs_heap_sweep(void) {
+  shs_process_lock();
+  sweep_all();
+  shs_process_unlock();
+}
+
+int shs_heap_stats(struct shs_heap_stats *stats) {
+  *stats = (struct shs_heap_stats){0};
+  shs_process_lock();
+  detach_unneeded();
+  sweep_all();
+  int status = own != NULL ? shs_heap_prepare(own) : 0;
+  if (own != NULL && status == 0)
+    measure(own, stats);
+  shs_process_unlock();
+  return status;
+}
+
+int shs_heap_inspect(int fd, struct shs_heap_stats *stats) {
+  int reopened = shs_os_reopen(fd);
+  if (reopened < 0)
+    return shs_fail_system(reopened, "cannot open a heap");
+  struct heap *heap = NULL;
+  int status = shs_heap_file_open(reopened, &heap);
+  if (status < 0)
+    return status;
+  measure(heap, stats);
+  shs_heap_file_close(heap);
+  return 0;
+}
+
+uint64_t shs_heap_limit(void) {
+  static uint64_t expected;
+  uint64_t warm_limit;
+  shs_process_lock();
+  if (own == NULL && expected == 0)
+    (void)shs_heap_read_limit(&expected, &warm_limit);
+  uint64_t limit = own != NULL ? own->header->limit : expected;
+  shs_process_unlock();
+  return limit;
+}
+
+void shs_heap_trim(void) {
+  shs_process_lock();
+  detach_unneeded();
+  for (struct heap *heap = heaps; heap != NULL; heap = heap->next) {
+    if (shs_heap_prepare(heap) == 0) {
+      shs_heap_sweep_one(heap);
+      shs_heap_empty_caches(heap);
+      shs_heap_cool(heap);
+    }
+    shs_heap_unmap_idle_windows(heap);
+  }
+  shs_process_unlock();
+}

@@ -1,0 +1,128 @@
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+
+#include "check.h"
+#include "core/heap.h"
+#include "core/kinds.h"
+
+enum { SLOTS = 256, TURNS = 20000, CONTENDERS = 3 };
+static const size_t MIB = (size_t)1 << 20;
+
+struct reference {
+  uint8_t bytes[128];
+  size_t length;
+};
+
+static struct shs_memory *new_block(size_t bytes) {
+  struct shs_memory *memory = NULL;
+  CHECK_EQUAL(shs_heap_alloc(bytes, true, &memory), 0);
+  return memory;
+}
+
+static struct shs_heap_stats measure(void) {
+  struct shs_heap_stats stats;
+  CHECK_EQUAL(shs_heap_stats(&stats), 0);
+  return stats;
+}
+
+static struct reference refer(struct shs_memory *memory, struct shs_custody custody) {
+  struct reference reference;
+  struct shs_writer writer = shs_writer_on(reference.bytes, sizeof reference.bytes);
+  CHECK_EQUAL(shs_reference_write(memory, &custody, &writer), 0);
+  reference.length = (size_t)(writer.at - reference.bytes);
+  return reference;
+}
+
+static int resolve(const struct reference *reference, struct shs_memory **memory) {
+  return shs_reference_resolve(reference->bytes, reference->length, NULL, memory);
+}
+
+static bool is_filled_with(const struct shs_memory *memory, char byte) {
+  return memory->bytes == 0 || (memory->base[0] == byte &&
+                                memcmp(memory->base, memory->base + 1, memory->bytes - 1) == 0);
+}
+
+/* Overlapping blocks would spoil each other's bytes. */
+static void churn(void *seed) {
+  struct shs_memory *blocks[SLOTS] = {0};
+  for (int turn = 0; turn < TURNS + SLOTS; turn++) {
+    int slot = turn < TURNS ? rand_r(seed) % SLOTS : turn - TURNS;
+    CHECK(blocks[slot] == NULL || is_filled_with(blocks[slot], (char)(slot | 1)));
+    shs_memory_release(blocks[slot]);
+    if (turn >= TURNS)
+      continue;
+    blocks[slot] = new_block((size_t)rand_r(seed) % ((size_t)2 << rand_r(seed) % 19));
+    CHECK((uintptr_t)blocks[slot]->base % 64 == 0 && is_filled_with(blocks[slot], 0));
+    memset(blocks[slot]->base, slot | 1, blocks[slot]->bytes);
+    if (turn % 1000 == 0)
+      shs_heap_trim();
+  }
+}
+
+TEST(blocks_of_many_processes_never_overlap_and_all_come_back) {
+  shs_memory_release(new_block(1));
+  unsigned seeds[CONTENDERS] = {1, 2, 3};
+  pid_t children[CONTENDERS];
+  for (int i = 0; i < CONTENDERS; i++)
+    children[i] = check_fork(churn, &seeds[i]);
+  for (int i = 0; i < CONTENDERS; i++)
+    CHECK_EQUAL(check_wait(children[i]), 0);
+  shs_heap_trim();
+  CHECK_EQUAL(measure().live_blocks, 0);
+  CHECK_EQUAL(measure().cached_bytes, 0);
+}
+
+TEST(small_blocks_freed_make_room_for_one_of_the_whole_limit) {
+  setenv("SHSTORE_HEAP_LIMIT", "8388608", 1);
+  static struct shs_memory *blocks[8192];
+  struct shs_memory *extra = NULL;
+  for (int i = 0; i < 8192; i++)
+    blocks[i] = new_block(1024);
+  CHECK_EQUAL(shs_heap_alloc(1, false, &extra), -ENOMEM);
+  for (int i = 0; i < 8192; i++)
+    shs_memory_release(blocks[i]);
+  shs_memory_release(new_block(8 * MIB));
+}
+
+TEST(a_messages_hold_works_once) {
+  struct shs_memory *memory = new_block(100);
+  struct reference first = refer(memory, (struct shs_custody){.keeper = SHS_KEEPER_MESSAGE});
+  struct reference second = refer(memory, (struct shs_custody){.keeper = SHS_KEEPER_MESSAGE});
+  shs_memory_release(memory);
+  for (int i = 0; i < 3; i++) {
+    CHECK_EQUAL(resolve(&first, &memory), 0);
+    shs_memory_release(memory);
+  }
+  CHECK_EQUAL(resolve(&second, &memory), 0);
+  shs_memory_release(memory);
+  CHECK_EQUAL(resolve(&second, &memory), -ESTALE);
+}
+
+TEST(a_long_chain_of_queues_goes_with_the_first) {
+  struct shs_memory *held = new_block(1);
+  for (int i = 0; i < 2000; i++) {
+    struct shs_memory *queue = new_block(1);
+    refer(held, (struct shs_custody){.keeper = SHS_KEEPER_QUEUE, .queue = queue});
+    shs_memory_release(held);
+    held = queue;
+  }
+  CHECK_EQUAL(measure().live_blocks, 2001);
+  shs_memory_release(held);
+  CHECK_EQUAL(measure().live_blocks, 0);
+}
+
+static void die_with_blocks(void *argument) {
+  (void)argument;
+  for (int i = 0; i < 5000; i++)
+    new_block(100);
+  raise(SIGKILL);
+}
+
+TEST(what_a_killed_process_held_comes_back) {
+  struct shs_memory *kept = new_block(7);
+  CHECK_EQUAL(check_wait(check_fork(die_with_blocks, NULL)), -SIGKILL);
+  CHECK_EQUAL(measure().live_bytes, 7);
+  CHECK_EQUAL(shs_heap_holds(kept), 1);
+  shs_memory_release(kept);
+}
