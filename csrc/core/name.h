@@ -9,6 +9,9 @@
 
 #define SHS_MAX_NAME 255
 
+/* Checks a name, and moves it past its leading slash. */
+int shs_name_check(const char **name);
+
 /* Gives a counted reference to the memory, and the layout that it was made with. With a deadline
  * of 0 an absent name gives -ENOENT; with any other it is awaited, until -ETIMEDOUT or -EINTR. */
 int shs_name_open(const char *name, int64_t deadline, struct shs_memory **memory,
@@ -19,6 +22,10 @@ int shs_name_unlink(const char *name);
 /* Both take memory whose method is SHS_NAME. The name has no leading slash. */
 const char *shs_name_of(const struct shs_memory *memory);
 bool shs_name_persists(const struct shs_memory *memory);
+
+/* Only for a memory that is being released, whose bytes stay usable until then. If nothing else
+ * holds the name, this removes it, so that nobody can come later, and returns true. */
+bool shs_name_is_last(const struct shs_memory *memory);
 
 /* A named `queue` keeps the names that are held for SHS_KEEPER_QUEUE for as long as it has its own
  * name. This drops the holds that were made with `tag`. */

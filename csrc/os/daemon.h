@@ -1,0 +1,19 @@
+/* Starting a program that belongs to no one, and being one. */
+#ifndef SHS_OS_DAEMON_H
+#define SHS_OS_DAEMON_H
+
+#include <stdbool.h>
+
+bool shs_os_is_program(const char *path);
+
+/* Starts a program in a session of its own, and returns a socket that is its standard output. The
+ * caller gains no child and gets no SIGCHLD, unless it is one that adopts orphans. Safe among
+ * threads, and no fork handler runs. */
+int shs_os_daemon_start(const char *const arguments[]);
+
+/* For the program itself: takes a title, and lets go of whatever it inherited but its streams. */
+void shs_os_daemon_settle(const char *title);
+/* Lets go of standard output too. */
+void shs_os_daemon_fall_silent(void);
+
+#endif

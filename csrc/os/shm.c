@@ -1,0 +1,144 @@
+#include "os/shm.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include "os/probe.h"
+
+struct path {
+  char text[sizeof SHS_SHM_DIRECTORY + NAME_MAX + 1];
+};
+
+static struct path path_of(const char *name) {
+  struct path path;
+  (void)snprintf(path.text, sizeof path.text, SHS_SHM_DIRECTORY "/%s", name);
+  return path;
+}
+
+static int open_object(const char *name, int flags) {
+  if (SHS_FAULT("shm_open"))
+    return -EMFILE;
+  struct path path = path_of(name);
+  int fd;
+  do
+    fd = shs_os_lift(open(path.text, flags | O_CLOEXEC, 0600));
+  while (fd == -EINTR);
+  return fd;
+}
+
+int shs_os_shm_open(const char *name) {
+  return open_object(name, O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY);
+}
+
+int shs_os_shm_draft(void) {
+  int fd = open_object("", O_RDWR | O_TMPFILE);
+  /* The umask may have taken away the owner's own access. */
+  if (fd < 0 || fchmod(fd, 0600) == 0)
+    return fd;
+  int status = -errno;
+  close(fd);
+  return status;
+}
+
+int shs_os_shm_link(int fd, const char *name) {
+  if (SHS_FAULT("linkat"))
+    return -ENOSPC;
+  struct path path = path_of(name);
+  if (linkat(fd, "", AT_FDCWD, path.text, AT_EMPTY_PATH) == 0)
+    return 0;
+  if (errno != ENOENT)
+    return -errno;
+  /* Older kernels allow the first way only to the privileged. */
+  char source[48];
+  (void)snprintf(source, sizeof source, "/proc/thread-self/fd/%d", fd);
+  return linkat(AT_FDCWD, source, AT_FDCWD, path.text, AT_SYMLINK_FOLLOW) == 0 ? 0 : -errno;
+}
+
+int shs_os_shm_unlink(const char *name) {
+  if (SHS_FAULT("shm_unlink"))
+    return -EACCES;
+  struct path path = path_of(name);
+  return unlink(path.text) == 0 ? 0 : -errno;
+}
+
+int shs_os_shm_info(const char *name, struct shs_file_info *info) {
+  if (SHS_FAULT("lstat"))
+    return -ENOMEM;
+  struct path path = path_of(name);
+  struct stat found;
+  if (lstat(path.text, &found) != 0)
+    return -errno;
+  *info = (struct shs_file_info){.device = found.st_dev,
+                                 .inode = found.st_ino,
+                                 .size = (uint64_t)found.st_size,
+                                 .uid = found.st_uid,
+                                 .links = (uint32_t)found.st_nlink,
+                                 .regular = S_ISREG(found.st_mode)};
+  return 0;
+}
+
+int shs_os_shm_space(uint64_t *total, uint64_t *available) {
+  struct statvfs found;
+  if (statvfs(SHS_SHM_DIRECTORY, &found) != 0)
+    return -errno;
+  /* A tmpfs with no limit reports no blocks. */
+  *total = found.f_blocks == 0 ? UINT64_MAX : (uint64_t)found.f_blocks * found.f_frsize;
+  *available = found.f_blocks == 0 ? UINT64_MAX : (uint64_t)found.f_bavail * found.f_frsize;
+  return 0;
+}
+
+int shs_os_shm_each(int (*visit)(const char *name, uint64_t inode, void *context), void *context) {
+  if (SHS_FAULT("opendir"))
+    return -EMFILE;
+  DIR *directory = opendir(SHS_SHM_DIRECTORY);
+  if (directory == NULL)
+    return -errno;
+  int status = 0;
+  for (const struct dirent *entry; status >= 0 && (entry = readdir(directory)) != NULL;)
+    if (entry->d_type == DT_REG || entry->d_type == DT_UNKNOWN)
+      status = visit(entry->d_name, entry->d_ino, context);
+  closedir(directory);
+  return status < 0 ? status : 0;
+}
+
+int shs_os_shm_read(int fd, uint64_t offset, void *bytes, uint32_t length) {
+  if (SHS_FAULT("pread"))
+    return -EIO;
+  ssize_t done = TEMP_FAILURE_RETRY(pread(fd, bytes, length, (off_t)offset));
+  return done < 0 ? -errno : (int)done;
+}
+
+int shs_os_shm_write(int fd, uint64_t offset, const void *bytes, size_t length) {
+  if (SHS_FAULT("pwrite"))
+    return -EIO;
+  for (size_t done = 0; done < length;) {
+    ssize_t part = pwrite(fd, (const char *)bytes + done, length - done, (off_t)(offset + done));
+    if (part < 0 && errno != EINTR)
+      return -errno;
+    done += part < 0 ? 0 : (size_t)part;
+  }
+  return 0;
+}
+
+int shs_os_shm_remap(int fd, void *address, size_t bytes) {
+  if (SHS_FAULT("mmap"))
+    return -ENOMEM;
+  void *mapped = mmap(address, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd, 0);
+  return mapped == MAP_FAILED ? -errno : 0;
+}
+
+int shs_os_file_lock(int fd, enum shs_file_lock lock) {
+  static const int operations[] = {
+      [SHS_UNLOCKED] = LOCK_UN, [SHS_LOCK_SHARED] = LOCK_SH, [SHS_LOCK_EXCLUSIVE] = LOCK_EX};
+  if (lock != SHS_UNLOCKED && SHS_FAULT("flock"))
+    return -ENOLCK;
+  return TEMP_FAILURE_RETRY(flock(fd, operations[lock] | LOCK_NB)) == 0 ? 0 : -errno;
+}
