@@ -1,12 +1,72 @@
-/* The envelope of an encoded message: what can be done with one without Lua. */
+/* The envelope of an encoded message: what can be done with one without Lua. A message is a header,
+ * a body of values, and a table of the memories and storages that the body refers to by index. */
 #ifndef SHS_CORE_MESSAGE_H
 #define SHS_CORE_MESSAGE_H
 
-#include "core/memory.h"
+#include "core/storage.h"
+#include "core/wire.h"
 
 /* Drops the holds of a message that will not be decoded; -EBADMSG if it is not one. */
 int shs_message_discard(const void *message, size_t length);
 /* Hands its holds to another keeper. Both cost a few instructions for a message that has none. */
 int shs_message_transfer(const void *message, size_t length, const struct shs_custody *custody);
+
+/* Reading */
+
+struct shs_message {
+  struct shs_reader body;
+  /* The part of the table that is still to be resolved. */
+  struct shs_reader table;
+  size_t storage_count;
+};
+
+/* Checks the header and the whole table, and opens nothing. A version that is not ours gives
+ * -EPROTONOSUPPORT. */
+int shs_message_parse(const void *bytes, size_t length, struct shs_message *message);
+
+/* Where the storage with an index is to be made. It starts released. */
+typedef struct shs_storage *shs_storage_slot(void *context, size_t index);
+
+/* Makes every storage, using up the holds. After a failure the caller either releases those that
+ * were made, or calls again to go on from the memory that failed. */
+int shs_message_resolve(struct shs_message *message, const struct shs_descriptors *descriptors,
+                        shs_storage_slot *slot, void *context);
+
+/* Drops the holds of whole, sound entries of a table. */
+void shs_message_discard_entries(struct shs_reader table);
+
+/* Sets the message for bytes that make no sense, and gives -EBADMSG. */
+int shs_message_damaged(const char *how);
+
+/* Writing */
+
+/* A storage, and the index by which the body knows it. */
+struct shs_attachment {
+  const struct shs_storage *storage;
+  size_t index;
+};
+
+/* Empties `message` and starts its header. The caller then appends the body. */
+static inline void shs_message_begin(struct shs_buffer *message) {
+  static const struct shs_message_header header = {SHS_MESSAGE_MAGIC, SHS_MESSAGE_VERSION, 0};
+  shs_buffer_clear(message);
+  shs_buffer_put(message, &header, sizeof header);
+}
+
+static inline bool shs_travels_by_reference(const struct shs_storage *storage,
+                                            const struct shs_custody *custody) {
+  return custody != NULL && storage->memory->kind->refer != NULL;
+}
+
+/* Ends the body and appends the table. Shared memory goes by reference, in `custody`; with none,
+ * everything is copied. The attachments are left sorted, so that those on one memory are
+ * neighbours. A failure takes no hold. */
+int shs_message_finish(struct shs_buffer *message, struct shs_attachment *attachments, size_t count,
+                       const struct shs_custody *custody);
+
+/* Whether a copy of this content would mean anything: that of a lock or a queue would not. */
+static inline bool shs_content_can_be_copied(enum shs_content content) {
+  return content == SHS_ARRAY || content == SHS_STRINGS;
+}
 
 #endif

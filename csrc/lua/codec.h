@@ -7,12 +7,16 @@
 struct shs_encoding {
   struct shs_custody custody;
   bool functions, copy;
+  /* The receiver only calls the first value. If that is a function with no upvalues, the receiver
+   * may then hand out the same closure each time. */
+  bool calls_first;
   /* What an error's path calls the values: `first_name` for the first if it is set, and then
    * `name` with a number, as in "argument 2.items[3]". */
   const char *first_name, *name;
 };
 
-/* It lives in the Lua state, until that state next encodes or decodes. */
+/* It lives in the Lua state until that state next encodes, which any finalizer may do: use it
+ * before the next call that can allocate Lua memory. */
 struct shs_encoded {
   const void *bytes;
   size_t length;

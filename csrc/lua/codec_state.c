@@ -1,0 +1,220 @@
+#include "lua/codec_state.h"
+
+#include "lua/peek.h"
+
+/* A workspace keeps this much between messages, so that a stream of large ones reuses warm pages. */
+#define KEPT_BYTES ((size_t)32 << 20)
+
+static const char *const hook_names[SHS_HOOK_COUNT] = {
+    [SHS_HOOK_DESCRIBE] = "describe",
+    [SHS_HOOK_LOAD] = "load",
+    [SHS_HOOK_LOADED_CODE] = "loaded_code",
+    [SHS_HOOK_NEW_CELL] = "new_cell",
+    [SHS_HOOK_SCAN_MODULES] = "scan_modules",
+    [SHS_HOOK_NAME_OF] = "name_of",
+    [SHS_HOOK_FIND_REGISTERED] = "find_registered",
+    [SHS_HOOK_FIND_IN_MODULE] = "find_in_module",
+    [SHS_HOOK_REGISTERED_NAMES] = "registered_names",
+    [SHS_HOOK_PACK] = "pack",
+    [SHS_HOOK_FIND_MAKER] = "find_maker",
+    [SHS_HOOK_SPLIT_INTEGER] = "split_integer",
+    [SHS_HOOK_JOIN_INTEGER] = "join_integer",
+    [SHS_HOOK_EXPLAIN] = "explain",
+    [SHS_HOOK_WITNESSES] = "witnesses",
+};
+
+/* Its address is the registry's key for the current workspace, which leads to the codec. */
+static char workspace_key;
+
+static int free_workspace(lua_State *L) {
+  struct shs_workspace *workspace = lua_touserdata(L, 1);
+  shs_buffer_free(&workspace->message);
+  shs_buffer_free(&workspace->attachments);
+  shs_buffer_free(&workspace->memories);
+  shs_seen_free(&workspace->seen);
+  /* While the state closes, later finalizers may still encode. They must make their own. */
+  workspace->busy = true;
+  return 0;
+}
+
+static int free_codec(lua_State *L) {
+  struct shs_codec *codec = lua_touserdata(L, 1);
+  shs_buffer_free(&codec->scanned);
+  codec->peeks_entries = false;
+  return 0;
+}
+
+void *shs_codec_push_zeroed(lua_State *L, size_t bytes, lua_CFunction finalizer) {
+  void *userdata = memset(lua_newuserdata(L, bytes), 0, bytes);
+  lua_createtable(L, 0, 1);
+  lua_pushcfunction(L, finalizer);
+  lua_setfield(L, -2, "__gc");
+  lua_setmetatable(L, -2);
+  return userdata;
+}
+
+static void make_current(lua_State *L) {
+  lua_pushlightuserdata(L, &workspace_key);
+  lua_pushvalue(L, -2);
+  lua_rawset(L, LUA_REGISTRYINDEX);
+}
+
+static struct shs_workspace *push_new_workspace(lua_State *L, struct shs_codec *codec) {
+  struct shs_workspace *workspace = shs_codec_push_zeroed(L, sizeof *workspace, free_workspace);
+  workspace->codec = codec;
+  lua_newtable(L);
+  lua_setfenv(L, -2);
+  return workspace;
+}
+
+static void test_peeking(lua_State *L, int hooks, struct shs_codec *codec) {
+  int top = lua_gettop(L);
+  lua_getfield(L, hooks, "peek_samples");
+  lua_call(L, 0, 3);
+  if (!lua_isnil(L, -1)) {
+    codec->peeks_prototypes = shs_peek_test_prototypes(L, top + 1);
+    codec->peeks_entries = shs_peek_test_entries(L);
+  }
+  lua_settop(L, top);
+}
+
+struct shs_codec *shs_codec_install(lua_State *L, int index) {
+  struct shs_codec *codec = shs_codec_push_zeroed(L, sizeof *codec, free_codec);
+  luaL_ref(L, LUA_REGISTRYINDEX);
+  for (int hook = 0; hook < SHS_HOOK_COUNT; hook++) {
+    lua_getfield(L, index, hook_names[hook]);
+    codec->hooks[hook] = luaL_ref(L, LUA_REGISTRYINDEX);
+  }
+  lua_getfield(L, index, "modules");
+  codec->loaded = lua_topointer(L, -1);
+  luaL_ref(L, LUA_REGISTRYINDEX);
+  test_peeking(L, index, codec);
+  push_new_workspace(L, codec);
+  make_current(L);
+  lua_pop(L, 1);
+  return codec;
+}
+
+static struct shs_workspace *push_current(lua_State *L) {
+  lua_pushlightuserdata(L, &workspace_key);
+  lua_rawget(L, LUA_REGISTRYINDEX);
+  return lua_touserdata(L, -1);
+}
+
+static struct shs_workspace *push_workspace(lua_State *L) {
+  struct shs_workspace *workspace = push_current(L);
+  if (workspace != NULL)
+    return workspace;
+  lua_getglobal(L, "require");
+  lua_pushliteral(L, "shstore.serializer");
+  lua_call(L, 1, 0);
+  lua_pop(L, 1);
+  workspace = push_current(L);
+  if (workspace == NULL)
+    shs_lua_raise(L, "shstore.serializer did not install itself");
+  return workspace;
+}
+
+struct shs_codec *shs_codec_of(lua_State *L) {
+  struct shs_codec *codec = push_workspace(L)->codec;
+  lua_pop(L, 1);
+  return codec;
+}
+
+void shs_workspace_trim(struct shs_workspace *workspace) {
+  if (workspace->message.capacity > KEPT_BYTES)
+    shs_buffer_free(&workspace->message);
+  if (workspace->seen.capacity > KEPT_BYTES / sizeof(struct shs_sighting)) {
+    shs_seen_free(&workspace->seen);
+    shs_buffer_free(&workspace->attachments);
+    shs_buffer_free(&workspace->memories);
+  }
+}
+
+struct shs_workspace *shs_workspace_take(lua_State *L) {
+  struct shs_workspace *workspace = push_workspace(L);
+  if (workspace->busy) {
+    workspace->displaced = true;
+    workspace = push_new_workspace(L, workspace->codec);
+    lua_remove(L, -2);
+    make_current(L);
+  }
+  workspace->busy = true;
+  shs_workspace_trim(workspace);
+  shs_buffer_clear(&workspace->attachments);
+  shs_buffer_clear(&workspace->memories);
+  shs_seen_clear(&workspace->seen);
+  return workspace;
+}
+
+void shs_workspace_return(lua_State *L, struct shs_workspace *workspace) {
+  if (workspace->displaced)
+    make_current(L);
+  workspace->busy = workspace->displaced = false;
+  lua_pop(L, 1);
+}
+
+static bool modules_are_as_scanned(const struct shs_codec *codec) {
+  if (!codec->peeks_entries)
+    return false;
+  struct shs_reader entries = shs_peek_entries(codec->loaded);
+  size_t length = (size_t)(entries.end - entries.at);
+  return codec->scan_is_complete && length == codec->scanned.length &&
+         memcmp(entries.at, codec->scanned.bytes, length) == 0;
+}
+
+int shs_codec_scan_modules(lua_State *L, struct shs_codec *codec, bool thorough) {
+  if (!thorough && modules_are_as_scanned(codec))
+    return 0;
+  /* The entries are noted first, so that a module loaded by a finalizer counts as a change. */
+  codec->scan_is_complete = false;
+  if (codec->peeks_entries) {
+    struct shs_reader entries = shs_peek_entries(codec->loaded);
+    shs_buffer_clear(&codec->scanned);
+    shs_buffer_put(&codec->scanned, entries.at, (size_t)(entries.end - entries.at));
+  }
+  shs_codec_push(L, codec, SHS_HOOK_SCAN_MODULES);
+  lua_pushboolean(L, thorough);
+  int status = lua_pcall(L, 1, 0, 0);
+  codec->scan_is_complete = status == 0;
+  return status;
+}
+
+static bool is_witnessed(lua_State *L, const struct shs_codec *codec, int slot) {
+  shs_codec_push(L, codec, SHS_HOOK_WITNESSES);
+  lua_rawgeti(L, -1, slot);
+  bool is_there = !lua_isnil(L, -1);
+  lua_pop(L, 2);
+  return is_there;
+}
+
+int shs_codec_find_code(lua_State *L, struct shs_codec *codec, int index, struct shs_code *code,
+                        bool *is_new) {
+  const void *closure = lua_topointer(L, index);
+  const void *prototype = codec->peeks_prototypes ? shs_peek_prototype(closure) : closure;
+  int slot = (int)(shs_hash_address(prototype) % SHS_CACHED_PROTOTYPES);
+  *is_new = false;
+  if (codec->code[slot].prototype == prototype && is_witnessed(L, codec, slot)) {
+    *code = codec->code[slot];
+    return 0;
+  }
+  shs_codec_push(L, codec, SHS_HOOK_WITNESSES);
+  shs_codec_push(L, codec, SHS_HOOK_DESCRIBE);
+  lua_pushvalue(L, index);
+  int status = lua_pcall(L, 1, 4, 0);
+  if (status != 0)
+    return status;
+  *is_new = lua_toboolean(L, -1);
+  code->prototype = prototype;
+  code->upvalue_kinds = lua_tolstring(L, -2, &code->upvalue_count);
+  code->bytes = lua_tolstring(L, -3, &code->length);
+  lua_pushvalue(L, codec->peeks_prototypes ? -4 : index);
+  lua_rawseti(L, -6, slot);
+  codec->code[slot] = *code;
+  lua_pop(L, 5);
+  return 0;
+}
+
+const char *shs_codec_error_text(lua_State *L) {
+  return lua_isstring(L, -1) ? lua_tostring(L, -1) : "an error that is not a string";
+}

@@ -1,0 +1,124 @@
+/* What the serializer keeps in each Lua state: its caches, and the Lua functions that it calls for
+ * whatever is rare. lua/shstore/serializer.lua supplies those. */
+#ifndef SHS_LUA_CODEC_STATE_H
+#define SHS_LUA_CODEC_STATE_H
+
+#include "core/message.h"
+#include "lua/codec.h"
+#include "lua/seen.h"
+
+#define SHS_MAX_NESTING 200
+/* The stack slots that one level of nesting may use, with a call of a hook on top. */
+#define SHS_SLOTS_PER_LEVEL 8
+/* Asking for stack costs a call, so it is done for several levels at once. */
+#define SHS_LEVELS_PER_STRIDE 4
+#define SHS_STACK_STRIDE ((SHS_LEVELS_PER_STRIDE + 2) * SHS_SLOTS_PER_LEVEL)
+
+#define SHS_CACHED_PROTOTYPES 512
+#define SHS_NAME_FILTER_BITS 65536
+
+/* Values in the registry. The Lua side documents each under the same name in lower case. */
+enum shs_hook {
+  SHS_HOOK_DESCRIBE,
+  SHS_HOOK_LOAD,
+  SHS_HOOK_LOADED_CODE,
+  SHS_HOOK_NEW_CELL,
+  SHS_HOOK_SCAN_MODULES,
+  SHS_HOOK_NAME_OF,
+  SHS_HOOK_FIND_REGISTERED,
+  SHS_HOOK_FIND_IN_MODULE,
+  SHS_HOOK_REGISTERED_NAMES,
+  SHS_HOOK_PACK,
+  SHS_HOOK_FIND_MAKER,
+  SHS_HOOK_SPLIT_INTEGER,
+  SHS_HOOK_JOIN_INTEGER,
+  SHS_HOOK_EXPLAIN,
+  SHS_HOOK_WITNESSES,
+  SHS_HOOK_COUNT
+};
+
+/* A prototype as it travels. The Lua side keeps the strings for as long as the prototype lives. */
+struct shs_code {
+  const void *prototype;
+  const char *bytes;
+  size_t length;
+  /* For each upvalue, "c" if it is known to be constant. */
+  const char *upvalue_kinds;
+  size_t upvalue_count;
+};
+
+struct shs_codec {
+  int hooks[SHS_HOOK_COUNT];
+  bool peeks_prototypes, peeks_entries;
+  /* Slot i is good while witnesses[i], a weak reference to its prototype, is there. */
+  struct shs_code code[SHS_CACHED_PROTOTYPES];
+  /* The entries of package.loaded when its modules were last scanned. */
+  const void *loaded;
+  struct shs_buffer scanned;
+  bool scan_is_complete;
+  /* A value whose bit is clear has no name, so most never reach the hook. */
+  uint64_t name_filter[SHS_NAME_FILTER_BITS / 64];
+};
+
+/* The memory that an encoder works in. It is a userdata, and its environment table keeps alive
+ * what has been seen, so that no address is reused during a walk. */
+struct shs_workspace {
+  struct shs_codec *codec;
+  bool busy, displaced;
+  struct shs_buffer message, attachments, memories;
+  struct shs_seen seen;
+};
+
+/* Makes the state's codec from the table of hooks at `index`. */
+struct shs_codec *shs_codec_install(lua_State *L, int index);
+/* Loads the serializer if need be. */
+struct shs_codec *shs_codec_of(lua_State *L);
+
+/* Pushes an empty workspace and marks it busy. If the state's own is busy, because a hook or a
+ * finalizer is encoding or an error abandoned it, a new one takes its place. */
+struct shs_workspace *shs_workspace_take(lua_State *L);
+/* Pops it, and leaves its contents until it is next taken. */
+void shs_workspace_return(lua_State *L, struct shs_workspace *workspace);
+/* Frees what only a huge message needed. */
+void shs_workspace_trim(struct shs_workspace *workspace);
+
+static inline void shs_codec_push(lua_State *L, const struct shs_codec *codec, enum shs_hook hook) {
+  lua_rawgeti(L, LUA_REGISTRYINDEX, codec->hooks[hook]);
+}
+
+static inline void shs_codec_mark_named(struct shs_codec *codec, const void *address) {
+  uint32_t bit = shs_hash_address(address) % SHS_NAME_FILTER_BITS;
+  codec->name_filter[bit / 64] |= UINT64_C(1) << bit % 64;
+}
+
+static inline bool shs_codec_may_be_named(const struct shs_codec *codec, const void *address) {
+  uint32_t bit = shs_hash_address(address) % SHS_NAME_FILTER_BITS;
+  return (codec->name_filter[bit / 64] >> bit % 64 & 1) != 0;
+}
+
+/* These two give 0, or what lua_pcall gave, with the error on the stack. */
+
+/* Brings the names of modules up to date with package.loaded. `thorough` also finds what was added
+ * to a module since. */
+int shs_codec_scan_modules(lua_State *L, struct shs_codec *codec, bool thorough);
+/* Finds the code of the Lua function at `index`, which stays good while that function lives.
+ * `is_new` says that its prototype was never seen before. */
+int shs_codec_find_code(lua_State *L, struct shs_codec *codec, int index, struct shs_code *code,
+                        bool *is_new);
+
+/* Pushes a userdata of zeros that has a finalizer. */
+void *shs_codec_push_zeroed(lua_State *L, size_t bytes, lua_CFunction finalizer);
+
+/* The text of the error on top of the stack, which need not be a string. */
+const char *shs_codec_error_text(lua_State *L);
+
+static inline bool shs_codec_check_stack(lua_State *L, int depth) {
+  return depth % SHS_LEVELS_PER_STRIDE != 0 || lua_checkstack(L, SHS_STACK_STRIDE);
+}
+
+/* As shs_lua_encode, but leaves the workspace on the stack and busy, so that the message outlasts
+ * any finalizer. */
+struct shs_workspace *shs_encode_in_workspace(lua_State *L, int first, int count,
+                                              const struct shs_encoding *encoding);
+
+#endif

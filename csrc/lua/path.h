@@ -1,0 +1,26 @@
+/* Why a value cannot be sent, and the way to it: "value.items[3].co is a coroutine". It is written
+ * backwards, as the encoder unwinds, so that a walk that succeeds pays nothing for it. */
+#ifndef SHS_LUA_PATH_H
+#define SHS_LUA_PATH_H
+
+#include <lua.h>
+#include <stdbool.h>
+
+#define SHS_PATH_ROOM 640
+
+struct shs_path {
+  char *start;
+  bool elided;
+  char text[SHS_PATH_ROOM];
+};
+
+/* Starts it with its last words. */
+void shs_path_end_with(struct shs_path *path, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+/* Puts a step in front. Once the room is used up, "..." stands for the steps that remain. */
+void shs_path_add(struct shs_path *path, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+/* Puts in front the step through the key at `index`. */
+void shs_path_add_key(struct shs_path *path, lua_State *L, int index);
+
+#endif

@@ -1,0 +1,150 @@
+--- Turns functions into bytes and back, each prototype once.
+---
+--- Compiled traces belong to a prototype, so a receiver that reloaded each function would compile
+--- each job anew. Reusing one closure is wrong instead: traces take its upvalues for constants, and
+--- a closure kept from one job would see the next job's values. So each decode makes a new closure
+--- of a kept prototype, just as a `function` expression does each time that it is evaluated.
+local bit = require "bit"
+local bytecode = require "shstore.serializer.bytecode"
+local funcinfo = require("jit.util").funcinfo
+
+local code = {}
+
+local CHECKSUM_BYTES = 4
+-- LuaJIT stops specialising traces to a closure once its prototype has had this many.
+local POLYMORPHIC_CLOSURES = 3
+-- A generation of loaded code ends at either limit. What the next one does not use is dropped.
+local GENERATION_FUNCTIONS, GENERATION_BYTES = 512, 8 * 2 ^ 20
+
+--- Adler-32. LuaJIT does not check bytecode, so damage to it would otherwise be a crash.
+local function checksum(dump)
+  local low, high = 1, 0
+  for i = 1, #dump do
+    low = (low + dump:byte(i)) % 65521
+    high = (high + low) % 65521
+  end
+  return string.char(low % 256, bit.rshift(low, 8), high % 256, bit.rshift(high, 8))
+end
+
+local function count_upvalues(fn)
+  return debug.getinfo(fn, "u").nups
+end
+
+local function load_dump(dump)
+  local fn, message = loadstring(dump, "=message", "b")
+  return fn or error("its function was compiled by another build of LuaJIT: " .. message, 0)
+end
+
+local function new_factory(dump)
+  local factory = load_dump(bytecode.wrap(dump))
+  jit.off(factory) -- making a closure cannot be compiled, and each attempt costs time
+  for _ = 1, POLYMORPHIC_CLOSURES do
+    factory()
+  end
+  return factory
+end
+
+local function test_factories()
+  local constant, variable = 0, 0
+  local dump = string.dump(function(step)
+    variable = variable + step
+    return (function()
+      return constant * variable
+    end)()
+  end)
+  local factory = new_factory(dump)
+  local first, second = factory(), factory()
+  for i = 1, 2 do
+    debug.setupvalue(first, i, 2)
+    debug.setupvalue(second, i, 5)
+  end
+  return bytecode.upvalue_kinds(dump) == "vc" and first(1) == 6 and second(2) == 35
+end
+
+local understood
+
+--- Whether this LuaJIT's dumps are laid out as expected. If not, each decode reloads its function.
+local function understands_dumps()
+  if understood == nil then
+    local ran, passed = pcall(test_factories)
+    understood = ran and passed
+  end
+  return understood
+end
+
+-- Sending
+
+local descriptions = setmetatable({}, { __mode = "k" })
+
+--- Where the encoder's own cache keeps its prototypes, to learn when one has been collected.
+code.witnesses = setmetatable({}, { __mode = "v" })
+
+--- The two strings are kept for as long as the prototype lives.
+---@param fn function
+---@return any prototype
+---@return string bytes
+---@return string upvalue_kinds
+---@return boolean is_new
+function code.describe(fn)
+  local prototype = funcinfo(fn).proto or fn
+  local is_new = descriptions[prototype] == nil
+  if is_new then
+    local dump = string.dump(fn)
+    local kinds = understands_dumps() and bytecode.upvalue_kinds(dump)
+    descriptions[prototype] = { dump .. checksum(dump), kinds or ("v"):rep(count_upvalues(fn)) }
+  end
+  local description = descriptions[prototype]
+  return prototype, description[1], description[2], is_new
+end
+
+-- Receiving
+
+--- The present generation of what `load` gave, by bytes. The decoder looks here first.
+code.loaded = {}
+local previous = {}
+local functions_loaded, bytes_loaded = 0, 0
+
+local function start_generation()
+  previous, functions_loaded, bytes_loaded = {}, 0, 0
+  for bytes, loaded in pairs(code.loaded) do
+    previous[bytes], code.loaded[bytes] = loaded, nil
+  end
+end
+
+local function load_anew(bytes)
+  local dump = bytes:sub(1, -CHECKSUM_BYTES - 1)
+  if bytes:sub(-CHECKSUM_BYTES) ~= checksum(dump) then
+    error("the bytecode of a function is damaged", 0)
+  end
+  local upvalue_count = count_upvalues(load_dump(dump))
+  local make = understands_dumps() and new_factory(dump) or function()
+    return load_dump(dump)
+  end
+  return { make, upvalue_count, upvalue_count == 0 and make() or nil }
+end
+
+---@param bytes string
+---@return table loaded a maker of closures, their upvalue count, and one closure if that is 0
+function code.load(bytes)
+  local loaded = previous[bytes] or load_anew(bytes)
+  if functions_loaded >= GENERATION_FUNCTIONS or bytes_loaded >= GENERATION_BYTES then
+    start_generation()
+  end
+  code.loaded[bytes] = loaded
+  functions_loaded, bytes_loaded = functions_loaded + 1, bytes_loaded + #bytes
+  return loaded
+end
+
+--- A closure whose one upvalue is for others to join. The compiler takes upvalues that were declared
+--- in different places never to be the same one, and a trace recorded while two closures had their
+--- own would be wrong once a later message made them share. So all are declared here.
+---@return function
+function code.new_cell()
+  local value
+  return function(new_value)
+    value = new_value or value
+  end
+end
+jit.off(code.new_cell)
+
+return code

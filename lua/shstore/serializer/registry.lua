@@ -1,0 +1,120 @@
+--- Values that travel under a name of the program's choice, and objects that travel through hooks.
+local mark_named = require("shstore.native.serializer").mark_named
+
+local registry = {}
+
+--- By name: { value, encode, decode }.
+local entries = {}
+--- By value: its name.
+registry.names = {}
+
+---@class shstore.Extension
+---@field pack fun(value: any): any, any Gives nil, or a head and perhaps a body.
+---@field create fun(head: any): any Makes the object.
+---@field fill? fun(object: any, body: any) Completes it. The body may refer to the object.
+
+--- In the order of their adding, and by module.
+local extensions, extension_of = {}, {}
+
+local function check(condition, format, ...)
+  if not condition then
+    error(format:format(...), 4)
+  end
+end
+
+local function check_registration(name, value, hooks)
+  check(type(name) == "string" and name ~= "", "name must be a string that is not empty")
+  local kind = type(value)
+  check(kind == "table" or kind == "function", "value must be a table or a function, not %s", kind)
+  check(type(hooks) == "table", "options must be a table, not %s", type(hooks))
+  for key, hook in pairs(hooks) do
+    check(key == "encode" or key == "decode", "unknown option '%s'", tostring(key))
+    check(type(hook) == "function", "option '%s' must be a function, not %s", key, type(hook))
+    check(kind == "table", "option '%s' is for a metatable, and value is a function", key)
+  end
+  check(not hooks.encode == not hooks.decode, "options 'encode' and 'decode' go together")
+end
+
+--- Lets a table or function travel as `name`. Registering a name again replaces what it stood for,
+--- and a value with several names is sent under the last.
+---@param name string
+---@param value table|function
+---@param hooks? { encode: (fun(object: any): any), decode: (fun(plain: any): any) }
+---@return table|function value
+function registry.register(name, value, hooks)
+  if hooks == nil then
+    hooks = {}
+  end
+  check_registration(name, value, hooks)
+  local replaced = entries[name]
+  if replaced and registry.names[replaced.value] == name then
+    registry.names[replaced.value] = nil
+  end
+  mark_named(value)
+  entries[name] = { value = value, encode = hooks.encode, decode = hooks.decode }
+  registry.names[value] = name
+  return value
+end
+
+--- Offers `extension` each userdata, cdata and table with a metatable that has no other way to
+--- travel. `module` is the module that makes this call, which a receiver requires if it must.
+---@param module string
+---@param extension shstore.Extension
+function registry.extend(module, extension)
+  if not extension_of[module] then
+    extensions[#extensions + 1] = module
+  end
+  extension_of[module] = extension
+end
+
+local function entry_of(name)
+  return entries[name] or error(("%q is not registered in this process"):format(name), 0)
+end
+
+---@param name string
+---@return table|function
+function registry.find(name)
+  return entry_of(name).value
+end
+
+--- Takes an object apart, if a hook knows how.
+---@param value any
+---@return string? name
+---@return boolean? is_extension
+---@return any head
+---@return any body
+function registry.pack(value)
+  local name = registry.names[debug.getmetatable(value)]
+  if name then
+    local encode = entries[name].encode
+    if encode then
+      return name, false, (encode(value))
+    end
+  elseif type(value) ~= "function" and type(value) ~= "thread" then
+    for _, module in ipairs(extensions) do
+      local head, body = extension_of[module].pack(value)
+      if head ~= nil then
+        return module, true, head, body
+      end
+    end
+  end
+end
+
+--- The reverse of `pack`: what makes the object from its head, and what fills in its body.
+---@param name string
+---@param is_extension boolean
+---@param may_require boolean
+---@return function create
+---@return function? fill
+function registry.find_maker(name, is_extension, may_require)
+  if not is_extension then
+    return entry_of(name).decode or error(("%q is registered without hooks"):format(name), 0)
+  end
+  if not extension_of[name] and may_require then
+    require(name)
+  end
+  local extension = extension_of[name] or error(("module %q is not loaded"):format(name), 0)
+  return extension.create, extension.fill
+end
+
+return registry
