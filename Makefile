@@ -6,8 +6,10 @@ CFLAGS ?= -O2 -g
 WERROR ?= $(if $(wildcard .git),-Werror)
 LUAJIT ?= luajit
 ifndef LUAJIT_CFLAGS
-LUAJIT_CFLAGS := $(shell pkg-config --cflags luajit 2>/dev/null || \
-  printf -- '-I%s ' $(wildcard /usr/local/include/luajit-2.1 /usr/include/luajit-2.1))
+# LuaRocks passes LUA_INCDIR, but on some systems that holds another Lua's headers.
+LUAJIT_HEADER := $(firstword $(wildcard $(LUA_INCDIR:%=%/luajit.h) $(addsuffix /luajit-2.1/luajit.h, \
+  $(shell pkg-config --variable=prefix luajit 2>/dev/null)/include /usr/local/include /usr/include)))
+LUAJIT_CFLAGS := $(LUAJIT_HEADER:%/luajit.h=-I%)
 endif
 LUAJIT_LIBS ?= $(shell pkg-config --libs luajit)
 
@@ -28,11 +30,14 @@ COMPILE = $(call say,CC) $(CC) $(SHS_CFLAGS) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c -
 LINK = $(call say,LINK) $(CC) -pthread $(FLAGS_$(VARIANT)) $(CFLAGS) $(LDFLAGS) -o $@ \
   $(filter %.o,$^) $(filter %.a,$^) $(SHS_LDLIBS)
 
-objects_in = $(patsubst %.c,$(BUILD)/%.o,$(sort $(wildcard $(addsuffix /*.c,$(1)))))
-CORE_OBJECTS := $(call objects_in,$(addprefix csrc/,os core core/heap ipc cuda api))
-BINDING_OBJECTS := $(call objects_in,csrc/lua)
+objects_in = $(patsubst %.c,$(BUILD)/%.o,$(sort $(wildcard $(1:%=%/*.c) $(1:%=%/*/*.c))))
+CORE_OBJECTS := $(call objects_in,$(addprefix csrc/,os core ipc cuda api))
+BINDING_OBJECTS := $(call objects_in,csrc/lua) $(BUILD)/csrc/lua/embedded.o
+C_SOURCES := $(sort $(shell find csrc -name '*.[ch]'))
+LUA_SOURCES := $(sort $(shell find lua -name '*.lua'))
 CLI_OBJECTS := $(call objects_in,csrc/cli)
 
+VERSION = $(shell sed -n 's/^.define SHSTORE_VERSION "\(.*\)"/\1/p' csrc/include/shstore.h)
 SONAME := libshstore.so.0
 LIBRARY := $(BUILD)/$(SONAME)
 ARCHIVE := $(BUILD)/libshstore.a
@@ -60,6 +65,12 @@ $(BUILD)/%.o: %.c | $(BUILD)/.ready
 $(BUILD)/csrc/lua/%.o: SHS_CFLAGS += $(LUAJIT_CFLAGS) -include csrc/lua/weak.h
 $(BUILD)/spec/%.o $(BUILD)/bench/%.o: SHS_CFLAGS += $(LUAJIT_CFLAGS)
 
+$(BUILD)/csrc/lua/embedded.o: $(BUILD)/embedded.c | $(BUILD)/.ready
+	$(COMPILE)
+
+$(BUILD)/embedded.c: scripts/embed $(LUA_SOURCES) $(filter csrc/lua/%.c,$(C_SOURCES))
+	$(call say,GEN) sh scripts/embed $(LUA_SOURCES) >$@
+
 # One library holds the core and the binding, so a process has one heap registry however it got
 # there. Its finalizers and fork handlers outlive any Lua state, so it is never unloaded.
 $(LIBRARY): $(CORE_OBJECTS) $(BINDING_OBJECTS) csrc/exports.map
@@ -68,10 +79,10 @@ $(LIBRARY): $(CORE_OBJECTS) $(BINDING_OBJECTS) csrc/exports.map
 $(BUILD)/libshstore.so: | $(LIBRARY)
 	@ln -sf $(SONAME) $@
 
-# The Lua module is empty. It only pulls in the library, or shares the one that its host linked.
-MODULE_LDFLAGS = -shared -Wl,--no-as-needed $(LIBRARY) -Wl,--as-needed
+# The Lua module is empty. It shares the library that its host linked, or else pulls in the one
+# beside it or, once installed in lib/lua/5.1, the one in lib.
 $(MODULE): | $(LIBRARY)
-	$(LINK) $(MODULE_LDFLAGS) -Wl,-rpath,'$$ORIGIN'
+	$(LINK) -shared -Wl,--no-as-needed $(LIBRARY) -Wl,-rpath,'$$ORIGIN:$$ORIGIN/../..'
 
 $(ARCHIVE): $(CORE_OBJECTS) $(BINDING_OBJECTS)
 	$(call say,AR) rm -f $@ && $(AR) qcsD $@ $^
@@ -91,4 +102,4 @@ $(BUILD)/.ready:
 	    echo "If they are somewhere unusual: make LUAJIT_CFLAGS=-I/path/to/luajit-2.1"; exit 1; } >&2
 	@mkdir -p $(@D) && touch $@
 
--include $(wildcard $(addprefix $(BUILD)/,$(addsuffix /*.d,csrc/* csrc/*/* spec/* spec/*/* bench bench/*)))
+-include $(shell find $(addprefix $(BUILD)/,csrc spec bench examples) -name '*.d' 2>/dev/null)
