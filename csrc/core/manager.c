@@ -43,12 +43,12 @@ int shs_manager_address(struct shs_manager_address *address) {
   struct shs_file_info shm;
   int status = shs_os_shm_info("", &shm);
   if (status < 0)
-    return shs_fail_system(status, "cannot find " SHS_SHM_DIRECTORY);
+    return shs_fail_system(status, "cannot find " SHS_SHM_MOUNT);
   if (place_in("/tmp", &shm, address) || place_in(getenv("TMPDIR"), &shm, address) ||
-      place_in(SHS_SHM_DIRECTORY, &shm, address))
+      place_in(SHS_SHM_MOUNT, &shm, address))
     return 0;
   return shs_fail(EACCES, "no private directory for the manager's socket can be made in /tmp, "
-                          "TMPDIR or " SHS_SHM_DIRECTORY);
+                          "TMPDIR or " SHS_SHM_MOUNT);
 }
 
 int shs_manager_program(char path[PATH_MAX]) {

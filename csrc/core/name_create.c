@@ -63,7 +63,7 @@ static int reserve(int fd, size_t bytes) {
     status = reserve_if_room(fd, size);
   if (status == -ENOSPC && shs_os_shm_space(&total, &available) == 0)
     return shs_fail(ENOSPC,
-                    "cannot allocate %zu bytes of named memory: the limit of " SHS_SHM_DIRECTORY
+                    "cannot allocate %zu bytes of named memory: the limit of " SHS_SHM_MOUNT
                     " is %" PRIu64 " bytes, of which %" PRIu64
                     " are free (enlarge it, or share on the heap)",
                     bytes, total, available);
@@ -136,7 +136,7 @@ int shs_name_create(const struct shs_placement *placement, const struct shs_layo
     return status;
   int fd = shs_os_shm_draft();
   if (fd < 0)
-    return shs_fail_system(fd, "cannot create named memory in " SHS_SHM_DIRECTORY);
+    return shs_fail_system(fd, "cannot create named memory in " SHS_SHM_MOUNT);
   status = reserve(fd, bytes);
   SHS_STEP("name.reserved");
   if (status == 0)

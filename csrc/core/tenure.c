@@ -246,7 +246,7 @@ int shs_segment_each(int (*visit)(struct shs_segment_file *, struct shs_census *
   struct round round = {.visit = visit, .context = context};
   int status = shs_os_shm_each(visit_if_ours, &round);
   shs_census_end(&round.census);
-  return status < 0 ? shs_fail_system(status, "cannot go through " SHS_SHM_DIRECTORY) : 0;
+  return status < 0 ? shs_fail_system(status, "cannot go through " SHS_SHM_MOUNT) : 0;
 }
 
 static int lock_and_map(struct shs_segment_file *file, void **address) {

@@ -201,6 +201,12 @@ int shs_os_each_anonymous_file(const char *prefix,
   return each_number("/proc", search_files, &search);
 }
 
+int shs_os_mapping_limit(void) {
+  char text[24] = "";
+  int status = read_text("/proc/sys/vm/max_map_count", text, sizeof text);
+  return status < 0 ? status : (int)strtol(text, NULL, 10);
+}
+
 struct text {
   char *bytes;
   size_t room;

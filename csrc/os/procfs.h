@@ -27,6 +27,9 @@ int shs_os_each_anonymous_file(const char *prefix,
                                int (*visit)(int32_t pid, int fd, const char *label, void *context),
                                void *context);
 
+/* The most mappings that a process may have. */
+int shs_os_mapping_limit(void);
+
 /* The absolute directory of the library or program that this code is part of. */
 int shs_os_own_directory(char *directory, size_t room);
 

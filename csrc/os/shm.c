@@ -14,12 +14,12 @@
 #include "os/probe.h"
 
 struct path {
-  char text[sizeof SHS_SHM_DIRECTORY + NAME_MAX + 1];
+  char text[sizeof SHS_SHM_MOUNT + NAME_MAX + 1];
 };
 
 static struct path path_of(const char *name) {
   struct path path;
-  (void)snprintf(path.text, sizeof path.text, SHS_SHM_DIRECTORY "/%s", name);
+  (void)snprintf(path.text, sizeof path.text, SHS_SHM_MOUNT "/%s", name);
   return path;
 }
 
@@ -87,7 +87,7 @@ int shs_os_shm_info(const char *name, struct shs_file_info *info) {
 
 int shs_os_shm_space(uint64_t *total, uint64_t *available) {
   struct statvfs found;
-  if (statvfs(SHS_SHM_DIRECTORY, &found) != 0)
+  if (statvfs(SHS_SHM_MOUNT, &found) != 0)
     return -errno;
   /* A tmpfs with no limit reports no blocks. */
   *total = found.f_blocks == 0 ? UINT64_MAX : (uint64_t)found.f_blocks * found.f_frsize;
@@ -98,7 +98,7 @@ int shs_os_shm_space(uint64_t *total, uint64_t *available) {
 int shs_os_shm_each(int (*visit)(const char *name, uint64_t inode, void *context), void *context) {
   if (SHS_FAULT("opendir"))
     return -EMFILE;
-  DIR *directory = opendir(SHS_SHM_DIRECTORY);
+  DIR *directory = opendir(SHS_SHM_MOUNT);
   if (directory == NULL)
     return -errno;
   int status = 0;

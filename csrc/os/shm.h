@@ -4,7 +4,7 @@
 
 #include "os/memory.h"
 
-#define SHS_SHM_DIRECTORY "/dev/shm"
+#define SHS_SHM_MOUNT "/dev/shm"
 
 /* Opens an object for reading and writing. Follows no link and waits for no peer. */
 int shs_os_shm_open(const char *name);

@@ -1,0 +1,21 @@
+/* The commands of the shstore program. Each returns its exit status. */
+#ifndef SHS_CLI_COMMANDS_H
+#define SHS_CLI_COMMANDS_H
+
+#include <stdbool.h>
+
+enum { STATUS_OK, STATUS_FAILED, STATUS_MISUSED };
+
+struct invocation {
+  bool json, dry_run;
+  char **names;
+  int name_count;
+};
+
+int command_ls(const struct invocation *invocation);
+int command_gc(const struct invocation *invocation);
+int command_rm(const struct invocation *invocation);
+int command_doctor(const struct invocation *invocation);
+int command_manager(const struct invocation *invocation);
+
+#endif
