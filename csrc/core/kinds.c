@@ -56,16 +56,27 @@ static const struct shs_kind *read_kind(struct shs_reader *reader) {
   return method != NULL && *method < SHS_METHOD_COUNT ? kinds[*method] : NULL;
 }
 
-int shs_reference_resolve(const void *reference, size_t length,
+static int open_reference(const void *reference, size_t length, bool keeps_hold,
                           const struct shs_descriptors *descriptors, struct shs_memory **memory) {
   struct shs_reader reader = shs_reader_on(reference, length);
   const struct shs_kind *kind = read_kind(&reader);
   if (kind == NULL || kind->resolve == NULL)
     return shs_fail(EBADMSG, "the reference names an unknown kind of memory");
-  int status = kind->resolve(&reader, descriptors, memory);
+  int status = keeps_hold && kind->peek != NULL ? kind->peek(&reader, descriptors, memory)
+                                                : kind->resolve(&reader, descriptors, memory);
   if (status == 0)
     shs_memory_mark(*memory, SHS_MEMORY_PUBLISHED);
   return status;
+}
+
+int shs_reference_resolve(const void *reference, size_t length,
+                          const struct shs_descriptors *descriptors, struct shs_memory **memory) {
+  return open_reference(reference, length, false, descriptors, memory);
+}
+
+int shs_reference_peek(const void *reference, size_t length,
+                       const struct shs_descriptors *descriptors, struct shs_memory **memory) {
+  return open_reference(reference, length, true, descriptors, memory);
 }
 
 void shs_reference_discard(const void *reference, size_t length) {

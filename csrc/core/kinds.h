@@ -32,6 +32,8 @@ int shs_reference_write(struct shs_memory *memory, const struct shs_custody *cus
                         struct shs_writer *reference);
 int shs_reference_resolve(const void *reference, size_t length,
                           const struct shs_descriptors *descriptors, struct shs_memory **memory);
+int shs_reference_peek(const void *reference, size_t length,
+                       const struct shs_descriptors *descriptors, struct shs_memory **memory);
 void shs_reference_discard(const void *reference, size_t length);
 void shs_reference_transfer(const void *reference, size_t length,
                             const struct shs_custody *custody);

@@ -97,6 +97,9 @@ struct shs_kind {
   /* Gives a counted reference to the memory. Only success uses up the hold. */
   int (*resolve)(struct shs_reader *reference, const struct shs_descriptors *descriptors,
                  struct shs_memory **memory);
+  /* The same, but leaves the hold for `discard`: a message that fails later can be tried again. */
+  int (*peek)(struct shs_reader *reference, const struct shs_descriptors *descriptors,
+              struct shs_memory **memory);
   /* Drops the hold, if it is still there. */
   void (*discard)(struct shs_reader *reference);
   /* Hands the hold to another keeper. The reference stays valid as it is. */

@@ -108,6 +108,7 @@ int shs_message_parse(const void *bytes, size_t length, struct shs_message *mess
   message->body = shs_reader_on(body, header.body_length);
   message->storage_count = has_table ? shs_get_varint(&reader) : 0;
   message->table = reader;
+  message->next_entry = reader.at;
   return has_table ? check_table(reader, message->storage_count) : 0;
 }
 
@@ -166,29 +167,51 @@ static int make_views(struct shs_reader *table, size_t count, struct shs_memory 
     struct shs_storage *storage = slot(context, view.index);
     if (storage->memory != NULL)
       return shs_message_damaged("two storages have one index");
-    if (shs_storage_on(memory, view.offset, &view.layout, view.readonly, storage) < 0)
-      return shs_message_damaged(shs_error_message());
+    int status = shs_storage_on(memory, view.offset, &view.layout, view.readonly, storage);
+    if (status < 0)
+      return status == -EINVAL ? shs_message_damaged(shs_error_message()) : status;
   }
   return 0;
 }
 
+static int make_entry(struct shs_message *message, bool keeps_hold,
+                      const struct shs_descriptors *descriptors, shs_storage_slot *slot,
+                      void *context) {
+  struct shs_reader table = {message->next_entry, message->table.end, false};
+  struct entry entry;
+  read_entry(&table, &entry);
+  struct shs_memory *memory;
+  int status;
+  if (entry.carriage != SHS_BY_REFERENCE)
+    status = make_copy(&entry, &memory);
+  else if (keeps_hold)
+    status = shs_reference_peek(entry.bytes, entry.length, descriptors, &memory);
+  else
+    status = shs_reference_resolve(entry.bytes, entry.length, descriptors, &memory);
+  if (status < 0)
+    return status;
+  status = make_views(&table, entry.view_count, memory, slot, context);
+  shs_memory_release(memory);
+  if (status == 0)
+    message->next_entry = table.at;
+  return status;
+}
+
+int shs_message_peek(struct shs_message *message, const struct shs_descriptors *descriptors,
+                     shs_storage_slot *slot, void *context) {
+  int status = 0;
+  while (status == 0 && message->next_entry < message->table.end)
+    status = make_entry(message, true, descriptors, slot, context);
+  return status;
+}
+
 int shs_message_resolve(struct shs_message *message, const struct shs_descriptors *descriptors,
                         shs_storage_slot *slot, void *context) {
-  while (message->table.at < message->table.end) {
-    struct shs_reader table = message->table;
-    struct entry entry;
-    read_entry(&table, &entry);
-    struct shs_memory *memory;
-    int status = entry.carriage == SHS_BY_REFERENCE
-                     ? shs_reference_resolve(entry.bytes, entry.length, descriptors, &memory)
-                     : make_copy(&entry, &memory);
-    if (status < 0)
-      return status;
-    status = make_views(&table, entry.view_count, memory, slot, context);
-    shs_memory_release(memory);
-    if (status < 0)
-      return status;
-    message->table = table;
-  }
-  return 0;
+  /* With one storage there is no later failure to allow for, and one step is quicker than two. */
+  if (message->storage_count == 1 && message->next_entry < message->table.end)
+    return make_entry(message, false, descriptors, slot, context);
+  int status = shs_message_peek(message, descriptors, slot, context);
+  if (status == 0)
+    shs_message_discard_entries(message->table);
+  return status;
 }

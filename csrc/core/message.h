@@ -15,8 +15,9 @@ int shs_message_transfer(const void *message, size_t length, const struct shs_cu
 
 struct shs_message {
   struct shs_reader body;
-  /* The part of the table that is still to be resolved. */
   struct shs_reader table;
+  /* The first entry of the table whose storages have not been made. */
+  const uint8_t *next_entry;
   size_t storage_count;
 };
 
@@ -27,8 +28,11 @@ int shs_message_parse(const void *bytes, size_t length, struct shs_message *mess
 /* Where the storage with an index is to be made. It starts released. */
 typedef struct shs_storage *shs_storage_slot(void *context, size_t index);
 
-/* Makes every storage, using up the holds. After a failure the caller either releases those that
- * were made, or calls again to go on from the memory that failed. */
+/* Makes every storage that has not been made, and leaves the holds. After a failure the caller
+ * either releases those that were made, or calls again to go on from the memory that failed. */
+int shs_message_peek(struct shs_message *message, const struct shs_descriptors *descriptors,
+                     shs_storage_slot *slot, void *context);
+/* The same, but success uses up the holds. */
 int shs_message_resolve(struct shs_message *message, const struct shs_descriptors *descriptors,
                         shs_storage_slot *slot, void *context);
 
