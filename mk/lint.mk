@@ -45,7 +45,7 @@ lint-tidy: $(patsubst %,$(BUILD)/lint/%.tidy,$(filter %.c,$(FILES)))
 	@:
 
 # With the probes on, the analyser also follows the paths on which a call fails.
-$(BUILD)/lint/%.tidy: % .clang-tidy $(wildcard csrc/*/*.h)
+$(BUILD)/lint/%.tidy: % .clang-tidy $(filter %.h,$(C_SOURCES))
 	@$(call require,clang-tidy) && mkdir -p $(@D)
 	@clang-tidy --quiet $< -- $(SHS_CFLAGS) $(LUAJIT_CFLAGS) $(FLAGS_probes) >$@ 2>&1 || \
 	  { grep -v 'warnings\? generated' $@; exit 1; }

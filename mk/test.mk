@@ -13,7 +13,7 @@ ENV_asan = LD_PRELOAD=$(shell $(CC) -print-file-name=libasan.so) \
 CHECKOUT_ENV = SHSTORE_BUILD=$(abspath $(BUILD)) LUA_CPATH='$(abspath $(BUILD))/?.so;;' \
   LUA_PATH='$(CURDIR)/lua/?.lua;$(CURDIR)/lua/?/init.lua;$(CURDIR)/?.lua;$(CURDIR)/?/init.lua;;'
 
-.PHONY: test test-asan specs test-programs
+.PHONY: test test-asan test-aarch64 test-install c-tests specs test-programs
 
 test: ## install what the specs need, then run them (SPECS=... picks some)
 	@scripts/need build test
@@ -22,13 +22,24 @@ test: ## install what the specs need, then run them (SPECS=... picks some)
 test-asan: ## run the specs under AddressSanitizer and UBSan
 	@$(MAKE) specs VARIANT=asan
 
+test-aarch64: all ## run the core's C tests on aarch64, under qemu-user
+	@$(MAKE) c-tests BUILD=$(BUILD)/aarch64 CC=aarch64-linux-gnu-gcc AR=aarch64-linux-gnu-ar
+	@QEMU_LD_PREFIX=/usr/aarch64-linux-gnu SPEC_EMULATOR=qemu-aarch64 \
+	  SPEC_EMULATED_BUILD=$(abspath $(BUILD))/aarch64 $(MAKE) specs SPECS=spec/c
+
+test-install: ## install with make and with LuaRocks into empty trees, and use what is there
+	@$(MAKE) specs SPECS=spec/install
+
 specs: all test-programs
 	@$(CHECKOUT_ENV) $(ENV_$(VARIANT)) $(LUAJIT) scripts/run-specs.lua $(SPECS)
 
 C_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard spec/c/*_test.c))
 
 # Other files add the doubles and hosts that their specs run.
-test-programs: $(C_TESTS)
+test-programs: c-tests
+	@:
+
+c-tests: $(C_TESTS)
 	@:
 
 $(C_TESTS): %: %.o $(BUILD)/spec/c/check.o $(BUILD)/core.a

@@ -71,7 +71,8 @@ local function check_module(path)
   end
 end
 
-local ours = symbols("--defined-only --extern-only", arg[1] .. "/csrc/*/*.o")
+local ours =
+  symbols("--defined-only --extern-only", ("%s/libshstore.a %s/csrc/*/*.o"):format(arg[1], arg[1]))
 for index = 2, #arg do
   local path = arg[index]
   local folder = path:match "^csrc/(%w+)/"
