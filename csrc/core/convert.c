@@ -170,6 +170,12 @@ void shs_swap_bytes(void *data, size_t size, size_t count) {
     SHS_ELEMENT(uint64_t, data, i) = __builtin_bswap64(SHS_ELEMENT(uint64_t, data, i));
 }
 
+void shs_normalize_booleans(void *data, size_t count) {
+  uint8_t *bytes = data;
+  for (size_t i = 0; i < count; i++)
+    bytes[i] = bytes[i] != 0;
+}
+
 double shs_float16_to_double(uint16_t bits) {
   return shs_float_from_float16(bits);
 }

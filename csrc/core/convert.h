@@ -21,6 +21,8 @@ void shs_gather(void *to, enum shs_type to_type, const void *from, enum shs_type
 /* Repeats the `size` bytes (1, 2, 4 or 8) at `element`. */
 void shs_fill(void *to, const void *element, size_t size, size_t count);
 void shs_swap_bytes(void *data, size_t size, size_t count);
+/* Turns every byte that is not 0 into 1. */
+void shs_normalize_booleans(void *data, size_t count);
 
 /* Single values of the 16-bit floats, with one rounding. */
 double shs_float16_to_double(uint16_t bits);

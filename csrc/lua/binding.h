@@ -7,6 +7,7 @@
 
 #include "core/scalar.h"
 #include "core/storage.h"
+#include "os/memory.h"
 
 #define SHS_LUA_MODULE(name)                                                                       \
   __attribute__((visibility("default"))) int luaopen_shstore_native_##name(lua_State *L)
@@ -29,6 +30,7 @@ const char *shs_lua_check_string(lua_State *L, int index, const char *what);
 void shs_lua_check_shape(lua_State *L, int index, const char *what, struct shs_layout *layout);
 /* "cpu" gives SHS_HOST; "cuda" and "cuda:N" give the device's number. */
 int shs_lua_check_device(lua_State *L, int index, const char *what);
+enum shs_map_mode shs_lua_check_map_mode(lua_State *L, int index);
 /* Raises "`what` must be `expected`, got ...", describing the value. */
 _Noreturn void shs_lua_refuse(lua_State *L, int index, const char *what, const char *expected);
 /* Raises unless the value is absent or a table whose keys are all in the NULL-ended list. */

@@ -9,19 +9,22 @@
 #define OPTIONS 3
 #define LARGEST_EXACT (INT64_C(1) << 53)
 
-static enum shs_map_mode check_mode(lua_State *L, bool has_default) {
+enum shs_map_mode shs_lua_check_map_mode(lua_State *L, int index) {
   static const char *const names[] = {
       [SHS_MAP_READ] = "read", [SHS_MAP_PRIVATE] = "private", [SHS_MAP_SHARED] = "shared"};
-  if (!shs_lua_push_option(L, OPTIONS, "mode")) {
-    if (has_default)
-      return SHS_MAP_READ;
-    shs_lua_raise(L, "a descriptor needs a mode: \"read\", \"private\" or \"shared\"");
-  }
-  if (lua_type(L, -1) == LUA_TSTRING)
+  if (lua_type(L, index) == LUA_TSTRING)
     for (enum shs_map_mode mode = SHS_MAP_READ; mode <= SHS_MAP_SHARED; mode++)
-      if (strcmp(shs_lua_check_string(L, -1, "mode"), names[mode]) == 0)
+      if (strcmp(shs_lua_check_string(L, index, "mode"), names[mode]) == 0)
         return mode;
-  shs_lua_refuse(L, -1, "mode", "\"read\", \"private\" or \"shared\"");
+  shs_lua_refuse(L, index, "mode", "\"read\", \"private\" or \"shared\"");
+}
+
+static enum shs_map_mode check_mode(lua_State *L, bool has_default) {
+  if (shs_lua_push_option(L, OPTIONS, "mode"))
+    return shs_lua_check_map_mode(L, -1);
+  if (!has_default)
+    shs_lua_raise(L, "a descriptor needs a mode: \"read\", \"private\" or \"shared\"");
+  return SHS_MAP_READ;
 }
 
 static int64_t size_option(lua_State *L, const char *key, int64_t otherwise) {
