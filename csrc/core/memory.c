@@ -162,6 +162,8 @@ void shs_memory_release(struct shs_memory *memory) {
   }
   if (shs_memory_has(memory, SHS_MEMORY_COUNTED))
     atomic_fetch_sub_explicit(&shs_usage.counted, (int64_t)memory->bytes, memory_order_relaxed);
+  if (memory->farewell != NULL)
+    memory->farewell(memory);
   unpin(memory);
   memory->kind->destroy(memory);
   shs_memory_release_weak(memory);

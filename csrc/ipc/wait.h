@@ -10,6 +10,11 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "os/system.h"
+
+/* The longest that a signal, or a wake-up that died with its sender, can go unnoticed. */
+#define SHS_WAIT_SLICE (50 * SHS_MILLISECOND)
+
 struct shs_wait {
   int64_t deadline; /* 0 polls */
   bool idle;        /* a whole nap has passed with no news */

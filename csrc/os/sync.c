@@ -81,8 +81,18 @@ int shs_os_wait(_Atomic uint32_t *word, uint32_t expected, int64_t deadline) {
   return 0;
 }
 
-void shs_os_wake(_Atomic uint32_t *word, int sleepers) {
-  syscall(SYS_futex, word, FUTEX_WAKE, sleepers, NULL, NULL, 0);
+int shs_os_wake(_Atomic uint32_t *word, int sleepers) {
+  long woken = syscall(SYS_futex, word, FUTEX_WAKE, sleepers, NULL, NULL, 0);
+  return woken > 0 ? (int)woken : 0;
+}
+
+void shs_os_clear_and_wake(_Atomic uint32_t *word, uint32_t bits) {
+  uint32_t clear = FUTEX_OP(FUTEX_OP_ANDN, bits, FUTEX_OP_CMP_EQ, 0);
+  if (syscall(SYS_futex, word, FUTEX_WAKE_OP, INT32_MAX, NULL, word, clear) >= 0)
+    return;
+  /* A sandbox without that operation gets the nearest thing. */
+  atomic_fetch_and(word, ~bits);
+  shs_os_wake(word, INT32_MAX);
 }
 
 void shs_os_yield(void) {

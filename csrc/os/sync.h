@@ -35,7 +35,10 @@ int shs_os_robust_unlock(struct shs_os_robust *lock);
 /* Sleeps while the shared `word` holds `expected`: 0 (perhaps spuriously), -ETIMEDOUT or -EINTR.
  * Any handled signal ends it, even one installed with SA_RESTART. */
 int shs_os_wait(_Atomic uint32_t *word, uint32_t expected, int64_t deadline);
-void shs_os_wake(_Atomic uint32_t *word, int sleepers);
+/* Returns how many it woke. */
+int shs_os_wake(_Atomic uint32_t *word, int sleepers);
+/* Clears `bits` (below 2048) and wakes every sleeper, in one step that death cannot split. */
+void shs_os_clear_and_wake(_Atomic uint32_t *word, uint32_t bits);
 void shs_os_yield(void);
 
 /* One turn of a spin loop. */

@@ -1,0 +1,135 @@
+/* Sending and receiving: the waiting that surrounds the steps in queue.c. */
+#include "ipc/channel.h"
+
+#include "core/error.h"
+#include "ipc/queue.h"
+#include "os/probe.h"
+
+static int explain(int status, const char *awaited) {
+  if (status == -EPIPE)
+    return shs_fail(EPIPE, "the channel is closed");
+  if (status == -ETIMEDOUT)
+    return shs_fail(ETIMEDOUT, "timed out waiting for %s", awaited);
+  if (status == -EINTR)
+    return shs_fail(EINTR, "interrupted while waiting for %s", awaited);
+  return status;
+}
+
+/* The senders' event is the one that counts, and the other only wakes blocked senders. That goes
+ * first, so that they can finish the job for a closer who dies in between. */
+void shs_channel_close(const struct shs_storage *channel) {
+  struct shs_queue *queue = shs_queue_of(channel->memory);
+  shs_event_close(&queue->receivers.done);
+  SHS_STEP("channel.closing");
+  shs_event_close(&queue->senders.done);
+}
+
+bool shs_channel_is_closed(const struct shs_storage *channel) {
+  return (shs_event_read(&shs_queue_of(channel->memory)->senders.done) & SHS_EVENT_CLOSED) != 0;
+}
+
+static int await_room(const struct shs_storage *channel, struct shs_wait *wait) {
+  struct shs_queue *queue = shs_queue_of(channel->memory);
+  for (;;) {
+    uint32_t taken = shs_event_read(&queue->receivers.done);
+    if (taken & SHS_EVENT_CLOSED) {
+      shs_channel_close(channel);
+      return -EPIPE;
+    }
+    uint32_t sent = shs_queue_next(&queue->senders);
+    if (shs_event_distance(shs_event_count(taken), sent) < queue->capacity)
+      return 0;
+    if (shs_event_read(&queue->receivers.done) != taken)
+      continue;
+    int status = shs_event_await(&queue->receivers.done, taken, wait);
+    if (status < 0)
+      return status;
+  }
+}
+
+static int try_send(struct shs_memory *memory, const struct shs_packed *packed, const void *message,
+                    size_t length, int64_t deadline) {
+  struct shs_queue_end *senders = &shs_queue_of(memory)->senders;
+  int status = shs_queue_lock(memory, senders, deadline);
+  if (status < 0)
+    return status;
+  status = shs_queue_push(memory, packed, message, length);
+  shs_queue_unlock(senders);
+  if (status == 0)
+    shs_event_wake(&senders->done, 1);
+  return status;
+}
+
+static int pack_and_send(const struct shs_storage *channel, const void *message, size_t length,
+                         struct shs_wait *wait) {
+  struct shs_memory *memory = channel->memory;
+  struct shs_packed packed;
+  int status = shs_pack(&packed, message, length, shs_queue_of(memory)->slot_bytes, memory);
+  if (status < 0)
+    return status;
+  do
+    status = try_send(memory, &packed, message, length, wait->deadline);
+  while (status == -EAGAIN && (status = await_room(channel, wait)) == 0);
+  if (status < 0)
+    shs_packed_drop_spill(&packed);
+  return status;
+}
+
+int shs_channel_send(const struct shs_storage *channel, const void *message, size_t length,
+                     struct shs_wait *wait) {
+  /* A blocked sender takes up no shared memory, and does not spill again after each signal. */
+  bool spills = !shs_slot_fits(shs_queue_of(channel->memory)->slot_bytes, length);
+  int status = spills ? await_room(channel, wait) : 0;
+  if (status == 0)
+    status = pack_and_send(channel, message, length, wait);
+  return explain(status, "room in the channel");
+}
+
+static int await_message(struct shs_memory *memory, struct shs_wait *wait) {
+  struct shs_queue *queue = shs_queue_of(memory);
+  for (;;) {
+    /* In this order, equal counts mean that it was empty at the second reading. */
+    uint32_t taken = shs_queue_next(&queue->receivers);
+    uint32_t sent = shs_event_read(&queue->senders.done);
+    if (shs_event_count(sent) != taken)
+      return 0;
+    int status =
+        sent & SHS_EVENT_CLOSED ? -EPIPE : shs_event_await(&queue->senders.done, sent, wait);
+    if (status < 0) {
+      shs_queue_tidy(memory);
+      return status;
+    }
+  }
+}
+
+static int try_receive(struct shs_memory *memory, struct shs_parcel *parcel, int64_t deadline) {
+  struct shs_queue_end *receivers = &shs_queue_of(memory)->receivers;
+  int status = shs_queue_lock(memory, receivers, deadline);
+  if (status < 0)
+    return status;
+  status = shs_queue_pop(memory, parcel);
+  shs_queue_unlock(receivers);
+  if (status != -EAGAIN)
+    shs_event_wake(&receivers->done, 1);
+  return status;
+}
+
+int shs_channel_receive(const struct shs_storage *channel, struct shs_parcel *parcel,
+                        struct shs_wait *wait) {
+  parcel->spill = NULL;
+  int status;
+  do {
+    status = await_message(channel->memory, wait);
+    if (status == 0)
+      status = try_receive(channel->memory, parcel, wait->deadline);
+  } while (status == -EAGAIN);
+  return explain(status, "a message");
+}
+
+int64_t shs_channel_length(const struct shs_storage *channel) {
+  return shs_queue_length(shs_queue_of(channel->memory));
+}
+
+int64_t shs_channel_capacity(const struct shs_storage *channel) {
+  return shs_queue_of(channel->memory)->capacity;
+}

@@ -1,0 +1,198 @@
+/* The life of a channel's memory: making it, checking it, moving it to a name and leaving it. */
+#include "core/error.h"
+#include "core/heap.h"
+#include "core/name.h"
+#include "ipc/queue.h"
+
+/* What the slots of a small channel add up to. A named one gets more, since a spill costs it a
+ * dozen system calls, and a heap channel none. */
+enum { HEAP_RING_BYTES = 32 << 10, NAMED_RING_BYTES = 256 << 10 };
+
+static size_t size_of(uint32_t slot_count, uint32_t slot_bytes) {
+  return sizeof(struct shs_queue) + (size_t)slot_count * slot_bytes;
+}
+
+static uint32_t slot_count_for(uint32_t capacity) {
+  uint32_t count = 1;
+  while (count < capacity)
+    count *= 2;
+  return count;
+}
+
+static uint32_t slot_bytes_for(uint32_t slot_count, enum shs_method method) {
+  uint32_t bytes = (method == SHS_NAME ? NAMED_RING_BYTES : HEAP_RING_BYTES) / slot_count;
+  if (bytes < SHS_MIN_SLOT)
+    return SHS_MIN_SLOT;
+  return bytes < SHS_CHANNEL_MAX_SLOT ? bytes : SHS_CHANNEL_MAX_SLOT;
+}
+
+/* An empty channel in private memory, which shs_os_free frees. */
+static int make_image(uint32_t capacity, enum shs_method method, struct shs_queue **image) {
+  uint32_t slot_count = slot_count_for(capacity), slot_bytes = slot_bytes_for(slot_count, method);
+  size_t bytes = size_of(slot_count, slot_bytes);
+  struct shs_queue *queue = bytes <= shs_heap_limit() ? shs_os_alloc_aligned(bytes) : NULL;
+  if (queue == NULL)
+    return shs_fail(ENOMEM,
+                    "not enough memory: a channel for %u messages needs %zu bytes (the limits are "
+                    "free memory and SHSTORE_HEAP_LIMIT)",
+                    capacity, bytes);
+  memset(queue, 0, bytes);
+  queue->capacity = capacity;
+  queue->slot_count = slot_count;
+  queue->slot_bytes = slot_bytes;
+  shs_lock_init(&queue->senders.lock);
+  shs_lock_init(&queue->receivers.lock);
+  *image = queue;
+  return 0;
+}
+
+static bool is_last_holder(const struct shs_memory *memory) {
+  return memory->kind->method == SHS_HEAP ? shs_heap_holds(memory) == 1 : shs_name_is_last(memory);
+}
+
+/* Holds on memory of the channel's own kind go with it in any case. The others would last as long
+ * as their senders. */
+static void empty_if_last(struct shs_memory *memory) {
+  struct shs_queue *queue = shs_queue_of(memory);
+  shs_queue_tidy(memory);
+  if (shs_queue_length(queue) == 0 || !is_last_holder(memory) ||
+      shs_queue_lock(memory, &queue->receivers, 0) < 0)
+    return;
+  for (uint32_t left = shs_queue_length(queue); left > 0; left--)
+    shs_queue_drop_oldest(memory);
+  shs_queue_unlock(&queue->receivers);
+}
+
+static int install(struct shs_queue *image, const struct shs_placement *placement,
+                   struct shs_storage *channel) {
+  size_t bytes = size_of(image->slot_count, image->slot_bytes);
+  int status = shs_content_create(SHS_CHANNEL, placement, image, bytes, channel);
+  if (status == 0)
+    channel->memory->farewell = empty_if_last;
+  return status;
+}
+
+int shs_channel_create(const struct shs_placement *placement, int64_t capacity,
+                       struct shs_storage *channel) {
+  if (capacity < 1 || capacity > SHS_CHANNEL_MAX_CAPACITY)
+    return shs_fail(EINVAL, "a channel's capacity must be from 1 to %d", SHS_CHANNEL_MAX_CAPACITY);
+  struct shs_queue *image;
+  int status = make_image((uint32_t)capacity, placement->method, &image);
+  if (status < 0)
+    return status;
+  status = install(image, placement, channel);
+  shs_os_free(image);
+  return status;
+}
+
+static bool is_sound(const struct shs_queue *queue, size_t bytes) {
+  return queue->capacity >= 1 && queue->capacity <= SHS_CHANNEL_MAX_CAPACITY &&
+         queue->slot_count == slot_count_for(queue->capacity) &&
+         queue->slot_bytes >= SHS_MIN_SLOT && queue->slot_bytes <= SHS_CHANNEL_MAX_SLOT &&
+         queue->slot_bytes % SHS_CACHE_LINE == 0 &&
+         size_of(queue->slot_count, queue->slot_bytes) == bytes;
+}
+
+static int accept(struct shs_memory *memory) {
+  if (!is_sound(shs_queue_of(memory), memory->bytes))
+    return shs_fail(EBADMSG, "the channel's header is damaged");
+  memory->farewell = empty_if_last;
+  return 0;
+}
+
+static int copy_message(struct shs_queue *from, uint32_t number, struct shs_queue *image) {
+  struct shs_parcel parcel;
+  struct shs_packed packed;
+  int status = shs_slot_read(shs_queue_slot(from, number), from->slot_bytes, &parcel);
+  if (status == 0)
+    status = shs_pack(&packed, parcel.bytes, parcel.length, image->slot_bytes, NULL);
+  if (status == 0) {
+    shs_slot_fill(shs_queue_slot(image, shs_queue_next(&image->senders)), &packed);
+    shs_event_advance(&image->senders.done);
+  }
+  shs_parcel_release(&parcel);
+  return status;
+}
+
+static int copy_messages(struct shs_queue *from, struct shs_queue *image) {
+  uint32_t first = shs_queue_next(&from->receivers), count = shs_queue_length(from);
+  int status = 0;
+  for (uint32_t i = 0; i < count && status == 0; i++)
+    status = copy_message(from, first + i, image);
+  if (shs_event_read(&from->senders.done) & SHS_EVENT_CLOSED) {
+    shs_event_close(&image->receivers.done);
+    shs_event_close(&image->senders.done);
+  }
+  return status;
+}
+
+/* Empties the old channel, tying to the new one the holds of each message that is still there: its
+ * name is out already, so others may be receiving. */
+static void hand_over(struct shs_queue *from, struct shs_memory *to) {
+  struct shs_queue_end *receivers = &shs_queue_of(to)->receivers;
+  while (shs_queue_lock(to, receivers, SHS_FOREVER) == -EINTR) {
+  }
+  uint32_t taken = shs_queue_next(receivers), count = shs_queue_length(from);
+  for (uint32_t number = 0; number < count; number++) {
+    const struct shs_slot *slot = shs_queue_slot(from, shs_queue_next(&from->receivers));
+    struct shs_parcel parcel;
+    if (number >= taken) {
+      bool is_read = shs_slot_read(slot, from->slot_bytes, &parcel) == 0;
+      shs_queue_adopt(to, number, is_read ? parcel.bytes : "", is_read ? parcel.length : 0);
+      shs_parcel_release(&parcel);
+    }
+    shs_slot_drop_spill(slot);
+    shs_event_advance(&from->receivers.done);
+  }
+  shs_queue_unlock(receivers);
+}
+
+static int make_successor(struct shs_queue *from, const struct shs_placement *to,
+                          struct shs_storage *successor) {
+  struct shs_queue *image;
+  int status = make_image(from->capacity, to->method, &image);
+  if (status < 0)
+    return status;
+  status = copy_messages(from, image);
+  if (status == 0)
+    status = install(image, to, successor);
+  if (status == 0)
+    hand_over(from, successor->memory);
+  else
+    for (uint32_t number = 0; number < shs_queue_length(image); number++)
+      shs_slot_drop_spill(shs_queue_slot(image, number));
+  shs_os_free(image);
+  return status;
+}
+
+static int move(struct shs_memory *memory, const struct shs_placement *to) {
+  if (to->method != SHS_NAME)
+    return shs_fail(EINVAL, "a channel can move only to a name");
+  struct shs_queue *queue = shs_queue_of(memory);
+  struct shs_storage successor = {0};
+  int status = -EBUSY;
+  if (shs_queue_lock(memory, &queue->senders, 0) == 0) {
+    if (shs_queue_lock(memory, &queue->receivers, 0) == 0) {
+      status = make_successor(queue, to, &successor);
+      shs_queue_unlock(&queue->receivers);
+    }
+    shs_queue_unlock(&queue->senders);
+  }
+  if (status == -EBUSY)
+    return shs_fail(EBUSY, "the channel cannot move while another process is using it");
+  if (status == 0)
+    shs_memory_exchange(memory, successor.memory);
+  shs_memory_release(successor.memory);
+  return status;
+}
+
+__attribute__((constructor)) static void define_channels(void) {
+  static const struct shs_content_ops ops = {
+      .name = "channel",
+      .header = {"SHSCHAN", 1, sizeof(pthread_mutex_t)},
+      .min_bytes = sizeof(struct shs_queue),
+      .accept = accept,
+      .move = move,
+  };
+  shs_content_define(SHS_CHANNEL, &ops);
+}

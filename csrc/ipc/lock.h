@@ -1,0 +1,19 @@
+/* A robust lock whose wait gives way to signals. */
+#ifndef SHS_IPC_LOCK_H
+#define SHS_IPC_LOCK_H
+
+#include "os/sync.h"
+
+struct shs_lock {
+  struct shs_os_robust robust;
+  /* The C library knows an owner by its thread id, which threads in two containers can share. */
+  _Atomic uint64_t holder;
+};
+
+void shs_lock_init(struct shs_lock *lock);
+/* 0, SHS_OWNER_DIED, -ETIMEDOUT, -EINTR (see wait.h) or -EDEADLK. It sets no message. */
+int shs_lock_acquire(struct shs_lock *lock, int64_t deadline);
+/* -EPERM if this thread does not hold it. */
+int shs_lock_release(struct shs_lock *lock);
+
+#endif

@@ -1,0 +1,151 @@
+#include "ipc/queue.h"
+
+#include "core/error.h"
+#include "core/heap.h"
+#include "core/message.h"
+#include "core/name.h"
+#include "os/probe.h"
+
+/* A lock's owner may be waiting for a CPU, behind many others. */
+#define LEAST_PATIENCE (10 * SHS_WAIT_SLICE)
+
+static const struct shs_custody this_process = {.keeper = SHS_KEEPER_PROCESS};
+
+static void mark_unfinished(struct shs_queue_end *end, uint32_t mark) {
+  SHS_STEP("channel.marking");
+  atomic_store_explicit(&end->unfinished, mark, memory_order_relaxed);
+  SHS_STEP("channel.marked");
+}
+
+static bool is_unfinished(const struct shs_queue_end *end) {
+  return atomic_load_explicit(&end->unfinished, memory_order_relaxed) == shs_queue_next(end) + 1;
+}
+
+/* Repeatable. The spill goes last, since the other holds are listed in it; if it cannot be read,
+ * those that are tied to the channel can still be found by their tag. */
+static void drop_holds(struct shs_memory *memory, uint32_t number) {
+  struct shs_queue *queue = shs_queue_of(memory);
+  const struct shs_slot *slot = shs_queue_slot(queue, number);
+  struct shs_parcel parcel;
+  if (shs_slot_read(slot, queue->slot_bytes, &parcel) == 0)
+    (void)shs_message_discard(parcel.bytes, parcel.length);
+  else if (memory->kind->method == SHS_HEAP)
+    shs_heap_drop_queued(memory, number);
+  else
+    shs_name_drop_queued(memory, number);
+  SHS_STEP("channel.discarded");
+  shs_slot_drop_spill(slot);
+  shs_parcel_release(&parcel);
+}
+
+void shs_queue_drop_oldest(struct shs_memory *memory) {
+  struct shs_queue_end *receivers = &shs_queue_of(memory)->receivers;
+  uint32_t number = shs_queue_next(receivers);
+  mark_unfinished(receivers, number + 1);
+  drop_holds(memory, number);
+  SHS_STEP("channel.dropped");
+  shs_event_advance(&receivers->done);
+}
+
+static void repair(struct shs_memory *memory, struct shs_queue_end *end) {
+  struct shs_queue *queue = shs_queue_of(memory);
+  if (!is_unfinished(end))
+    return;
+  if (end == &queue->senders) {
+    drop_holds(memory, shs_queue_next(end));
+    mark_unfinished(end, 0);
+  } else {
+    shs_queue_drop_oldest(memory);
+    shs_event_wake(&end->done, 1);
+  }
+}
+
+static int contend(struct shs_lock *lock, int64_t deadline) {
+  int64_t patient = shs_os_now() + LEAST_PATIENCE;
+  if (deadline >= patient)
+    return shs_lock_acquire(lock, deadline);
+  int status;
+  while ((status = shs_lock_acquire(lock, patient)) == -EINTR) {
+  }
+  return status;
+}
+
+int shs_queue_lock(struct shs_memory *memory, struct shs_queue_end *end, int64_t deadline) {
+  int status = shs_lock_acquire(&end->lock, 0);
+  if (status == -ETIMEDOUT)
+    status = contend(&end->lock, deadline);
+  if (status == SHS_OWNER_DIED)
+    repair(memory, end);
+  return status < 0 ? status : 0;
+}
+
+void shs_queue_unlock(struct shs_queue_end *end) {
+  (void)shs_lock_release(&end->lock);
+}
+
+void shs_queue_tidy(struct shs_memory *memory) {
+  struct shs_queue_end *senders = &shs_queue_of(memory)->senders;
+  if (is_unfinished(senders) && shs_lock_acquire(&senders->lock, 0) >= 0) {
+    repair(memory, senders);
+    shs_queue_unlock(senders);
+  }
+}
+
+/* The spill comes first, so that a repair can read the list of the others. */
+void shs_queue_adopt(struct shs_memory *memory, uint32_t number, const void *message,
+                     size_t length) {
+  struct shs_custody custody = {.keeper = SHS_KEEPER_QUEUE, .queue = memory, .tag = number};
+  shs_slot_transfer_spill(shs_queue_slot(shs_queue_of(memory), number), &custody);
+  SHS_STEP("channel.adopting");
+  (void)shs_message_transfer(message, length, &custody);
+}
+
+static bool has_room(struct shs_queue *queue, uint32_t number) {
+  if (shs_event_distance(queue->senders.last_seen, number) >= queue->capacity)
+    queue->senders.last_seen = shs_queue_next(&queue->receivers);
+  return shs_event_distance(queue->senders.last_seen, number) < queue->capacity;
+}
+
+int shs_queue_push(struct shs_memory *memory, const struct shs_packed *packed, const void *message,
+                   size_t length) {
+  struct shs_queue *queue = shs_queue_of(memory);
+  uint32_t sent = shs_event_read(&queue->senders.done), number = shs_event_count(sent);
+  if (sent & SHS_EVENT_CLOSED)
+    return -EPIPE;
+  if (!has_room(queue, number))
+    return -EAGAIN;
+  struct shs_slot *slot = shs_queue_slot(queue, number);
+  shs_slot_fill(slot, packed);
+  mark_unfinished(&queue->senders, number + 1);
+  shs_queue_adopt(memory, number, message, length);
+  SHS_STEP("channel.adopted");
+  if (shs_event_advance_if_open(&queue->senders.done)) {
+    SHS_STEP("channel.sent");
+    return 0;
+  }
+  (void)shs_message_transfer(message, length, &this_process);
+  shs_slot_transfer_spill(slot, &this_process);
+  mark_unfinished(&queue->senders, 0);
+  return -EPIPE;
+}
+
+int shs_queue_pop(struct shs_memory *memory, struct shs_parcel *parcel) {
+  struct shs_queue *queue = shs_queue_of(memory);
+  uint32_t number = shs_queue_next(&queue->receivers);
+  if (number == shs_queue_next(&queue->senders))
+    return -EAGAIN;
+  const struct shs_slot *slot = shs_queue_slot(queue, number);
+  int status = shs_slot_read(slot, queue->slot_bytes, parcel);
+  if (status == -ESTALE || status == -EBADMSG)
+    shs_queue_drop_oldest(memory);
+  if (status < 0)
+    return status;
+  mark_unfinished(&queue->receivers, number + 1);
+  (void)shs_message_transfer(parcel->bytes, parcel->length, &this_process);
+  SHS_STEP("channel.claimed");
+  shs_slot_drop_spill(slot);
+  SHS_STEP("channel.emptied");
+  shs_event_advance(&queue->receivers.done);
+  SHS_STEP("channel.taken");
+  return 0;
+}

@@ -1,0 +1,104 @@
+/* The operations themselves are called through the FFI. The Lua functions here take over when its
+ * quick tests fail: they raise, or put an unusual argument into the usual form. */
+#include "ipc/atomics.h"
+
+#include <errno.h>
+
+#include "lua/content.h"
+
+static bool accepts(const void *object, double i, int use) {
+  const struct shs_storage *storage = object;
+  return storage->memory != NULL && i >= 1 && i <= (double)storage->count &&
+         (double)(int64_t)i == i && shs_atomic_check(storage, (enum shs_atomic_use)use) == 0;
+}
+
+static int64_t load(const void *object, int64_t i) {
+  return shs_atomic_load(object, i - 1);
+}
+
+static void store(const void *object, int64_t i, int64_t value) {
+  shs_atomic_store(object, i - 1, value);
+}
+
+static int64_t add(const void *object, int64_t i, int64_t amount) {
+  return shs_atomic_add(object, i - 1, amount);
+}
+
+static int64_t cas(const void *object, int64_t i, int64_t expected, int64_t value) {
+  return shs_atomic_cas(object, i - 1, expected, value);
+}
+
+/* Checks the first two arguments, and gives the index from 0. */
+static int64_t check_element(lua_State *L, enum shs_atomic_use use) {
+  const struct shs_storage *storage = shs_lua_check_storage(L, 1, "self");
+  shs_lua_check(L, shs_atomic_check(storage, use));
+  return shs_lua_check_integer(L, 2, "index", 1, storage->count) - 1;
+}
+
+/* check_index(storage, i, use) gives `i` as a number. */
+static int check_index(lua_State *L) {
+  lua_pushnumber(L, (lua_Number)check_element(L, (enum shs_atomic_use)lua_tointeger(L, 3)) + 1);
+  return 1;
+}
+
+/* check_operand(value, what, type) gives a value of that type, as the bits of an int64. */
+static int check_operand(lua_State *L) {
+  enum shs_type type = shs_lua_check_type(L, 3, "type");
+  uint64_t element;
+  shs_lua_check_element(L, 1, lua_tostring(L, 2), type, &element);
+  struct shs_scalar scalar = shs_scalar_load(&element, type);
+  if (scalar.type == SHS_FLOAT64)
+    scalar.as.int64 = (int64_t)scalar.as.float64;
+  scalar.type = SHS_INT64;
+  shs_lua_push_scalar(L, scalar);
+  return 1;
+}
+
+static int storage_wait(lua_State *L) {
+  check_element(L, SHS_ATOMIC_WAIT);
+  const struct shs_storage *storage = lua_touserdata(L, 1);
+  uint32_t old;
+  shs_lua_check_element(L, 3, "old", (enum shs_type)storage->layout.type, &old);
+  int64_t deadline = shs_lua_check_deadline(L, 4, "timeout");
+  int status;
+  do {
+    shs_lua_run_hook(L);
+    status = shs_atomic_wait(storage, check_element(L, SHS_ATOMIC_WAIT), old, deadline);
+  } while (status == -EINTR);
+  if (status < 0)
+    return shs_lua_failure(L, status);
+  lua_pushboolean(L, true);
+  return 1;
+}
+
+static int storage_notify(lua_State *L) {
+  int64_t index = check_element(L, SHS_ATOMIC_WAIT);
+  shs_atomic_notify(lua_touserdata(L, 1), index);
+  lua_settop(L, 1);
+  return 1;
+}
+
+SHS_LUA_MODULE(atomics) {
+  static const luaL_Reg functions[] = {{"check_index", check_index},
+                                       {"check_operand", check_operand},
+                                       {"wait", storage_wait},
+                                       {"notify", storage_notify},
+                                       {NULL, NULL}};
+  static const struct shs_ffi_function ffi[] = {
+      SHS_FFI(bool, accepts, (const void *, double, int)),
+      SHS_FFI(int64_t, load, (const void *, int64_t)),
+      SHS_FFI(void, store, (const void *, int64_t, int64_t)),
+      SHS_FFI(int64_t, add, (const void *, int64_t, int64_t)),
+      SHS_FFI(int64_t, cas, (const void *, int64_t, int64_t, int64_t)),
+      {NULL, NULL, NULL},
+  };
+  lua_newtable(L);
+  luaL_register(L, NULL, functions);
+  shs_lua_push_ffi(L, ffi);
+  lua_setfield(L, -2, "ffi");
+  lua_pushinteger(L, SHS_ATOMIC_READ);
+  lua_setfield(L, -2, "READ");
+  lua_pushinteger(L, SHS_ATOMIC_WRITE);
+  lua_setfield(L, -2, "WRITE");
+  return 1;
+}

@@ -1,0 +1,31 @@
+/* What the bindings of channels, mutexes, conditions and string lists have in common. */
+#ifndef SHS_LUA_CONTENT_H
+#define SHS_LUA_CONTENT_H
+
+#include "lua/binding.h"
+
+/* Defines the content's objects, with `methods` and those that all of them have, and pushes their
+ * metatable. Entries that start with two underscores are metamethods. */
+void shs_lua_define_class(lua_State *L, enum shs_content content, const luaL_Reg *methods);
+
+/* Reads the options shared, name and persist, from an absent table or one that stays on the stack.
+ */
+void shs_lua_check_content_placement(lua_State *L, int index, struct shs_placement *placement);
+
+typedef int shs_content_maker(const struct shs_placement *placement, struct shs_storage *object,
+                              void *context);
+/* The end of a constructor: pushes the new object, or the failure for a name that is taken, and
+ * returns how many values that is. */
+int shs_lua_make_content(lua_State *L, const struct shs_placement *placement,
+                         shs_content_maker *make, void *context);
+
+/* A signal handler reaches Lua by setting a debug hook, as luajit's does for Ctrl-C. */
+static inline bool shs_lua_has_hook(lua_State *L) {
+  return lua_gethookmask(L) != 0;
+}
+/* Lets such a hook run. It may raise, or do anything else, such as release the caller's objects. */
+void shs_lua_run_hook(lua_State *L);
+/* The same, but it returns false with the error on the stack. */
+bool shs_lua_try_hook(lua_State *L);
+
+#endif

@@ -1,0 +1,103 @@
+--- The atomic methods of storages, written so that LuaJIT compiles them into the caller's loop.
+local ffi = require "ffi"
+local native = require "shstore.native.atomics"
+local metatables = require("shstore.native.storage").metatables
+
+local cast, istype = ffi.cast, ffi.istype
+local getmetatable, tonumber, type = getmetatable, tonumber, type
+local accepts, READ, WRITE = native.ffi.accepts, native.READ, native.WRITE
+local load, store, add, cas = native.ffi.load, native.ffi.store, native.ffi.add, native.ffi.cas
+
+local int64, uint64 = ffi.typeof "int64_t", ffi.typeof "uint64_t"
+local EXACT = 2 ^ 53
+
+---@class shstore.AtomicType
+---@field name string
+---@field below number numbers between this and `above` need no further check
+---@field above number
+---@field boxed? ffi.ctype* nor does cdata of this type
+
+---@type table<table, shstore.AtomicType>
+local types = {
+  [metatables.int32] = { name = "int32", below = -2 ^ 31 - 1, above = 2 ^ 31 },
+  [metatables.uint32] = { name = "uint32", below = -1, above = 2 ^ 32 },
+  [metatables.int64] = { name = "int64", below = -2 ^ 63, above = 2 ^ 63, boxed = int64 },
+  [metatables.uint64] = { name = "uint64", below = -1, above = 2 ^ 63, boxed = uint64 },
+}
+local signed, unsigned = types[metatables.int64], types[metatables.uint64]
+
+---@return shstore.AtomicType
+---@return integer index
+local function locate(self, i, use)
+  local element = type(self) == "userdata" and types[getmetatable(self)]
+  if element and type(i) == "number" and accepts(self, i, use) then
+    return element, i
+  end
+  i = native.check_index(self, i, use)
+  return types[getmetatable(self)], i
+end
+
+---@param element shstore.AtomicType
+---@param what string
+---@return ffi.cdata* bits an int64
+local function operand(element, value, what)
+  local is_usual
+  if type(value) == "number" then
+    is_usual = value > element.below and value < element.above
+  else
+    is_usual = element.boxed and istype(element.boxed, value)
+  end
+  return (cast(int64, is_usual and value or native.check_operand(value, what, element.name)))
+end
+
+---@param element shstore.AtomicType
+---@param bits ffi.cdata* an int64
+---@return number|ffi.cdata*
+local function result(element, bits)
+  local value = element == unsigned and cast(uint64, bits) or bits
+  local number = tonumber(value)
+  return number > -EXACT and number < EXACT and number or value
+end
+
+local atomics = { wait = native.wait, notify = native.notify }
+
+---@param i integer
+---@return number|ffi.cdata*
+function atomics:atomic_load(i)
+  local element, index = locate(self, i, READ)
+  return (result(element, load(self, index)))
+end
+
+---@param i integer
+---@param value number|ffi.cdata*
+---@return shstore.Storage self
+function atomics:atomic_store(i, value)
+  local element, index = locate(self, i, WRITE)
+  store(self, index, operand(element, value, "value"))
+  return self
+end
+
+--- Wraps around. Any 64-bit amount goes with any type, so an unsigned element can count down.
+---@param i integer
+---@param amount number|ffi.cdata*
+---@return number|ffi.cdata* sum
+function atomics:atomic_add(i, amount)
+  local element, index = locate(self, i, WRITE)
+  local is_huge = istype(uint64, amount) or type(amount) == "number" and amount >= signed.above
+  local bits = operand(is_huge and unsigned or signed, amount, "amount")
+  return (result(element, add(self, index, bits)))
+end
+
+---@param i integer
+---@param old number|ffi.cdata*
+---@param new number|ffi.cdata*
+---@return boolean swapped
+---@return number|ffi.cdata* found
+function atomics:atomic_cas(i, old, new)
+  local element, index = locate(self, i, WRITE)
+  local expected = operand(element, old, "old")
+  local found = cas(self, index, expected, operand(element, new, "new"))
+  return found == expected, (result(element, found))
+end
+
+return atomics

@@ -1,0 +1,71 @@
+--- What the specs of channels and of synchronisation share.
+local posix = require "spec.support.posix"
+local support = require "spec.support"
+
+local helpers = {}
+
+--- Larger than any slot, so that it spills.
+helpers.LARGE = ("0123456789"):rep(1000)
+
+-- Several times the longest timed sleep that a blocked call takes.
+local QUIET_SECONDS = 0.2
+
+local function switches(pid)
+  local status = assert(support.read_file("/proc/" .. pid .. "/status"), "no such process")
+  return status:match "\nvoluntary_ctxt_switches:.*"
+end
+
+--- Waits until the children are blocked and have stopped waking by themselves.
+function helpers.wait_asleep(...)
+  local children = { ... }
+  local function snapshot()
+    local parts = {}
+    for i, child in ipairs(children) do
+      support.wait_state(child.pid, "S")
+      parts[i] = switches(child.pid)
+    end
+    return table.concat(parts)
+  end
+  support.wait_until(function()
+    local before = snapshot()
+    posix.C.usleep(QUIET_SECONDS * 1e6)
+    return snapshot() == before
+  end, "the children to sleep without waking")
+end
+
+--- The code of a call that returned `nil, message, code`.
+function helpers.code(value, message, code)
+  assert(value == nil, "the call succeeded")
+  assert(type(message) == "string" and message ~= "", "the call gave no message")
+  return code
+end
+
+--- Forks a child that does `work` and then waits to be killed. Returns once the work is done.
+function helpers.fork_and_linger(work)
+  local done = support.event()
+  local child = support.fork(function()
+    work()
+    done:set()
+    support.event():wait()
+  end)
+  done:wait()
+  return child
+end
+
+--- Everything that can be received at once.
+function helpers.drain(channel)
+  local values = {}
+  while true do
+    local value, message, code = channel:receive(0)
+    if value == nil then
+      assert(code == "ETIMEDOUT" or code == "EPIPE", message)
+      return values
+    end
+    values[#values + 1] = value
+  end
+end
+
+--- The options that make an object of each sharing method.
+helpers.PLACES = { heap = {}, name = { shared = "name" } }
+
+return helpers
