@@ -2,8 +2,10 @@
 
 #include <inttypes.h>
 
+#include "core/backing.h"
 #include "core/error.h"
 #include "core/kinds.h"
+#include "core/scalar.h"
 #include "os/system.h"
 
 /* Small enough for any thread's stack, and to stay in the first-level cache. */
@@ -16,21 +18,54 @@ static size_t element_size(const struct shs_storage *storage) {
   return shs_types[storage->layout.type].size;
 }
 
+static bool ranges_meet(uint64_t a, size_t a_bytes, uint64_t b, size_t b_bytes) {
+  return a < b + b_bytes && b < a + a_bytes;
+}
+
+/* Two mappings of one file can show the same bytes at different addresses. */
+static bool overlap_in_file(const struct shs_storage *a, const struct shs_storage *b) {
+  if (a->memory == b->memory)
+    return false;
+  const struct shs_backing *a_backing = shs_backing_of(a->memory);
+  const struct shs_backing *b_backing = a_backing != NULL ? shs_backing_of(b->memory) : NULL;
+  return b_backing != NULL && a_backing->extent.file.device == b_backing->extent.file.device &&
+         a_backing->extent.file.inode == b_backing->extent.file.inode &&
+         ranges_meet(a_backing->extent.offset + a->offset, shs_storage_bytes(a),
+                     b_backing->extent.offset + b->offset, shs_storage_bytes(b));
+}
+
 static bool overlap(const struct shs_storage *a, const struct shs_storage *b) {
-  uintptr_t a_start = (uintptr_t)shs_storage_data(a), b_start = (uintptr_t)shs_storage_data(b);
-  return a_start < b_start + shs_storage_bytes(b) && b_start < a_start + shs_storage_bytes(a);
+  return ranges_meet((uintptr_t)shs_storage_data(a), shs_storage_bytes(a),
+                     (uintptr_t)shs_storage_data(b), shs_storage_bytes(b)) ||
+         overlap_in_file(a, b);
+}
+
+/* `to` is about to be written whole, from host memory. */
+static void cancel_zeroing(struct shs_storage *to, const struct shs_storage *from) {
+  if (to->memory != from->memory)
+    shs_zeroing_cancel(to->memory);
 }
 
 int shs_storage_fill(struct shs_storage *storage, const void *element) {
   int status = shs_storage_check_writable(storage);
   if (status < 0 || storage->count == 0)
     return status;
+  shs_zeroing_cancel(storage->memory);
   char *data = shs_storage_data(storage);
   size_t size = element_size(storage), count = (size_t)storage->count;
   if (shs_storage_on_device(storage))
     return storage->memory->kind->device->fill(storage->memory, data, element, size, count);
   shs_fill(data, element, size, count);
   return 0;
+}
+
+int shs_storage_fill_number(struct shs_storage *storage, double value) {
+  uint64_t element;
+  struct shs_scalar scalar = {SHS_FLOAT64, {.float64 = value}};
+  if (!shs_scalar_store(scalar, &element, storage->layout.type))
+    return shs_fail(ERANGE, "value is out of range for %s: got %.16g",
+                    shs_types[storage->layout.type].name, value);
+  return shs_storage_fill(storage, &element);
 }
 
 /* Copies the first `bytes` of `from`, wherever the two are. */
@@ -122,7 +157,9 @@ int shs_storage_copy(struct shs_storage *to, const struct shs_storage *from,
                     from->count, to->count);
   if (scaling != NULL && (shs_storage_on_device(to) || shs_storage_on_device(from)))
     return shs_fail(ENOTSUP, "copy takes no scale or bias with a device storage");
-  if (scaling == NULL && to->layout.type == from->layout.type)
+  if (!shs_storage_on_device(from))
+    cancel_zeroing(to, from);
+  if (scaling == NULL && to->layout.type == from->layout.type && !overlap_in_file(to, from))
     return copy_bytes(to, from, shs_storage_bytes(to));
   if (shs_storage_on_device(from))
     return convert_from_device(to, from);
@@ -137,6 +174,7 @@ static void gather_apart(struct shs_storage *to, const struct shs_storage *from,
 
 static int gather_rows(struct shs_storage *to, const struct shs_storage *from, const int64_t *rows,
                        const struct shs_scaling *scaling) {
+  cancel_zeroing(to, from);
   if (!overlap(to, from)) {
     gather_apart(to, from, rows, scaling);
     return 0;

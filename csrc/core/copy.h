@@ -10,6 +10,8 @@ extern const struct shs_placement shs_scratch;
 
 /* `element` has the storage's type. */
 int shs_storage_fill(struct shs_storage *storage, const void *element);
+/* -ERANGE if an integer type cannot hold the value. */
+int shs_storage_fill_number(struct shs_storage *storage, double value);
 /* Equal counts, any two types, any overlap. `scaling` may be NULL, and must be with a device. */
 int shs_storage_copy(struct shs_storage *to, const struct shs_storage *from,
                      const struct shs_scaling *scaling);

@@ -1,6 +1,7 @@
 #include "core/kinds.h"
 
 #include "core/error.h"
+#include "core/zeroing.h"
 #include "os/system.h"
 
 #pragma weak shs_fd_kind
@@ -43,6 +44,7 @@ int shs_reference_write(struct shs_memory *memory, const struct shs_custody *cus
                         struct shs_writer *reference) {
   if (!shs_memory_is_shared(memory))
     return shs_fail(EINVAL, "private memory cannot be sent by reference");
+  shs_zeroing_finish(memory);
   uint8_t method = (uint8_t)memory->kind->method;
   shs_put(reference, &method, 1);
   int status = memory->kind->refer(memory, custody, reference);

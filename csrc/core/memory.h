@@ -33,6 +33,8 @@ enum shs_memory_flag {
   SHS_MEMORY_MAPPING = 8,
   /* The Lua collector has been told of its bytes. */
   SHS_MEMORY_COUNTED = 16,
+  /* It is to read as zeros, but has not been zeroed yet: see zeroing.h. */
+  SHS_MEMORY_UNZEROED = 32,
 };
 
 /* Where new memory is to be made. */
@@ -42,6 +44,7 @@ struct shs_placement {
   const char *name; /* for SHS_NAME; NULL picks one */
   bool persist;
   bool zero;
+  bool zero_later; /* a kind may mark the memory SHS_MEMORY_UNZEROED instead of zeroing it */
   /* If set, the memory starts as a copy of these host bytes. A name appears only after that. */
   const void *contents;
 };

@@ -33,6 +33,7 @@ int shs_storage_on(struct shs_memory *memory, size_t offset, const struct shs_la
   int status = shs_content_accept(layout->content, memory, offset);
   if (status < 0)
     return status;
+  shs_zeroing_finish(memory);
   *storage = (struct shs_storage){
       .memory = shs_memory_retain(memory),
       .offset = offset,
@@ -46,7 +47,6 @@ int shs_storage_on(struct shs_memory *memory, size_t offset, const struct shs_la
 
 int shs_storage_wrap(void *data, const struct shs_layout *layout, void (*release)(void *context),
                      void *context, struct shs_storage *storage) {
-  static uint64_t nothing;
   int64_t count;
   size_t bytes;
   int status = shs_layout_measure(layout, &count, &bytes);
@@ -55,7 +55,7 @@ int shs_storage_wrap(void *data, const struct shs_layout *layout, void (*release
   if (data == NULL && bytes > 0)
     return shs_fail(EINVAL, "pointer is NULL");
   struct shs_memory *memory;
-  status = shs_memory_wrap(data != NULL ? data : &nothing, bytes, release, context, &memory);
+  status = shs_memory_wrap(data, bytes, release, context, &memory);
   if (status < 0)
     return status;
   *storage = (struct shs_storage){.memory = memory, .count = count, .layout = *layout};
@@ -83,6 +83,7 @@ bool shs_storage_same(const struct shs_storage *a, const struct shs_storage *b) 
 }
 
 void shs_storage_view(const struct shs_storage *storage, struct shs_storage *view) {
+  shs_zeroing_finish(storage->memory);
   *view = *storage;
   view->is_view = true;
   shs_memory_retain(view->memory);

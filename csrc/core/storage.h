@@ -3,6 +3,7 @@
 #define SHS_CORE_STORAGE_H
 
 #include "core/memory.h"
+#include "core/zeroing.h"
 
 struct shs_storage {
   struct shs_memory *memory; /* NULL once released */
@@ -15,7 +16,14 @@ struct shs_storage {
 
 /* Not to be kept: sharing by a new method moves the memory. */
 static inline char *shs_storage_data(const struct shs_storage *storage) {
+  shs_zeroing_finish(storage->memory);
   return storage->memory->base + storage->offset;
+}
+
+/* The same, for a caller who will keep it. The memory then refuses to move. */
+static inline void *shs_storage_expose(const struct shs_storage *storage) {
+  shs_memory_mark(storage->memory, SHS_MEMORY_EXPOSED);
+  return shs_storage_data(storage);
 }
 
 static inline size_t shs_storage_bytes(const struct shs_storage *storage) {

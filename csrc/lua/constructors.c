@@ -68,6 +68,7 @@ static int finish_draft(lua_State *L, const struct shs_placement *placement) {
 static int make_new(lua_State *L) {
   struct shs_layout layout = check_layout(L, 2, shs_lua_check_type(L, 1, "type"));
   struct shs_placement placement = check_placement(L, 3);
+  placement.zero_later = true;
   return finish(L, shs_lua_push_new(L, &placement, &layout));
 }
 
@@ -230,7 +231,7 @@ static int storage_new(lua_State *L) {
   struct shs_placement placement = {.method = SHS_HEAP, .device = SHS_HOST};
   if (shs_storage_on_device(self))
     placement = shs_placement_like(self->memory);
-  placement.zero = true;
+  placement.zero = placement.zero_later = true;
   struct shs_layout layout = shs_flat_layout(self->layout.type, 0);
   if (!lua_isnoneornil(L, 2))
     shs_lua_check_shape(L, 2, "count", &layout);

@@ -1,4 +1,5 @@
 /* The userdata behind storages, channels and the rest. Its payload is one shs_storage. */
+#include "api/object.h"
 #include "core/content.h"
 #include "lua/state.h"
 
@@ -6,13 +7,20 @@
 static char object_mark;
 #define MARK_INDEX 1
 
-struct shs_storage *shs_lua_test_object(lua_State *L, int index) {
+struct shs_storage *shs_lua_peek_object(lua_State *L, int index) {
   if (lua_type(L, index) != LUA_TUSERDATA || !lua_getmetatable(L, index))
     return NULL;
   lua_rawgeti(L, -1, MARK_INDEX);
   bool marked = lua_touserdata(L, -1) == &object_mark;
   lua_pop(L, 2);
   return marked ? lua_touserdata(L, index) : NULL;
+}
+
+struct shs_storage *shs_lua_test_object(lua_State *L, int index) {
+  struct shs_storage *object = shs_lua_peek_object(L, index);
+  if (object != NULL && object->memory != NULL)
+    shs_zeroing_finish(object->memory);
+  return object;
 }
 
 struct shs_storage *shs_lua_check_object(lua_State *L, int index, enum shs_content content,
@@ -31,7 +39,7 @@ struct shs_storage *shs_lua_check_storage(lua_State *L, int index, const char *w
 }
 
 static int finalize(lua_State *L) {
-  struct shs_storage *object = shs_lua_test_object(L, 1);
+  struct shs_storage *object = lua_touserdata(L, 1);
   if (object != NULL)
     shs_storage_release(object);
   return 0;
@@ -66,14 +74,14 @@ void shs_lua_define_content(lua_State *L, enum shs_content content) {
   shs_lua_set_slot(L, SHS_SLOT_CONTENTS + (int)content);
 }
 
-static struct shs_storage *push_bare(lua_State *L) {
-  struct shs_storage *object = lua_newuserdata(L, sizeof *object);
-  *object = (struct shs_storage){0};
-  return object;
+struct shs_storage *shs_lua_push_bare(lua_State *L) {
+  shstore_storage *object = lua_newuserdata(L, sizeof *object);
+  *object = (shstore_storage){0};
+  return &object->value;
 }
 
 struct shs_storage *shs_lua_push_object(lua_State *L) {
-  struct shs_storage *object = push_bare(L);
+  struct shs_storage *object = shs_lua_push_bare(L);
   push_metatable(L, SHS_SLOT_UNSEALED);
   lua_setmetatable(L, -2);
   return object;
@@ -139,7 +147,7 @@ void shs_lua_seal_object(lua_State *L) {
 }
 
 struct shs_storage *shs_lua_push_view(lua_State *L, int index) {
-  struct shs_storage *view = push_bare(L);
+  struct shs_storage *view = shs_lua_push_bare(L);
   const struct shs_storage *storage = lua_touserdata(L, index);
   if (storage->memory == NULL) /* by a finalizer, during the allocation */
     shs_lua_raise(L, "self is a released storage");
@@ -172,7 +180,7 @@ int shs_lua_push_new(lua_State *L, const struct shs_placement *placement,
   if (status < 0)
     return status;
   shs_lua_expect_memory(L, placement->method, bytes);
-  struct shs_storage *object = push_bare(L);
+  struct shs_storage *object = shs_lua_push_bare(L);
   push_metatable(L, metatable_slot(layout));
   lua_setmetatable(L, -2);
   status = shs_storage_create(placement, layout, object);

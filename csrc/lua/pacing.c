@@ -5,18 +5,18 @@
 #include "core/heap.h"
 #include "lua/state.h"
 
-#pragma weak shs_heap_limit
-#define shs_heap_limit() (shs_heap_limit ? shs_heap_limit() : UINT64_C(1) << 32)
 #define MEBIBYTE (UINT64_C(1) << 20)
 /* Debt is paid in steps of this size, since a step restarts a cycle however little is owed. */
 #define STEP_BYTES (8 * MEBIBYTE)
-/* A cycle ends for about this many new bytes, however large the Lua heap is. */
-#define CYCLE_BYTES (48 * MEBIBYTE)
+/* A cycle ends before this many new bytes, however large the Lua heap is. */
+#define CYCLE_BYTES (128 * MEBIBYTE)
+#define LOWEST_RATE 0.125
 /* A descriptor or a mapping is scarcer than its bytes suggest. */
 #define MAPPING_BYTES (MEBIBYTE / 16)
 
 struct pacing {
   uint64_t debt;
+  uint64_t heap_limit; /* as of the last step, since asking takes a lock */
 };
 
 static struct pacing *pacing_of(lua_State *L) {
@@ -25,7 +25,7 @@ static struct pacing *pacing_of(lua_State *L) {
   lua_pop(L, 1);
   if (pacing == NULL) {
     pacing = lua_newuserdata(L, sizeof *pacing);
-    pacing->debt = 0;
+    *pacing = (struct pacing){.heap_limit = shs_heap_limit()};
     shs_lua_set_slot(L, SHS_SLOT_PACING);
   }
   return pacing;
@@ -44,25 +44,27 @@ static uint64_t weight(enum shs_method method, size_t bytes) {
   return larger(bytes, has_mapping ? MAPPING_BYTES : 0);
 }
 
-/* A cycle costs about as much as the Lua heap is large, so the debt buys its share of that. The
- * allowance grows with what is alive, which keeps the cost of each storage flat. */
-static void step(lua_State *L, uint64_t debt) {
+/* Charged byte for byte, the debt would finish a cycle of a small Lua heap at every step, which
+ * keeps reuse warm, but would let garbage grow with a large one: so a large one is charged more. As
+ * live storages pile up the charge falls again, which keeps the cost of each one flat. */
+static void step(lua_State *L, uint64_t debt, uint64_t heap_limit) {
   uint64_t alive = (uint64_t)atomic_load_explicit(&shs_usage.counted, memory_order_relaxed);
-  uint64_t allowance = smaller(larger(CYCLE_BYTES, alive / 4), shs_heap_limit() / 4 + 1);
-  double share = (double)debt / (double)allowance * lua_gc(L, LUA_GCCOUNT, 0);
-  uint64_t kibibytes = larger(debt >> 10, share < INT_MAX ? (uint64_t)share : INT_MAX);
-  lua_gc(L, LUA_GCSTEP, (int)smaller(kibibytes, INT_MAX));
+  uint64_t allowance = smaller(larger(CYCLE_BYTES, alive / 2), heap_limit / 4 + 1);
+  uint64_t lua_bytes = (uint64_t)lua_gc(L, LUA_GCCOUNT, 0) << 10;
+  double rate = (double)larger(lua_bytes, CYCLE_BYTES) / (double)allowance;
+  double kibibytes = (double)debt / 1024 * (rate > LOWEST_RATE ? rate : LOWEST_RATE);
+  lua_gc(L, LUA_GCSTEP, kibibytes < INT_MAX ? (int)kibibytes : INT_MAX);
 }
 
 void shs_lua_expect_memory(lua_State *L, enum shs_method method, size_t bytes) {
   struct pacing *pacing = pacing_of(L);
   uint64_t debt = pacing->debt += weight(method, bytes);
-  if (debt < smaller(STEP_BYTES, shs_heap_limit() / 16))
+  if (debt < smaller(STEP_BYTES, pacing->heap_limit / 16))
     return;
-  pacing->debt = 0;
+  *pacing = (struct pacing){.heap_limit = shs_heap_limit()};
   /* A step would restart a collector that the host has stopped. */
   if (lua_gc(L, LUA_GCISRUNNING, 0))
-    step(L, debt);
+    step(L, debt, pacing->heap_limit);
 }
 
 void shs_lua_memory_arrived(struct shs_memory *memory) {

@@ -40,6 +40,11 @@ static inline int shs_lua_absolute(lua_State *L, int index) {
   return index < 0 && index > LUA_REGISTRYINDEX ? lua_gettop(L) + index + 1 : index;
 }
 
+/* As shs_lua_test_object, but any deferred zeroing stays deferred. The caller reaches the bytes
+ * only through core/storage.h and core/copy.h. */
+struct shs_storage *shs_lua_peek_object(lua_State *L, int index);
+/* Pushes a released object with no metatable. */
+struct shs_storage *shs_lua_push_bare(lua_State *L);
 /* The metatable of arrays of this type. */
 void shs_lua_push_metatable(lua_State *L, enum shs_type type);
 /* Pushes a released object with the metatable of the live storage at `index`, and keeps alive what

@@ -8,7 +8,9 @@
 #define MAX_TABLE_LENGTH (1 << 27)
 
 static struct shs_storage *check_self(lua_State *L) {
-  return shs_lua_check_storage(L, 1, "self");
+  struct shs_storage *self = shs_lua_peek_object(L, 1);
+  bool is_live = self != NULL && self->memory != NULL && self->layout.content == SHS_ARRAY;
+  return is_live ? self : shs_lua_check_storage(L, 1, "self");
 }
 
 static int return_self(lua_State *L) {
@@ -249,7 +251,7 @@ static int storage_bytes(lua_State *L) {
 }
 
 static int storage_release(lua_State *L) {
-  const struct shs_storage *self = shs_lua_test_object(L, 1);
+  const struct shs_storage *self = shs_lua_peek_object(L, 1);
   if (self == NULL || self->layout.content != SHS_ARRAY)
     shs_lua_refuse(L, 1, "self", "a storage");
   shs_lua_release_object(L, 1);
@@ -292,13 +294,6 @@ static int describe(lua_State *L) {
   return 1;
 }
 
-/* For s:data(), through the FFI. The storage is live. */
-static void *expose(void *object) {
-  const struct shs_storage *storage = object;
-  shs_memory_mark(storage->memory, SHS_MEMORY_EXPOSED);
-  return shs_storage_data(storage);
-}
-
 static const luaL_Reg methods[] = {
     {"size", storage_size},
     {"shape", storage_shape},
@@ -327,15 +322,6 @@ static const luaL_Reg functions[] = {
     {"describe", describe},         {NULL, NULL},
 };
 
-static const struct shs_ffi_function ffi_functions[] = {
-    SHS_FFI(void *, expose, (void *)),
-    SHS_FFI(double, shs_float16_to_double, (uint16_t)),
-    SHS_FFI(double, shs_bfloat16_to_double, (uint16_t)),
-    SHS_FFI(uint16_t, shs_float16_from_double, (double)),
-    SHS_FFI(uint16_t, shs_bfloat16_from_double, (double)),
-    {NULL, NULL, NULL},
-};
-
 /* shstore/elements.lua declares these leading fields again, for the FFI. */
 _Static_assert(offsetof(struct shs_storage, offset) == 8 &&
                    offsetof(struct shs_storage, count) == 16 &&
@@ -344,7 +330,8 @@ _Static_assert(offsetof(struct shs_storage, offset) == 8 &&
                    offsetof(struct shs_layout, dims) == 2 &&
                    offsetof(struct shs_layout, shape) == 8 &&
                    offsetof(struct shs_memory, base) == 0 &&
-                   offsetof(struct shs_memory, device) == 56,
+                   offsetof(struct shs_memory, device) == 56 &&
+                   offsetof(struct shs_memory, flags) == 112 && SHS_MEMORY_UNZEROED == 32,
                "the FFI's view of a storage is out of date");
 
 SHS_LUA_MODULE(storage) {
@@ -363,8 +350,5 @@ SHS_LUA_MODULE(storage) {
     lua_setfield(L, -2, shs_types[type].name);
   }
   lua_setfield(L, -2, "metatables");
-
-  shs_lua_push_ffi(L, ffi_functions);
-  lua_setfield(L, -2, "ffi");
   return 1;
 }

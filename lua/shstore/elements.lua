@@ -5,6 +5,7 @@
 --- that ends in a tail call to one cannot be compiled.
 local bit = require "bit"
 local ffi = require "ffi"
+local hot = require "shstore.native.hot"
 local native = require "shstore.native.storage"
 
 local band, cast, floor, istype = bit.band, ffi.cast, math.floor, ffi.istype
@@ -16,14 +17,15 @@ local elements = {}
 -- The leading fields of shs_storage and shs_memory. The native module asserts their offsets.
 local fields_of = ffi.typeof [[
   struct {
-    struct { char *base; uint64_t unused[6]; int device; } *memory;
+    struct { char *base; int unused[12], device, more[13], flags; } *memory;
     int64_t offset, count;
     bool readonly;
     struct { uint8_t content, type, dims; int64_t shape[8]; } layout;
   } *
 ]]
+elements.fields_of = fields_of
 
-local HOST = -1
+local HOST, UNZEROED = -1, 32
 local EXACT = 2 ^ 53
 local NAN = 0 / 0
 
@@ -33,19 +35,20 @@ local fill, barrier = ffi.fill, ffi.new "char[1]"
 
 --- The address of the first element, if `i` is an element that host code can reach. A released
 --- storage has a count of 0.
----@param fields ffi.cdata*
+---@param fields table
 ---@param i any
 ---@return ffi.cdata*?
 local function locate(fields, i)
   if type(i) == "number" and i >= 1 and i <= tonumber(fields.count) and floor(i) == i then
     local memory = fields.memory
-    if memory.device == HOST then
+    if memory.device == HOST and band(memory.flags, UNZEROED) == 0 then
       return memory.base + fields.offset
     end
   end
 end
 
 ---@class shstore.Access how the elements of one type are read and written
+---@field size integer
 ---@field pointer ffi.ctype*
 ---@field load fun(data: ffi.cdata*, at: integer): any
 ---@field store fun(data: ffi.cdata*, at: integer, value: any): boolean false if it cannot
@@ -58,6 +61,7 @@ local function integer_access(ctype, min, max)
   local pointer = ffi.typeof(ctype .. " *")
   local below, above = min - 1, max + 1
   return {
+    size = assert(ffi.sizeof(ctype)),
     pointer = pointer,
     load = function(data, at)
       return cast(pointer, data)[at]
@@ -103,6 +107,7 @@ end
 local function float_access(ctype, words, infinity)
   local pointer, words_pointer = ffi.typeof(ctype .. " *"), ffi.typeof(words .. " *")
   return {
+    size = assert(ffi.sizeof(ctype)),
     pointer = pointer,
     load = function(data, at)
       if band(cast(words_pointer, data)[at].high, 0x7fffffff) > infinity then
@@ -125,9 +130,10 @@ end
 ---@return shstore.Access
 local function half_access(name, infinity)
   local pointer = ffi.typeof "uint16_t *"
-  local widen = native.ffi["shs_" .. name .. "_to_double"]
-  local narrow = native.ffi["shs_" .. name .. "_from_double"]
+  local widen = hot["shs_" .. name .. "_to_double"]
+  local narrow = hot["shs_" .. name .. "_from_double"]
   return {
+    size = 2,
     pointer = pointer,
     load = function(data, at)
       local bits = cast(pointer, data)[at]
@@ -167,7 +173,7 @@ function elements.reader(access)
     if type(i) == "string" then
       return methods[i]
     end
-    local data = locate(cast(fields_of, self), i)
+    local data = locate(cast(fields_of, self) --[[@as table]], i)
     if data then
       return (load(data, i - 1))
     end
@@ -180,7 +186,7 @@ end
 function elements.writer(access)
   local store = access.store
   return function(self, i, value)
-    local fields = cast(fields_of, self)
+    local fields = cast(fields_of, self) --[[@as table]]
     local data = locate(fields, i)
     if data and not fields.readonly and store(data, i - 1, value) then
       fill(barrier, 1)

@@ -1,49 +1,118 @@
---- Storages: flat, typed, contiguous arrays with a shape.
+--- Storages: flat, typed, contiguous arrays with a shape. This puts together their native methods
+--- and the ones that are in Lua so as to compile.
 local check = require "shstore.check"
 local elements = require "shstore.elements"
 local ffi = require "ffi"
+local hot = require "shstore.hot"
 local native = require "shstore.native.storage"
 
+local class_of, expose = hot.class_of, require("shstore.native.hot").expose
 local methods = native.methods
 
----@type table<table, shstore.Access>
-local access_by_metatable = {}
+---@alias shstore.Size integer|integer[] a count or a shape
+
+---@class shstore.Storage
+---@field [integer] number
+---@operator len: integer
+---@field size fun(self: shstore.Storage, dim?: integer): integer
+---@field shape fun(self: shstore.Storage): integer[]
+---@field type fun(self: shstore.Storage): string
+---@field element_size fun(self: shstore.Storage): integer
+---@field nbytes fun(self: shstore.Storage): integer
+---@field device fun(self: shstore.Storage): string
+---@field fill fun(self: shstore.Storage, value: number|ffi.cdata*): shstore.Storage
+---@field copy fun(self, src: shstore.Storage, scale?: number, bias?: number): shstore.Storage
+---@field gather fun(self, src: shstore.Storage, rows, scale?: number, bias?: number): shstore.Storage
+---@field slice fun(self: shstore.Storage, first?: integer, count?: integer): shstore.Storage
+---@field row fun(self: shstore.Storage, index: integer): shstore.Storage
+---@field reshape fun(self: shstore.Storage, size: shstore.Size): shstore.Storage
+---@field reinterpret fun(self: shstore.Storage, type: string): shstore.Storage
+---@field readonly fun(self: shstore.Storage): shstore.Storage
+---@field clone fun(self: shstore.Storage, options?: table): shstore.Storage
+---@field new fun(self: shstore.Storage, count?: shstore.Size): shstore.Storage
+---@field resize fun(self: shstore.Storage, size: shstore.Size): shstore.Storage
+---@field set fun(self: shstore.Storage, other: shstore.Storage): shstore.Storage
+---@field totable fun(self: shstore.Storage): number[]
+---@field bytes fun(self: shstore.Storage): string
+---@field data fun(self: shstore.Storage, ctype?: string|ffi.ctype*): ffi.cdata*
+---@field release fun(self: shstore.Storage): shstore.Storage
 
 for name, metatable in pairs(native.metatables) do
-  local access = elements.access[name]
-  access_by_metatable[metatable] = access
-  metatable.__index = elements.reader(access)
-  metatable.__newindex = elements.writer(access)
+  metatable.__index = elements.reader(elements.access[name])
+  metatable.__newindex = elements.writer(elements.access[name])
   metatable.__len = elements.length
   metatable.__eq = native.equal
   metatable.__tostring = native.tostring
 end
 
+for name, method in pairs(hot.methods) do
+  methods[name] = method
+end
+
+--- LuaJIT can tell a type's kind only through its name.
+---@param ctype ffi.ctype*
+---@return boolean
+local function is_pointer_type(ctype)
+  return tostring(ctype):find "%*" ~= nil
+end
+
+-- Parsing a declaration cannot be compiled, and may use up one of the FFI's limited type numbers.
+---@type table<string|ffi.ctype*, ffi.ctype*>
+local pointer_types = setmetatable({}, { __mode = "k" })
+
+---@param ctype any
+---@return ffi.ctype*
+local function parse_pointer_type(ctype)
+  local ok, parsed = pcall(ffi.typeof, ctype)
+  if not ok and type(ctype) == "string" then
+    check.raise("ctype %q is not a C type: %s", ctype, parsed)
+  elseif not ok or not is_pointer_type(parsed) then
+    check.refuse(ctype, "ctype", 'a pointer type, such as "float *"')
+  end
+  pointer_types[ctype] = parsed
+  return parsed
+end
+
+---@param self shstore.Storage
+---@param ctype? string|ffi.ctype*
+---@return ffi.cdata*
+function methods.data(self, ctype)
+  methods.size(self) -- raises unless it is a live storage
+  local pointer = assert(class_of(self)).pointer
+  if ctype ~= nil then
+    pointer = pointer_types[ctype] or parse_pointer_type(ctype)
+  end
+  return (ffi.cast(pointer, expose(self)))
+end
+
+--- The size of an FFI array. A pointer does not say how much is behind it.
+---@param pointer any
+---@return integer?
+local function known_bytes(pointer)
+  if type(pointer) == "cdata" and tostring(ffi.typeof(pointer)):find "^[^*&]*%]>$" then
+    return (ffi.sizeof(pointer))
+  end
+end
+
+--- Borrows foreign memory, and keeps `owner` alive for as long as any view of it.
+---@param element_type string
+---@param pointer ffi.cdata*|lightuserdata
+---@param size shstore.Size
+---@param owner? any
+---@return shstore.Storage
+local function wrap(element_type, pointer, size, owner)
+  local is_address = type(pointer) == "cdata" or type(pointer) == "userdata"
+  local ok, address = pcall(ffi.cast, "void *", pointer)
+  if not ok or not is_address or class_of(pointer) then
+    check.refuse(pointer, "pointer", "an FFI pointer or array, or a light userdata")
+  end
+  return (native.wrap(element_type, address, size, { owner, pointer }, known_bytes(pointer)))
+end
+
 ---@param value any
 ---@return boolean
 local function is_storage(value)
-  return type(value) == "userdata" and access_by_metatable[getmetatable(value)] ~= nil
-end
-
-function methods.data(self, ctype)
-  methods.size(self)
-  local address = native.ffi.expose(self)
-  if ctype == nil then
-    return ffi.cast(access_by_metatable[getmetatable(self)].pointer, address)
-  end
-  local ok, pointer = pcall(ffi.cast, ctype, address)
-  if not ok then
-    check.raise("ctype is not a pointer type: %s", pointer)
-  end
-  return pointer
-end
-
-local function wrap(element_type, pointer, size, owner)
-  local ok, address = pcall(ffi.cast, "void *", pointer)
-  if not ok or (type(pointer) ~= "cdata" and type(pointer) ~= "userdata") then
-    check.refuse(pointer, "pointer", "an FFI pointer or array, or a light userdata")
-  end
-  return native.wrap(element_type, address, size, { owner, pointer })
+  return class_of(value) ~= nil
 end
 
 return {

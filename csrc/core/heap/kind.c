@@ -2,6 +2,7 @@
 #include "core/error.h"
 #include "core/heap/internal.h"
 #include "core/kinds.h"
+#include "core/zeroing.h"
 #include "os/probe.h"
 #include "os/system.h"
 
@@ -71,16 +72,21 @@ static int alloc_locked(struct heap *heap, size_t bytes, bool *is_zero,
   return status;
 }
 
-int shs_heap_alloc(size_t bytes, bool zero, struct shs_memory **memory) {
-  bool is_zero = false;
+static int alloc_own(size_t bytes, bool *is_zero, struct shs_memory **memory) {
   shs_process_lock();
-  int status = alloc_locked(NULL, bytes, &is_zero, memory);
+  int status = alloc_locked(NULL, bytes, is_zero, memory);
   if (status == -EBADF) {
     /* The host closed every descriptor, as a daemon does. That heap cannot grow any more. */
     shs_heap_disown();
-    status = alloc_locked(NULL, bytes, &is_zero, memory);
+    status = alloc_locked(NULL, bytes, is_zero, memory);
   }
   shs_process_unlock();
+  return status;
+}
+
+int shs_heap_alloc(size_t bytes, bool zero, struct shs_memory **memory) {
+  bool is_zero = false;
+  int status = alloc_own(bytes, &is_zero, memory);
   if (status == 0 && zero && !is_zero)
     memset((*memory)->base, 0, bytes);
   return status;
@@ -98,10 +104,18 @@ int shs_heap_alloc_beside(const struct shs_memory *neighbour, size_t bytes,
 static int create(const struct shs_placement *placement, const struct shs_layout *layout,
                   size_t bytes, struct shs_memory **memory) {
   (void)layout;
-  int status = shs_heap_alloc(bytes, placement->zero && placement->contents == NULL, memory);
-  if (status == 0 && placement->contents != NULL)
+  bool is_zero = false;
+  int status = alloc_own(bytes, &is_zero, memory);
+  if (status < 0)
+    return status;
+  bool needs_zeros = placement->zero && !is_zero;
+  if (placement->contents != NULL)
     memcpy((*memory)->base, placement->contents, bytes);
-  return status;
+  else if (needs_zeros && placement->zero_later && bytes >= SHS_LEAST_DEFERRED_BYTES)
+    shs_memory_mark(*memory, SHS_MEMORY_UNZEROED);
+  else if (needs_zeros)
+    memset((*memory)->base, 0, bytes);
+  return 0;
 }
 
 static void destroy(struct shs_memory *memory) {

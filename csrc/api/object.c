@@ -1,0 +1,82 @@
+#include "api/object.h"
+
+#include <math.h>
+
+#include "os/system.h"
+
+int shs_api_begin(shstore_storage **object) {
+  if (object == NULL)
+    return shs_fail(EINVAL, "the result pointer is NULL");
+  *object = shs_os_alloc(sizeof **object);
+  if (*object == NULL)
+    return shs_fail_system(-ENOMEM, "cannot allocate another object");
+  **object = (shstore_storage){.references = 1};
+  return 0;
+}
+
+int shs_api_end(int status, shstore_storage **object) {
+  if (status >= 0)
+    return 0;
+  if (object != NULL) {
+    shstore_storage_release(*object);
+    *object = NULL;
+  }
+  return status;
+}
+
+shstore_storage *shstore_storage_retain(shstore_storage *storage) {
+  if (atomic_load_explicit(&storage->references, memory_order_relaxed) != 0) {
+    atomic_fetch_add_explicit(&storage->references, 1, memory_order_relaxed);
+    return storage;
+  }
+  shstore_storage *kept;
+  if (shs_api_begin(&kept) < 0)
+    return NULL;
+  kept->value = storage->value;
+  shs_memory_retain(kept->value.memory);
+  return kept;
+}
+
+void shstore_storage_release(shstore_storage *storage) {
+  if (storage == NULL || atomic_load_explicit(&storage->references, memory_order_relaxed) == 0 ||
+      atomic_fetch_sub_explicit(&storage->references, 1, memory_order_acq_rel) != 1)
+    return;
+  shs_storage_release(&storage->value);
+  shs_os_free(storage);
+}
+
+_Static_assert(SHSTORE_PRIVATE == SHS_PRIVATE + 1 && SHSTORE_CUDA == SHS_CUDA + 1,
+               "the public methods are the internal ones, after the default");
+
+int shs_api_placement(const shstore_options *options, struct shs_placement *placement) {
+  shstore_options given = options != NULL ? *options : (shstore_options){0};
+  if (given.method == SHSTORE_DEFAULT)
+    given.method = given.name != NULL ? SHSTORE_NAME : SHSTORE_HEAP;
+  if ((unsigned)given.method > SHSTORE_CUDA || given.method == SHSTORE_WRAPPED ||
+      given.method == SHSTORE_FILE)
+    return shs_fail(EINVAL, "options.method %d is not a way to make memory", (int)given.method);
+  if (given.name != NULL && given.method != SHSTORE_NAME)
+    return shs_fail(EINVAL, "options.name goes only with SHSTORE_NAME");
+  if (given.persist && given.name == NULL)
+    return shs_fail(EINVAL, "options.persist needs a name");
+  if (given.device < 0 || (given.device > 0 && given.method != SHSTORE_CUDA))
+    return shs_fail(EINVAL, "options.device counts from 0, and goes only with SHSTORE_CUDA");
+  *placement = (struct shs_placement){
+      .method = (enum shs_method)(given.method - 1),
+      .device = given.method == SHSTORE_CUDA ? given.device : SHS_HOST,
+      .name = given.name,
+      .persist = given.persist,
+      .zero = !given.uninitialized,
+  };
+  return 0;
+}
+
+int shs_api_deadline(double timeout, int64_t *deadline) {
+  if (isnan(timeout))
+    return shs_fail(EINVAL, "timeout is not a number");
+  if (timeout > 0)
+    *deadline = shs_os_deadline(timeout);
+  else
+    *deadline = timeout < 0 ? SHS_FOREVER : 0;
+  return 0;
+}

@@ -1,0 +1,84 @@
+/* The module "shstore.native.hot": the C half of the methods that loops call most. They are reached
+ * through the FFI, with objects known to be storages. Each returns false, having changed nothing,
+ * when it is not a plain success; the Lua half then calls the ordinary method, which raises. */
+#include "core/copy.h"
+#include "lua/state.h"
+
+/* Making a userdata ends a trace, so views are made blank, this many at a time. */
+#define BLANKS 64
+
+static bool is_on_host(const struct shs_storage *storage) {
+  return storage->memory != NULL && !shs_storage_on_device(storage);
+}
+
+static bool fill(void *storage, double value) {
+  return is_on_host(storage) && shs_storage_fill_number(storage, value) == 0;
+}
+
+static bool copy(void *to, void *from) {
+  return is_on_host(to) && is_on_host(from) && shs_storage_copy(to, from, NULL) == 0;
+}
+
+static bool copy_scaled(void *to, void *from, double scale, double bias) {
+  return is_on_host(to) && is_on_host(from) &&
+         shs_storage_copy(to, from, &(struct shs_scaling){scale, bias}) == 0;
+}
+
+/* A blank has no owner to keep alive, which wrapped memory needs. */
+static bool can_view(const struct shs_storage *storage, double first, double rows) {
+  return storage->memory != NULL && storage->memory->kind->method != SHS_WRAPPED && first >= 1 &&
+         rows >= 0 && first <= (double)storage->layout.shape[0] - rows + 1 &&
+         (double)(int64_t)first == first && (double)(int64_t)rows == rows;
+}
+
+static bool slice(void *blank, void *storage, double first, double rows) {
+  if (!can_view(storage, first, rows))
+    return false;
+  shs_storage_slice(storage, (int64_t)first - 1, (int64_t)rows, blank);
+  return true;
+}
+
+static bool row(void *blank, void *storage, double index) {
+  if (!can_view(storage, index, 1))
+    return false;
+  shs_storage_row(storage, (int64_t)index - 1, blank);
+  return true;
+}
+
+/* The storage is live. */
+static void *expose(void *storage) {
+  return shs_storage_expose(storage);
+}
+
+/* Returns a list of released storages with the metatable given, and its length. */
+static int blanks(lua_State *L) {
+  lua_createtable(L, BLANKS + 1, 0);
+  for (int i = 1; i <= BLANKS; i++) {
+    shs_lua_push_bare(L);
+    lua_pushvalue(L, 1);
+    lua_setmetatable(L, -2);
+    lua_rawseti(L, -2, i);
+  }
+  lua_pushinteger(L, BLANKS);
+  return 2;
+}
+
+SHS_LUA_MODULE(hot) {
+  static const struct shs_ffi_function functions[] = {
+      SHS_FFI(bool, fill, (void *, double)),
+      SHS_FFI(bool, copy, (void *, void *)),
+      SHS_FFI(bool, copy_scaled, (void *, void *, double, double)),
+      SHS_FFI(bool, slice, (void *, void *, double, double)),
+      SHS_FFI(bool, row, (void *, void *, double)),
+      SHS_FFI(void *, expose, (void *)),
+      SHS_FFI(double, shs_float16_to_double, (uint16_t)),
+      SHS_FFI(double, shs_bfloat16_to_double, (uint16_t)),
+      SHS_FFI(uint16_t, shs_float16_from_double, (double)),
+      SHS_FFI(uint16_t, shs_bfloat16_from_double, (double)),
+      {NULL, NULL, NULL},
+  };
+  shs_lua_push_ffi(L, functions);
+  lua_pushcfunction(L, blanks);
+  lua_setfield(L, -2, "blanks");
+  return 1;
+}
