@@ -28,13 +28,15 @@ int shs_message_parse(const void *bytes, size_t length, struct shs_message *mess
 /* Where the storage with an index is to be made. It starts released. */
 typedef struct shs_storage *shs_storage_slot(void *context, size_t index);
 
+typedef int shs_message_opener(struct shs_message *message,
+                               const struct shs_descriptors *descriptors, shs_storage_slot *slot,
+                               void *context);
+
 /* Makes every storage that has not been made, and leaves the holds. After a failure the caller
  * either releases those that were made, or calls again to go on from the memory that failed. */
-int shs_message_peek(struct shs_message *message, const struct shs_descriptors *descriptors,
-                     shs_storage_slot *slot, void *context);
+shs_message_opener shs_message_peek;
 /* The same, but success uses up the holds. */
-int shs_message_resolve(struct shs_message *message, const struct shs_descriptors *descriptors,
-                        shs_storage_slot *slot, void *context);
+shs_message_opener shs_message_resolve;
 
 /* Drops the holds of whole, sound entries of a table. */
 void shs_message_discard_entries(struct shs_reader table);

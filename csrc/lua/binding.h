@@ -46,6 +46,8 @@ void shs_lua_check_placement(lua_State *L, int index, struct shs_placement *plac
 bool shs_lua_test_scalar(lua_State *L, int index, struct shs_scalar *scalar);
 /* An integer becomes a number when its magnitude is below 2^53, and 64-bit cdata otherwise. */
 void shs_lua_push_scalar(lua_State *L, struct shs_scalar scalar);
+/* Pushes an integer as 64-bit cdata, whatever its magnitude. */
+void shs_lua_push_cdata(lua_State *L, struct shs_scalar integer);
 /* Writes the value as an element of `type`, or raises if it does not fit. */
 void shs_lua_check_element(lua_State *L, int index, const char *what, enum shs_type type,
                            void *element);

@@ -57,15 +57,19 @@ static bool is_exact(struct shs_scalar integer) {
   return integer.as.int64 > -SHS_MAX_EXACT && integer.as.int64 < SHS_MAX_EXACT;
 }
 
+void shs_lua_push_cdata(lua_State *L, struct shs_scalar integer) {
+  push_cdata_slot(L, integer.type == SHS_INT64 ? SHS_SLOT_INT64 : SHS_SLOT_UINT64);
+  lua_call(L, 0, 1);
+  memcpy((void *)lua_topointer(L, -1), &integer.as, sizeof integer.as);
+}
+
 void shs_lua_push_scalar(lua_State *L, struct shs_scalar scalar) {
   if (scalar.type == SHS_FLOAT64) {
     lua_pushnumber(L, scalar.as.float64);
   } else if (is_exact(scalar)) {
     lua_pushnumber(L, (double)scalar.as.int64);
   } else {
-    push_cdata_slot(L, scalar.type == SHS_INT64 ? SHS_SLOT_INT64 : SHS_SLOT_UINT64);
-    lua_call(L, 0, 1);
-    memcpy((void *)lua_topointer(L, -1), &scalar.as, sizeof scalar.as);
+    shs_lua_push_cdata(L, scalar);
   }
 }
 

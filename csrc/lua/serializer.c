@@ -2,43 +2,66 @@
 #include <limits.h>
 
 #include "core/error.h"
-#include "lua/codec_state.h"
+#include "lua/codec/state.h"
 #include "os/system.h"
 
 /* LuaJIT makes no longer string. */
 #define LONGEST_STRING 0x7ffffeff
 
-static bool get_flag(lua_State *L, int options, const char *key) {
-  lua_getfield(L, options, key);
-  if (!lua_isnil(L, -1) && !lua_isboolean(L, -1))
-    shs_lua_raise(L, "option '%s' must be a boolean, not a %s", key, luaL_typename(L, -1));
-  bool flag = lua_toboolean(L, -1);
-  lua_pop(L, 1);
-  return flag;
+/* The upvalues of the functions here. */
+#define PUSH_MESSAGE lua_upvalueindex(1)
+/* By list of descriptors, weakly: its loan. */
+#define LOANS lua_upvalueindex(2)
+
+/* The descriptors that `fds = true` gives are the storages' own. A loan keeps their memories, so
+ * that they stay open if the sender releases the storages before it passes them on. */
+struct loan {
+  struct shs_descriptors descriptors;
+  struct shs_buffer memories;
+};
+
+static struct shs_memory **memories_in(const struct shs_buffer *buffer, size_t *count) {
+  *count = buffer->length / sizeof(struct shs_memory *);
+  return (struct shs_memory **)buffer->bytes;
 }
 
-static const char *check_bytes(lua_State *L, size_t *length) {
-  if (lua_type(L, 1) != LUA_TSTRING)
-    shs_lua_raise(L, "bytes must be a string, not %s", luaL_typename(L, 1));
-  return lua_tolstring(L, 1, length);
+static void begin_loan(struct loan *loan, struct shs_workspace *workspace) {
+  size_t count, kept = 0;
+  struct shs_memory **memories = memories_in(&workspace->memories, &count);
+  for (size_t i = 0; i < count; i++)
+    if (memories[i]->kind->method == SHS_FD || memories[i]->kind->method == SHS_FILE)
+      memories[kept++] = shs_memory_retain(memories[i]);
+  loan->memories = workspace->memories;
+  loan->memories.length = kept * sizeof(struct shs_memory *);
+  workspace->memories = (struct shs_buffer){0};
 }
 
-static int free_descriptors(lua_State *L) {
-  struct shs_descriptors *descriptors = lua_touserdata(L, 1);
-  shs_os_free(descriptors->fds);
+static void end_loan(struct loan *loan) {
+  size_t count;
+  struct shs_memory **memories = memories_in(&loan->memories, &count);
+  for (size_t i = 0; i < count; i++)
+    shs_memory_release(memories[i]);
+  shs_buffer_free(&loan->memories);
+  shs_os_free(loan->descriptors.fds);
+  loan->descriptors = (struct shs_descriptors){0};
+}
+
+static int finalize_loan(lua_State *L) {
+  end_loan(lua_touserdata(L, 1));
   return 0;
 }
 
-static struct shs_descriptors *push_descriptors(lua_State *L) {
-  return shs_codec_push_zeroed(L, sizeof(struct shs_descriptors), free_descriptors);
-}
-
-static void push_descriptor_list(lua_State *L, const struct shs_descriptors *descriptors) {
-  lua_createtable(L, (int)descriptors->count, 0);
-  for (size_t i = 0; i < descriptors->count; i++) {
-    lua_pushinteger(L, descriptors->fds[i]);
+/* Pushes the descriptors of the loan at `index` as a list, which keeps the loan. */
+static void push_descriptors(lua_State *L, int index) {
+  const struct loan *loan = lua_touserdata(L, index);
+  lua_createtable(L, (int)loan->descriptors.count, 0);
+  for (size_t i = 0; i < loan->descriptors.count; i++) {
+    lua_pushinteger(L, loan->descriptors.fds[i]);
     lua_rawseti(L, -2, (int)i + 1);
   }
+  lua_pushvalue(L, -1);
+  lua_pushvalue(L, index);
+  lua_rawset(L, LOANS);
 }
 
 static int push_message(lua_State *L) {
@@ -47,16 +70,16 @@ static int push_message(lua_State *L) {
   return 1;
 }
 
-/* Pushes the message as a string. If that fails, its holds are dropped before the error is raised. */
+/* Pushes the message as a string. If that fails, its holds are dropped before the error goes on. */
 static void push_bytes(lua_State *L, struct shs_workspace *workspace) {
   struct shs_buffer *message = &workspace->message;
-  if (workspace->memories.length == 0 && message->length <= LONGEST_STRING) {
-    lua_pushlstring(L, (const char *)message->bytes, message->length);
+  size_t length = message->length;
+  if (length <= LONGEST_STRING && workspace->attachments.length == 0) {
+    lua_pushlstring(L, (const char *)message->bytes, length);
     return;
   }
-  lua_pushvalue(L, lua_upvalueindex(1));
+  lua_pushvalue(L, PUSH_MESSAGE);
   lua_pushlightuserdata(L, message);
-  size_t length = message->length;
   if (length <= LONGEST_STRING && lua_pcall(L, 1, 1, 0) == 0)
     return;
   shs_message_discard(message->bytes, length);
@@ -68,56 +91,78 @@ static void push_bytes(lua_State *L, struct shs_workspace *workspace) {
 
 static int encode(lua_State *L) {
   static const char *const keys[] = {"copy", "functions", "fds", NULL};
-  if (lua_isnone(L, 1))
-    shs_lua_raise(L, "a value to encode is missing");
+  int top = lua_gettop(L);
+  if (top == 0)
+    shs_lua_raise(L, "the value to encode is missing");
   struct shs_encoding encoding = {.custody.keeper = SHS_KEEPER_MESSAGE, .first_name = "value"};
-  if (!lua_isnoneornil(L, 2)) {
+  struct loan *loan = NULL;
+  if (top > 1) {
     shs_lua_check_options(L, 2, keys);
-    encoding.copy = get_flag(L, 2, "copy");
-    encoding.functions = get_flag(L, 2, "functions");
-    if (get_flag(L, 2, "fds"))
-      encoding.custody.descriptors = push_descriptors(L);
+    encoding.copy = shs_lua_boolean_option(L, 2, "copy", false);
+    encoding.functions = shs_lua_boolean_option(L, 2, "functions", false);
+    if (shs_lua_boolean_option(L, 2, "fds", false)) {
+      loan = shs_codec_push_zeroed(L, sizeof *loan, finalize_loan);
+      encoding.custody.descriptors = &loan->descriptors;
+    }
   }
   struct shs_workspace *workspace = shs_encode_in_workspace(L, 1, 1, &encoding);
+  if (loan != NULL)
+    begin_loan(loan, workspace);
   push_bytes(L, workspace);
   lua_insert(L, -2);
   shs_workspace_trim(workspace);
   shs_workspace_return(L, workspace);
-  if (encoding.custody.descriptors == NULL)
+  if (loan == NULL)
     return 1;
-  push_descriptor_list(L, encoding.custody.descriptors);
+  push_descriptors(L, top + 1);
   return 2;
 }
 
-/* The list is in a userdata, which is left on the stack. */
-static void check_descriptors(lua_State *L, struct shs_descriptors *descriptors) {
-  lua_getfield(L, 2, "fds");
-  if (lua_isnil(L, -1))
-    return;
-  if (!lua_istable(L, -1))
-    shs_lua_raise(L, "option 'fds' must be a list of descriptors, not a %s", luaL_typename(L, -1));
-  descriptors->count = descriptors->capacity = lua_objlen(L, -1);
-  descriptors->fds = lua_newuserdata(L, descriptors->count * sizeof(int));
-  for (size_t i = 0; i < descriptors->count; i++) {
-    lua_rawgeti(L, -2, (int)i + 1);
-    descriptors->fds[i] = (int)shs_lua_check_integer(L, lua_gettop(L), "each of 'fds'", 0, INT_MAX);
+static const char *check_bytes(lua_State *L, size_t *length) {
+  if (lua_type(L, 1) != LUA_TSTRING)
+    shs_lua_refuse(L, 1, "bytes", "a string");
+  return lua_tolstring(L, 1, length);
+}
+
+/* Reads the list at `index` into a userdata, which it pushes. */
+static struct shs_descriptors check_descriptors(lua_State *L, int index) {
+  if (!lua_istable(L, index))
+    shs_lua_refuse(L, index, "option fds", "a list of descriptors");
+  size_t count = lua_objlen(L, index);
+  int *fds = lua_newuserdata(L, count * sizeof *fds);
+  for (size_t i = 0; i < count; i++) {
+    lua_rawgeti(L, index, (int)i + 1);
+    fds[i] = (int)shs_lua_check_integer(L, lua_gettop(L), "a descriptor in fds", 0, INT_MAX);
     lua_pop(L, 1);
   }
+  return (struct shs_descriptors){fds, count, count};
+}
+
+static int decode_with_descriptors(lua_State *L, const char *bytes, size_t length, bool functions) {
+  int list = lua_gettop(L);
+  struct shs_descriptors descriptors = check_descriptors(L, list);
+  lua_pushvalue(L, list);
+  lua_rawget(L, LOANS);
+  struct loan *loan = lua_touserdata(L, -1);
+  int count = shs_lua_decode(L, bytes, length, functions, &descriptors);
+  /* The sender has decoded its own message, which uses up the hold. */
+  if (count > 0 && loan != NULL)
+    end_loan(loan);
+  return count;
 }
 
 static int decode(lua_State *L) {
   static const char *const keys[] = {"functions", "fds", NULL};
   size_t length;
   const char *bytes = check_bytes(L, &length);
-  bool functions = false;
-  struct shs_descriptors descriptors = {0};
-  if (!lua_isnoneornil(L, 2)) {
+  bool functions = false, has_descriptors = false;
+  if (lua_gettop(L) > 1) {
     shs_lua_check_options(L, 2, keys);
-    functions = get_flag(L, 2, "functions");
-    check_descriptors(L, &descriptors);
+    functions = shs_lua_boolean_option(L, 2, "functions", false);
+    has_descriptors = shs_lua_push_option(L, 2, "fds");
   }
-  int count =
-      shs_lua_decode(L, bytes, length, functions, descriptors.fds != NULL ? &descriptors : NULL);
+  int count = has_descriptors ? decode_with_descriptors(L, bytes, length, functions)
+                              : shs_lua_decode(L, bytes, length, functions, NULL);
   if (count == -ENOMEM)
     shs_lua_check(L, count);
   if (count == 0)
@@ -148,13 +193,16 @@ static int mark_named(lua_State *L) {
 
 SHS_LUA_MODULE(serializer) {
   static const luaL_Reg functions[] = {
-      {"decode", decode},         {"discard", discard}, {"install", install},
-      {"mark_named", mark_named}, {NULL, NULL},
+      {"encode", encode},   {"decode", decode},         {"discard", discard},
+      {"install", install}, {"mark_named", mark_named}, {NULL, NULL},
   };
   lua_newtable(L);
-  luaL_setfuncs(L, functions, 0);
   lua_pushcfunction(L, push_message);
-  lua_pushcclosure(L, encode, 1);
-  lua_setfield(L, -2, "encode");
+  lua_newtable(L);
+  lua_createtable(L, 0, 1);
+  lua_pushliteral(L, "k");
+  lua_setfield(L, -2, "__mode");
+  lua_setmetatable(L, -2);
+  luaL_setfuncs(L, functions, 2);
   return 1;
 }

@@ -5,27 +5,6 @@ local modules = require "shstore.serializer.modules"
 local native = require "shstore.native.serializer"
 local registry = require "shstore.serializer.registry"
 
-local int64, uint64 = ffi.typeof("int64_t"), ffi.typeof("uint64_t")
-local HALF = 2 ^ 32
-
-local function is_ctype(cdata)
-  return tostring(cdata):find("^ctype<") ~= nil
-end
-
---- Whether a 64-bit integer is signed, and its low and high halves. Nothing for other cdata.
-local function split_integer(cdata)
-  local is_signed = ffi.istype(int64, cdata)
-  if (is_signed or ffi.istype(uint64, cdata)) and not is_ctype(cdata) then
-    local bits = ffi.cast(uint64, cdata)
-    return is_signed, tonumber(bits % HALF), tonumber(bits / HALF)
-  end
-end
-
-local function join_integer(is_signed, low, high)
-  local bits = uint64(high) * HALF + low
-  return is_signed and ffi.cast(int64, bits) or bits
-end
-
 --- A module and a key in it, a module alone, nil and a registered name, or nothing.
 local function name_of(value, functions_allowed)
   local name = registry.names[value]
@@ -46,11 +25,8 @@ local function explain(value, functions_allowed)
     return functions_allowed and "is a C function that no loaded module has"
       or "is a function; use shstore.register, or functions = true"
   elseif kind == "cdata" then
-    local description = tostring(ffi.typeof(value)):match("<(.*)>")
-    return (is_ctype(value) and "is the ctype '%s'%s" or "is cdata of type '%s'%s"):format(
-      description,
-      KEEP_IN_WORKER
-    )
+    local name = tostring(ffi.typeof(value)):match("<(.*)>")
+    return ("is cdata or a ctype (%s)"):format(name) .. KEEP_IN_WORKER
   elseif io.type(value) then
     return "is a file" .. KEEP_IN_WORKER
   elseif rawequal(value, ffi.C) then
@@ -82,8 +58,6 @@ native.install {
   pack = registry.pack,
   find_maker = registry.find_maker,
   name_of = name_of,
-  split_integer = split_integer,
-  join_integer = join_integer,
   explain = explain,
   peek_samples = peek_samples,
 }

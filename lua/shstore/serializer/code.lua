@@ -117,9 +117,10 @@ local function load_anew(bytes)
     error("the bytecode of a function is damaged", 0)
   end
   local upvalue_count = count_upvalues(load_dump(dump))
-  local make = understands_dumps() and new_factory(dump) or function()
-    return load_dump(dump)
-  end
+  local make = understands_dumps() and new_factory(dump)
+    or function()
+      return load_dump(dump)
+    end
   return { make, upvalue_count, upvalue_count == 0 and make() or nil }
 end
 

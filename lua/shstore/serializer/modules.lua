@@ -97,7 +97,11 @@ function modules.scan(thorough)
     end
   end
   for module, contents in next, loaded do
-    if (thorough or scanned[module] == nil) and type(module) == "string" and is_module(contents) then
+    if
+      (thorough or scanned[module] == nil)
+      and type(module) == "string"
+      and is_module(contents)
+    then
       scan(module, contents)
     end
   end

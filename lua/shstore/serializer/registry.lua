@@ -1,4 +1,5 @@
 --- Values that travel under a name of the program's choice, and objects that travel through hooks.
+local check = require "shstore.check"
 local mark_named = require("shstore.native.serializer").mark_named
 
 local registry = {}
@@ -16,23 +17,14 @@ registry.names = {}
 --- In the order of their adding, and by module.
 local extensions, extension_of = {}, {}
 
-local function check(condition, format, ...)
-  if not condition then
-    error(format:format(...), 4)
+local function check_hooks(value, hooks)
+  hooks = check.options(hooks, { "encode", "decode" })
+  if hooks.encode ~= nil or hooks.decode ~= nil then
+    check.type(hooks.encode, "option encode", "function")
+    check.type(hooks.decode, "option decode", "function")
+    check.type(value, "a value with encode and decode", "table")
   end
-end
-
-local function check_registration(name, value, hooks)
-  check(type(name) == "string" and name ~= "", "name must be a string that is not empty")
-  local kind = type(value)
-  check(kind == "table" or kind == "function", "value must be a table or a function, not %s", kind)
-  check(type(hooks) == "table", "options must be a table, not %s", type(hooks))
-  for key, hook in pairs(hooks) do
-    check(key == "encode" or key == "decode", "unknown option '%s'", tostring(key))
-    check(type(hook) == "function", "option '%s' must be a function, not %s", key, type(hook))
-    check(kind == "table", "option '%s' is for a metatable, and value is a function", key)
-  end
-  check(not hooks.encode == not hooks.decode, "options 'encode' and 'decode' go together")
+  return hooks
 end
 
 --- Lets a table or function travel as `name`. Registering a name again replaces what it stood for,
@@ -42,10 +34,11 @@ end
 ---@param hooks? { encode: (fun(object: any): any), decode: (fun(plain: any): any) }
 ---@return table|function value
 function registry.register(name, value, hooks)
-  if hooks == nil then
-    hooks = {}
+  check.type(name, "name", "string")
+  if type(value) ~= "table" and type(value) ~= "function" then
+    check.refuse(value, "value", "a table or a function")
   end
-  check_registration(name, value, hooks)
+  hooks = check_hooks(value, hooks)
   local replaced = entries[name]
   if replaced and registry.names[replaced.value] == name then
     registry.names[replaced.value] = nil

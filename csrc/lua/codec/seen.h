@@ -1,6 +1,6 @@
 /* What an encoder has written already, by address. Emptying it costs nothing, whatever its size. */
-#ifndef SHS_LUA_SEEN_H
-#define SHS_LUA_SEEN_H
+#ifndef SHS_LUA_CODEC_SEEN_H
+#define SHS_LUA_CODEC_SEEN_H
 
 #include <stdbool.h>
 #include <stddef.h>

@@ -5,7 +5,7 @@
 
 #include "core/message.h"
 #include "lua/codec.h"
-#include "lua/seen.h"
+#include "lua/codec/seen.h"
 
 #define SHS_MAX_NESTING 200
 /* The stack slots that one level of nesting may use, with a call of a hook on top. */
@@ -30,8 +30,6 @@ enum shs_hook {
   SHS_HOOK_REGISTERED_NAMES,
   SHS_HOOK_PACK,
   SHS_HOOK_FIND_MAKER,
-  SHS_HOOK_SPLIT_INTEGER,
-  SHS_HOOK_JOIN_INTEGER,
   SHS_HOOK_EXPLAIN,
   SHS_HOOK_WITNESSES,
   SHS_HOOK_COUNT
@@ -108,6 +106,9 @@ int shs_codec_find_code(lua_State *L, struct shs_codec *codec, int index, struct
 
 /* Pushes a userdata of zeros that has a finalizer. */
 void *shs_codec_push_zeroed(lua_State *L, size_t bytes, lua_CFunction finalizer);
+
+/* Whether the value at `index` was given to shstore.register. */
+bool shs_codec_is_registered(lua_State *L, const struct shs_codec *codec, int index);
 
 /* The text of the error on top of the stack, which need not be a string. */
 const char *shs_codec_error_text(lua_State *L);

@@ -1,8 +1,9 @@
-#include "lua/codec_state.h"
+#include "lua/codec/state.h"
 
-#include "lua/peek.h"
+#include "lua/codec/peek.h"
 
-/* A workspace keeps this much between messages, so that a stream of large ones reuses warm pages. */
+/* A workspace keeps this much between messages, so that a stream of large ones reuses warm pages.
+ */
 #define KEPT_BYTES ((size_t)32 << 20)
 
 static const char *const hook_names[SHS_HOOK_COUNT] = {
@@ -17,8 +18,6 @@ static const char *const hook_names[SHS_HOOK_COUNT] = {
     [SHS_HOOK_REGISTERED_NAMES] = "registered_names",
     [SHS_HOOK_PACK] = "pack",
     [SHS_HOOK_FIND_MAKER] = "find_maker",
-    [SHS_HOOK_SPLIT_INTEGER] = "split_integer",
-    [SHS_HOOK_JOIN_INTEGER] = "join_integer",
     [SHS_HOOK_EXPLAIN] = "explain",
     [SHS_HOOK_WITNESSES] = "witnesses",
 };
@@ -213,6 +212,15 @@ int shs_codec_find_code(lua_State *L, struct shs_codec *codec, int index, struct
   codec->code[slot] = *code;
   lua_pop(L, 5);
   return 0;
+}
+
+bool shs_codec_is_registered(lua_State *L, const struct shs_codec *codec, int index) {
+  shs_codec_push(L, codec, SHS_HOOK_REGISTERED_NAMES);
+  lua_pushvalue(L, index);
+  lua_rawget(L, -2);
+  bool found = !lua_isnil(L, -1);
+  lua_pop(L, 2);
+  return found;
 }
 
 const char *shs_codec_error_text(lua_State *L) {

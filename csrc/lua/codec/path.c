@@ -1,4 +1,4 @@
-#include "lua/path.h"
+#include "lua/codec/path.h"
 
 #include <ctype.h>
 #include <lauxlib.h>

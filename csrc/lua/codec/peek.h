@@ -1,7 +1,7 @@
 /* Two facts that LuaJIT's API gives only slowly, read from its objects instead. Each reading is
  * tested when the serializer loads, and has a slower way to fall back on. */
-#ifndef SHS_LUA_PEEK_H
-#define SHS_LUA_PEEK_H
+#ifndef SHS_LUA_CODEC_PEEK_H
+#define SHS_LUA_CODEC_PEEK_H
 
 #include <lua.h>
 

@@ -1,4 +1,4 @@
-#include "lua/peek.h"
+#include "lua/codec/peek.h"
 
 /* The end of LuaJIT's GCtab. */
 struct hash_part {

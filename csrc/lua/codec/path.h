@@ -1,7 +1,7 @@
 /* Why a value cannot be sent, and the way to it: "value.items[3].co is a coroutine". It is written
  * backwards, as the encoder unwinds, so that a walk that succeeds pays nothing for it. */
-#ifndef SHS_LUA_PATH_H
-#define SHS_LUA_PATH_H
+#ifndef SHS_LUA_CODEC_PATH_H
+#define SHS_LUA_CODEC_PATH_H
 
 #include <lua.h>
 #include <stdbool.h>

@@ -1,4 +1,4 @@
-#include "lua/seen.h"
+#include "lua/codec/seen.h"
 
 #include "os/system.h"
 

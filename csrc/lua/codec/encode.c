@@ -1,0 +1,274 @@
+/* Walks Lua values into a message. No hold is taken until the walk is over and no more Lua code can
+ * run, so a walk that fails or is abandoned leaves every count as it was. */
+#include <math.h>
+
+#include "core/error.h"
+#include "lua/codec/encoder.h"
+
+/* A string as long as this is written once however often it occurs. */
+#define LONG_STRING 128
+
+/* Hooks and finalizers could otherwise free what was seen, and its address be taken for it. */
+static void anchor(struct encoder *encoder, int index) {
+  if (encoder->depth == 0)
+    return; /* the caller's stack has it */
+  lua_pushvalue(encoder->L, index);
+  lua_rawseti(encoder->L, encoder->anchors, ++encoder->anchor_count);
+}
+
+/* Numbers and strings */
+
+static void put_number(struct encoder *encoder, double number) {
+  int32_t whole = fabs(number) <= INT32_MAX ? (int32_t)number : 0;
+  if (whole != number || (whole == 0 && signbit(number))) {
+    put_tag(encoder, SHS_TAG_DOUBLE);
+    shs_buffer_put(encoder->out, &number, sizeof number);
+  } else if (whole >= 0 && whole < SHS_SMALL_INTEGERS) {
+    put_tag(encoder, SHS_TAG_SMALL_INTEGER + whole);
+  } else {
+    put_tag(encoder, SHS_TAG_INT32);
+    shs_buffer_put(encoder->out, &whole, sizeof whole);
+  }
+}
+
+static bool put_string(struct encoder *encoder, int index) {
+  size_t length;
+  const char *string = lua_tolstring(encoder->L, index, &length);
+  if (length >= LONG_STRING) {
+    /* Keyed by its end, since its start would be taken for a function's code if it were that. */
+    enum outcome outcome = put_repeat(encoder, string + length);
+    if (outcome != NOT_WRITTEN)
+      return outcome == WRITTEN;
+    anchor(encoder, index);
+  }
+  shs_wire_put_string(encoder->out, string, length);
+  return true;
+}
+
+static bool put_integer(struct encoder *encoder, int index) {
+  struct shs_scalar integer;
+  if (!shs_lua_test_scalar(encoder->L, index, &integer))
+    return false;
+  put_tag(encoder, integer.type == SHS_INT64 ? SHS_TAG_INT64 : SHS_TAG_UINT64);
+  shs_buffer_put(encoder->out, &integer.as, sizeof integer.as);
+  return true;
+}
+
+/* Storages */
+
+static bool put_storage(struct encoder *encoder, int index, const struct shs_storage *storage) {
+  if (storage->memory == NULL)
+    return refuse(encoder, " has been released");
+  if (encoder->encoding->copy && !shs_content_can_be_copied(storage->layout.content))
+    return refuse(encoder, " is a channel, mutex or condition, which cannot be copied");
+  struct shs_sighting *sighting = sighting_of(encoder, storage);
+  if (sighting == NULL)
+    return false;
+  if (sighting->place == 0) {
+    struct shs_buffer *list = &encoder->workspace->attachments;
+    struct shs_attachment attachment = {storage, list->length / sizeof attachment};
+    shs_buffer_put(list, &attachment, sizeof attachment);
+    sighting->place = attachment.index + 1;
+    anchor(encoder, index);
+  }
+  put_tag(encoder, SHS_TAG_STORAGE);
+  shs_buffer_put_varint(encoder->out, sighting->place - 1);
+  return true;
+}
+
+/* Tables */
+
+static bool put_entries(struct encoder *encoder, int table) {
+  lua_State *L = encoder->L;
+  struct shs_table_counts counts = {0, 0};
+  size_t counts_place = encoder->out->length;
+  shs_buffer_put(encoder->out, &counts, sizeof counts);
+  lua_pushnil(L);
+  int key = lua_gettop(L);
+  for (; lua_next(L, table); lua_settop(L, key)) {
+    if (counts.pairs == 0 && lua_type(L, key) == LUA_TNUMBER &&
+        lua_tonumber(L, key) == counts.items + 1) {
+      counts.items++;
+    } else {
+      counts.pairs++;
+      if (!shs_encode_value(encoder, key))
+        return add_step(encoder, "'s key");
+    }
+    if (!shs_encode_value(encoder, key + 1)) {
+      shs_path_add_key(&encoder->path, L, key);
+      return false;
+    }
+  }
+  shs_buffer_patch(encoder->out, counts_place, &counts, sizeof counts);
+  return true;
+}
+
+static bool put_object(struct encoder *encoder, int index, const void *address) {
+  lua_State *L = encoder->L;
+  int metatable = lua_gettop(L);
+  enum outcome outcome = shs_encode_packed(encoder, index, address);
+  if (outcome != NOT_WRITTEN)
+    return outcome == WRITTEN;
+  if (!encoder->encoding->functions && !shs_codec_is_registered(L, encoder->codec, metatable))
+    return refuse(encoder, " has a metatable that is not registered; use shstore.register, or "
+                           "functions = true");
+  put_tag(encoder, SHS_TAG_TABLE_WITH_METATABLE);
+  if (!descend(encoder) || !put_entries(encoder, index))
+    return false;
+  if (!shs_encode_value(encoder, metatable))
+    return add_step(encoder, "'s metatable");
+  encoder->depth--;
+  return true;
+}
+
+static bool put_table(struct encoder *encoder, int index, const void *address) {
+  if (!shs_encoder_scan(encoder, false))
+    return false;
+  enum outcome outcome = shs_encode_name(encoder, index, address);
+  if (outcome != NOT_WRITTEN)
+    return outcome == WRITTEN;
+  if (lua_getmetatable(encoder->L, index)) {
+    if (!put_object(encoder, index, address))
+      return false;
+    lua_pop(encoder->L, 1);
+    return true;
+  }
+  put_tag(encoder, SHS_TAG_TABLE);
+  if (!descend(encoder) || !put_entries(encoder, index))
+    return false;
+  encoder->depth--;
+  return true;
+}
+
+/* Any value */
+
+static bool put_by_identity(struct encoder *encoder, int index, int type) {
+  lua_State *L = encoder->L;
+  const void *address = lua_topointer(L, index);
+  enum outcome outcome = put_repeat(encoder, address);
+  if (outcome != NOT_WRITTEN)
+    return outcome == WRITTEN;
+  anchor(encoder, index);
+  if (type == LUA_TTABLE)
+    return put_table(encoder, index, address);
+  if (type == LUA_TFUNCTION && encoder->encoding->functions && !lua_iscfunction(L, index))
+    return shs_encode_function(encoder, index, address);
+  return shs_encode_opaque(encoder, index, address);
+}
+
+static bool put_foreign(struct encoder *encoder, int index, int type) {
+  if (type == LUA_TLIGHTUSERDATA)
+    return refuse(encoder, " is a light userdata, whose address means nothing elsewhere");
+  if (type == LUA_TUSERDATA) {
+    const struct shs_storage *storage = shs_lua_test_object(encoder->L, index);
+    if (storage != NULL)
+      return put_storage(encoder, index, storage);
+  }
+  return put_integer(encoder, index) || put_by_identity(encoder, index, type);
+}
+
+bool shs_encode_value(struct encoder *encoder, int index) {
+  lua_State *L = encoder->L;
+  int type = lua_type(L, index);
+  switch (type) {
+  case LUA_TNIL:
+    put_tag(encoder, SHS_TAG_NIL);
+    return true;
+  case LUA_TBOOLEAN:
+    put_tag(encoder, lua_toboolean(L, index) ? SHS_TAG_TRUE : SHS_TAG_FALSE);
+    return true;
+  case LUA_TNUMBER:
+    put_number(encoder, lua_tonumber(L, index));
+    return true;
+  case LUA_TSTRING:
+    return put_string(encoder, index);
+  case LUA_TTABLE:
+  case LUA_TFUNCTION:
+    return put_by_identity(encoder, index, type);
+  default:
+    return put_foreign(encoder, index, type);
+  }
+}
+
+/* The message */
+
+static int fail_at(const struct encoder *encoder, int position, int count) {
+  const struct shs_encoding *encoding = encoder->encoding;
+  const char *name = encoding->name != NULL ? encoding->name : "value";
+  if (encoding->first_name != NULL && position == 0)
+    name = encoding->first_name;
+  else if (encoding->name != NULL || count > 1)
+    return shs_fail(EINVAL, "cannot send: %s %d%s", name, position + (encoding->first_name == NULL),
+                    encoder->path.start);
+  return shs_fail(EINVAL, "cannot send: %s%s", name, encoder->path.start);
+}
+
+static int finish(struct shs_workspace *workspace, const struct shs_encoding *encoding) {
+  struct shs_attachment *attachments = (struct shs_attachment *)workspace->attachments.bytes;
+  size_t count = workspace->attachments.length / sizeof *attachments;
+  if (workspace->attachments.failed ||
+      !shs_buffer_reserve(&workspace->memories, count * sizeof(struct shs_memory *)))
+    return shs_fail(ENOMEM, "not enough memory for a message of %zu storages", count);
+  for (size_t i = 0; i < count; i++)
+    if (attachments[i].storage->memory == NULL)
+      return shs_fail(EINVAL, "cannot send: a storage was released while it was being encoded");
+
+  const struct shs_custody *custody = encoding->copy ? NULL : &encoding->custody;
+  int status = shs_message_finish(&workspace->message, attachments, count, custody);
+  for (size_t i = 0; i < count && shs_travels_by_reference(attachments[i].storage, custody); i++)
+    if (i == 0 || attachments[i].storage->memory != attachments[i - 1].storage->memory)
+      shs_buffer_put(&workspace->memories, &attachments[i].storage->memory,
+                     sizeof(struct shs_memory *));
+  return status;
+}
+
+static void drop_anchors(struct encoder *encoder) {
+  for (int i = 1; i <= encoder->anchor_count; i++) {
+    lua_pushnil(encoder->L);
+    lua_rawseti(encoder->L, encoder->anchors, i);
+  }
+}
+
+struct shs_workspace *shs_encode_in_workspace(lua_State *L, int first, int count,
+                                              const struct shs_encoding *encoding) {
+  int top = lua_gettop(L);
+  if (first < 0)
+    first += top + 1;
+  if (!shs_codec_check_stack(L, 0))
+    shs_lua_raise(L, "cannot send %d values: the Lua stack is full", count);
+  struct shs_workspace *workspace = shs_workspace_take(L);
+  lua_getfenv(L, -1);
+  /* Not an initialiser, which would clear the path. */
+  struct encoder encoder;
+  encoder.L = L;
+  encoder.encoding = encoding;
+  encoder.codec = workspace->codec;
+  encoder.workspace = workspace;
+  encoder.out = &workspace->message;
+  encoder.anchors = top + 2;
+  encoder.anchor_count = encoder.depth = 0;
+  encoder.modules_scanned = encoder.members_scanned = false;
+
+  shs_message_begin(encoder.out);
+  int done = 0;
+  while (done < count && shs_encode_value(&encoder, first + done))
+    done++;
+  int status = done < count ? fail_at(&encoder, done, count) : finish(workspace, encoding);
+  drop_anchors(&encoder);
+  lua_settop(L, top + 1);
+  if (status < 0) {
+    shs_workspace_trim(workspace);
+    shs_workspace_return(L, workspace);
+    shs_lua_check(L, status);
+  }
+  return workspace;
+}
+
+void shs_lua_encode(lua_State *L, int first, int count, const struct shs_encoding *encoding,
+                    struct shs_encoded *encoded) {
+  struct shs_workspace *workspace = shs_encode_in_workspace(L, first, count, encoding);
+  *encoded = (struct shs_encoded){workspace->message.bytes, workspace->message.length,
+                                  (struct shs_memory *const *)workspace->memories.bytes,
+                                  workspace->memories.length / sizeof(struct shs_memory *)};
+  shs_workspace_return(L, workspace);
+}

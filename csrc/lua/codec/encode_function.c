@@ -1,0 +1,58 @@
+/* Writes Lua functions: the code of the prototype, then each upvalue. */
+#include "lua/codec/encoder.h"
+
+/* The closures of one prototype share its bytes: 0 and the bytes, or the place of those. */
+static bool put_code(struct encoder *encoder, const struct shs_code *code) {
+  struct shs_sighting *sighting = sighting_of(encoder, code->bytes);
+  if (sighting == NULL)
+    return false;
+  shs_buffer_put_varint(encoder->out, sighting->place);
+  if (sighting->place == 0) {
+    sighting->place = encoder->out->length;
+    shs_wire_put_text(encoder->out, code->bytes, code->length);
+  }
+  return true;
+}
+
+static bool put_upvalue(struct encoder *encoder, int function, int number, bool is_constant) {
+  lua_State *L = encoder->L;
+  enum outcome outcome = put_repeat(encoder, lua_upvalueid(L, function, number));
+  if (outcome != NOT_WRITTEN)
+    return outcome == WRITTEN;
+  put_tag(encoder, is_constant ? SHS_TAG_CONSTANT : SHS_TAG_VARIABLE);
+  const char *name = lua_getupvalue(L, function, number);
+  if (!shs_encode_value(encoder, lua_gettop(L)))
+    return *name != '\0' ? add_step(encoder, "'s upvalue %s", name)
+                         : add_step(encoder, "'s upvalue %d", number);
+  lua_pop(L, 1);
+  return true;
+}
+
+static bool put_closure(struct encoder *encoder, int index, const struct shs_code *code) {
+  bool is_reusable = code->upvalue_count == 0 && encoder->encoding->calls_first &&
+                     encoder->out->length == sizeof(struct shs_message_header);
+  put_tag(encoder, is_reusable ? SHS_TAG_REUSABLE_FUNCTION : SHS_TAG_FUNCTION);
+  if (!put_code(encoder, code))
+    return false;
+  if (code->upvalue_count == 0)
+    return true;
+  if (!descend(encoder))
+    return false;
+  for (size_t i = 0; i < code->upvalue_count; i++)
+    if (!put_upvalue(encoder, index, (int)i + 1, code->upvalue_kinds[i] == 'c'))
+      return false;
+  encoder->depth--;
+  return true;
+}
+
+bool shs_encode_function(struct encoder *encoder, int index, const void *address) {
+  struct shs_code code;
+  bool is_new;
+  if (shs_codec_find_code(encoder->L, encoder->codec, index, &code, &is_new) != 0)
+    return refuse_for_error(encoder);
+  /* Known code with no upvalues means the same whether or not a module has taken it up since. */
+  if ((is_new || code.upvalue_count > 0) && !shs_encoder_scan(encoder, is_new))
+    return false;
+  enum outcome outcome = shs_encode_name(encoder, index, address);
+  return outcome == NOT_WRITTEN ? put_closure(encoder, index, &code) : outcome == WRITTEN;
+}

@@ -1,0 +1,103 @@
+/* Writes what travels by name or through a hook. */
+#include "lua/codec/encoder.h"
+
+/* Calls a hook with the value at `index` and whether functions are allowed. */
+static bool ask(struct encoder *encoder, enum shs_hook hook, int index, int results) {
+  lua_State *L = encoder->L;
+  shs_codec_push(L, encoder->codec, hook);
+  lua_pushvalue(L, index);
+  lua_pushboolean(L, encoder->encoding->functions);
+  return lua_pcall(L, 2, results, 0) == 0 || refuse_for_error(encoder);
+}
+
+static bool refuse_value(struct encoder *encoder, int index) {
+  return ask(encoder, SHS_HOOK_EXPLAIN, index, 1) &&
+         refuse(encoder, " %s", lua_tostring(encoder->L, -1));
+}
+
+static void put_text(struct encoder *encoder, int index) {
+  size_t length;
+  const char *text = lua_tolstring(encoder->L, index, &length);
+  shs_wire_put_text(encoder->out, text, length);
+}
+
+bool shs_encoder_scan(struct encoder *encoder, bool thorough) {
+  if (!encoder->encoding->functions || encoder->members_scanned ||
+      (encoder->modules_scanned && !thorough))
+    return true;
+  encoder->modules_scanned = true;
+  encoder->members_scanned = thorough;
+  return shs_codec_scan_modules(encoder->L, encoder->codec, thorough) == 0 ||
+         refuse_for_error(encoder);
+}
+
+enum outcome shs_encode_name(struct encoder *encoder, int index, const void *address) {
+  if (!shs_codec_may_be_named(encoder->codec, address))
+    return NOT_WRITTEN;
+  lua_State *L = encoder->L;
+  if (!ask(encoder, SHS_HOOK_NAME_OF, index, 2))
+    return FAILED;
+  bool has_module = !lua_isnil(L, -2), has_name = !lua_isnil(L, -1);
+  if (has_module) {
+    put_tag(encoder, has_name ? SHS_TAG_MODULE_MEMBER : SHS_TAG_MODULE);
+    put_text(encoder, -2);
+  } else if (has_name) {
+    put_tag(encoder, SHS_TAG_REGISTERED);
+  }
+  if (has_name)
+    put_text(encoder, -1);
+  lua_pop(L, 2);
+  return has_module || has_name ? WRITTEN : NOT_WRITTEN;
+}
+
+static bool set_place(struct encoder *encoder, const void *address, size_t place) {
+  struct shs_sighting *sighting = sighting_of(encoder, address);
+  if (sighting != NULL)
+    sighting->place = place;
+  return sighting != NULL;
+}
+
+/* The receiver makes the object from its head, so only its body can refer back to it. */
+static bool put_head_and_body(struct encoder *encoder, const void *address, size_t place,
+                              int head) {
+  if (!descend(encoder) || !set_place(encoder, address, UNFINISHED))
+    return false;
+  if (!shs_encode_value(encoder, head))
+    return add_step(encoder, "'s encoding");
+  if (!set_place(encoder, address, place))
+    return false;
+  if (!shs_encode_value(encoder, head + 1))
+    return add_step(encoder, "'s contents");
+  encoder->depth--;
+  return true;
+}
+
+enum outcome shs_encode_packed(struct encoder *encoder, int index, const void *address) {
+  lua_State *L = encoder->L;
+  int top = lua_gettop(L);
+  int name = top + 1, is_extension = top + 2, head = top + 3;
+  if (!ask(encoder, SHS_HOOK_PACK, index, 4))
+    return FAILED;
+  bool is_packed = !lua_isnil(L, name);
+  if (is_packed) {
+    size_t place = encoder->out->length;
+    put_tag(encoder,
+            lua_toboolean(L, is_extension) ? SHS_TAG_EXTENSION_OBJECT : SHS_TAG_REGISTERED_OBJECT);
+    put_text(encoder, name);
+    if (!put_head_and_body(encoder, address, place, head))
+      return FAILED;
+  }
+  lua_settop(L, top);
+  return is_packed ? WRITTEN : NOT_WRITTEN;
+}
+
+bool shs_encode_opaque(struct encoder *encoder, int index, const void *address) {
+  if (!shs_encoder_scan(encoder, false))
+    return false;
+  enum outcome outcome = shs_encode_name(encoder, index, address);
+  if (outcome == NOT_WRITTEN)
+    outcome = shs_encode_packed(encoder, index, address);
+  if (outcome == NOT_WRITTEN)
+    outcome = shs_encoder_scan(encoder, true) ? shs_encode_name(encoder, index, address) : FAILED;
+  return outcome == NOT_WRITTEN ? refuse_value(encoder, index) : outcome == WRITTEN;
+}
