@@ -132,10 +132,10 @@ struct shs_memory {
   struct shs_memory *next_known;
   /* If set, runs once before the bytes go or move, to undo page-locking. */
   void (*unpin)(struct shs_memory *memory);
-  /* If set, runs when the last reference has gone and the bytes are still there. */
-  void (*_Atomic farewell)(struct shs_memory *memory);
   _Atomic uint32_t flags;
   _Atomic uint64_t strong, weak;
+  /* If set, runs when the last reference has gone and the bytes are still there. */
+  void (*_Atomic farewell)(struct shs_memory *memory);
 };
 
 /* For kinds: a host memory with one reference and empty state; NULL, with a message, on failure. */
