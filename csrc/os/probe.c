@@ -45,6 +45,11 @@ static bool is_due(struct shs_probe *plan, const char *name) {
   return true;
 }
 
+int shstore_probe_allocations(int change) {
+  static _Atomic int live;
+  return live += change;
+}
+
 void shs_probe_step(const char *name) {
   struct shs_probe *plan = armed_plan;
   int action = plan ? plan->action : SHS_PROBE_NOTHING;

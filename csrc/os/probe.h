@@ -32,6 +32,10 @@ struct shs_probe {
 __attribute__((visibility("default"))) void shstore_probe_arm(struct shs_probe *plan,
                                                               enum shs_probe_reach reach);
 
+/* Adds to the count of this process's private allocations, and returns it. */
+__attribute__((visibility("default"))) int shstore_probe_allocations(int change);
+#define SHS_COUNT_ALLOCATIONS(change) (void)shstore_probe_allocations(change)
+
 void shs_probe_step(const char *name);
 bool shs_probe_fault(const char *name);
 /* Names a point between two writes to shared state, where death must be survivable. */
@@ -42,6 +46,7 @@ bool shs_probe_fault(const char *name);
 /* Still a compiler barrier: recovery depends on the order of the writes on either side. */
 #define SHS_STEP(name) __asm__ volatile("" ::: "memory")
 #define SHS_FAULT(name) false
+#define SHS_COUNT_ALLOCATIONS(change) (void)0
 #endif
 
 #endif

@@ -10,26 +10,34 @@
 
 #include "os/probe.h"
 
+static void *counted(void *allocation) {
+  SHS_COUNT_ALLOCATIONS(allocation != NULL);
+  return allocation;
+}
+
 void *shs_os_alloc(size_t bytes) {
-  return SHS_FAULT("malloc") ? NULL : malloc(bytes ? bytes : 1);
+  return SHS_FAULT("malloc") ? NULL : counted(malloc(bytes ? bytes : 1));
 }
 
 void *shs_os_alloc_zeroed(size_t count, size_t size) {
-  return SHS_FAULT("calloc") ? NULL : calloc(count ? count : 1, size ? size : 1);
+  return SHS_FAULT("calloc") ? NULL : counted(calloc(count ? count : 1, size ? size : 1));
 }
 
 void *shs_os_alloc_aligned(size_t bytes) {
   void *pointer = NULL;
   if (SHS_FAULT("posix_memalign") || posix_memalign(&pointer, SHS_CACHE_LINE, bytes ? bytes : 1))
     return NULL;
-  return pointer;
+  return counted(pointer);
 }
 
 void *shs_os_realloc(void *pointer, size_t bytes) {
-  return SHS_FAULT("realloc") ? NULL : realloc(pointer, bytes ? bytes : 1);
+  if (SHS_FAULT("realloc"))
+    return NULL;
+  return pointer ? realloc(pointer, bytes ? bytes : 1) : counted(malloc(bytes ? bytes : 1));
 }
 
 void shs_os_free(void *pointer) {
+  SHS_COUNT_ALLOCATIONS(-(pointer != NULL));
   free(pointer);
 }
 

@@ -9,7 +9,10 @@ local support = require "spec.support"
 
 local probes = {}
 
-ffi.cdef "void shstore_probe_arm(volatile void *plan, int reach);"
+ffi.cdef [[
+  void shstore_probe_arm(volatile void *plan, int reach);
+  int shstore_probe_allocations(int change);
+]]
 local library = ffi.load(assert(package.searchpath("shstore", package.cpath)))
 
 local Plan = ffi.typeof [[struct {
@@ -31,6 +34,15 @@ local SECONDS_A_TURN = 60
 local Probe = {}
 Probe.__index = Probe
 
+local function require_probes()
+  local found = pcall(function()
+    return library.shstore_probe_arm
+  end)
+  if not found then
+    scope.skip "this build has no probes"
+  end
+end
+
 -- scripts/check-probes.lua reads this log to find the steps that no spec reached.
 local function log(action, name)
   local path = os.getenv "SPEC_PROBE_LOG"
@@ -48,11 +60,7 @@ end
 ---@param prefix? string
 ---@return spec.Probe
 function probes.new(action, nth, prefix)
-  if not pcall(function()
-    return library.shstore_probe_arm
-  end) then
-    scope.skip "this build has no probes"
-  end
+  require_probes()
   local plan = ffi.string(Plan(ACTIONS[action], nth, prefix or ""), ffi.sizeof(Plan))
   local path = files.write_file(files.tmpdir() .. "/probe", plan)
   local fd = posix.check(posix.C.open(path, O_RDWR), path)
@@ -130,10 +138,11 @@ local function describe(armed)
 end
 
 -- Runs `body` with a probe for each { action, nth, prefix }, and checks for leaks as after a spec.
--- Returns where each fired.
-local function turn(body, ...)
+-- Returns the probes, and how many private allocations were left over.
+local function attempt(body, ...)
   support.allow_seconds(SECONDS_A_TURN)
   local before, armed = leaks.snapshot(), {}
+  local allocations = library.shstore_probe_allocations(0)
   scope.enter()
   local ok, problem = xpcall(function(...)
     for i, plan in ipairs { ... } do
@@ -152,7 +161,21 @@ local function turn(body, ...)
   if problems ~= "" then
     error(describe(armed) .. "\n" .. problems, 0)
   end
-  return armed[1]:fired(), armed[2] and armed[2]:fired()
+  return armed, library.shstore_probe_allocations(0) - allocations
+end
+
+-- Returns where each probe fired. A cache stops growing when the same work is done again, and a
+-- leak does not.
+local function turn(body, ...)
+  require_probes()
+  local armed, left
+  for _ = 1, 4 do
+    armed, left = attempt(body, ...)
+    if left <= 0 then
+      return armed[1]:fired(), armed[2] and armed[2]:fired()
+    end
+  end
+  error(("%s\nleaked %d private allocations each time"):format(describe(armed), left), 0)
 end
 
 local function sweep(action, options, body)
