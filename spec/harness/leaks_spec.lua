@@ -32,6 +32,11 @@ describe("the harness", function()
     assert_fails("leaked process", run_spec 'os.execute "sleep 100 &"')
   end)
 
+  it("fails a spec that leaks heap bytes", function()
+    local body = '_G.kept = require("shstore").new("uint8", 100)'
+    assert_fails("leaked %d+ heap bytes in 1 block", run_spec(body))
+  end)
+
   it("fails a spec that leaks a name", function()
     local body = 'support.write_file("/dev/shm/" .. support.unique_name(), "")'
     assert_fails("leaked name spec%-", run_spec(body))

@@ -59,7 +59,7 @@ end
 
 -- A process keeps its own heap from first use on, which is no spec's leak.
 local function create_heap()
-  pcall(require("shstore").new, "uint8", 1)
+  require("shstore").new("uint8", 1):release()
 end
 
 local function full_name(element)

@@ -44,8 +44,7 @@ function leaks.snapshot()
   -- What one finalizer lets go of is only finalized by the next cycle.
   collectgarbage()
   collectgarbage()
-  local shstore = require "shstore"
-  local heap = shstore.stats and shstore.stats() or { live_bytes = 0, live_blocks = 0 }
+  local heap = require("shstore").stats()
   local names = {}
   for _, name in ipairs(leaks.shm_names()) do
     names[name] = "in /dev/shm"
@@ -86,6 +85,7 @@ local function remove(before, after)
 end
 
 --- Describes what is held now that was not in the snapshot, and removes such processes and names.
+---@param at_once? boolean do not wait for things to settle
 ---@return string[]
 function leaks.since(before, at_once)
   local deadline = posix.now() + (at_once and 0 or SETTLING_SECONDS)

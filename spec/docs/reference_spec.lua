@@ -1,0 +1,56 @@
+local markdown = require "spec.support.markdown"
+local shstore = require "shstore"
+local support = require "spec.support"
+
+local reference = ""
+for _, page in ipairs(markdown.pages "docs/reference") do
+  reference = reference .. support.read_file(page)
+end
+
+-- The functions among `members` that the reference does not show after `prefix`, a Lua pattern.
+local function undocumented(prefix, members)
+  local missing, functions = {}, 0
+  for name, value in pairs(members) do
+    if type(value) == "function" and not name:find "^_" then
+      functions = functions + 1
+      missing[#missing + 1] = not reference:find(prefix .. name .. "%f[^%w_]") and name or nil
+    end
+  end
+  assert(functions > 0, "no functions were found")
+  table.sort(missing)
+  return missing
+end
+
+local MODULES = {
+  shstore = shstore,
+  cuda = shstore.cuda,
+  pytorch = require "shstore.pytorch",
+}
+
+-- Each gives an object of one public class.
+local CLASSES = {
+  channel = shstore.channel,
+  condition = shstore.condition,
+  mutex = shstore.mutex,
+  ["weak reference"] = function()
+    return shstore.new("uint8", 1):weak()
+  end,
+}
+
+describe("the reference", function()
+  for name, module in pairs(MODULES) do
+    it("has every function of " .. name, function()
+      assert.same({}, undocumented(name .. "%.", module))
+    end)
+  end
+
+  it("has every method of a storage", function()
+    assert.same({}, undocumented("%w:", require("shstore.native.storage").methods))
+  end)
+
+  for name, make in pairs(CLASSES) do
+    it("has every method of a " .. name, function()
+      assert.same({}, undocumented("%w:", debug.getmetatable(make()).__index))
+    end)
+  end
+end)

@@ -1,0 +1,105 @@
+local support = require "spec.support"
+local trial = require "spec.install.trial"
+
+local function make(arguments, env)
+  env.BUILD = support.build
+  return trial.shell(support.root, "make " .. arguments, env)
+end
+
+describe("make install", function()
+  local prefix
+
+  before_each(function()
+    -- As a package manager does, stage the tree and then move it into place.
+    local directory = support.tmpdir()
+    prefix = directory .. "/prefix"
+    make('install DESTDIR="$STAGE" PREFIX="$TO"', { STAGE = directory .. "/stage", TO = prefix })
+    assert(os.rename(directory .. "/stage" .. prefix, prefix))
+  end)
+
+  -- Runs a command as a user of the prefix would, with SOURCES naming this directory.
+  local function as_user(command)
+    local env = trial.environment(prefix)
+    env.SOURCES, env.PREFIX = support.root .. "/spec/install", prefix
+    env.LD_RUN_PATH = prefix .. "/lib"
+    return trial.shell(support.tmpdir(), command, env)
+  end
+
+  it("gives Lua programs a working library", function()
+    trial.assert_works(prefix)
+  end)
+
+  it("gives a library with a soname, that exports what the headers declare and no more", function()
+    assert.matches("SONAME +libshstore.so.0", as_user 'objdump -p "$PREFIX/lib/libshstore.so"')
+    local exported, declared = {}, {}
+    for name in as_user('nm -D --defined-only "$PREFIX/lib/libshstore.so"'):gmatch "(%S+)\n" do
+      exported[name] = not name:find "^luaopen_shstore_" or nil
+    end
+    for name in as_user('cat "$PREFIX"/include/*.h'):gmatch "\nSHSTORE_API [^(]-([%w_]+)%(" do
+      declared[name] = true
+    end
+    assert.same(declared, exported)
+  end)
+
+  it("lets a program with no Lua link through pkg-config", function()
+    local version = as_user("pkg-config --modversion shstore"):match "%S+"
+    local output = as_user [[
+      cc -std=c11 -pedantic -Wall -Werror "$SOURCES/tool.c" $(pkg-config --cflags --libs shstore)
+      ./a.out
+      ldd a.out
+    ]]
+    assert.matches(version .. " 4000\n", output, 1, true)
+    assert.not_matches("lua", output)
+  end)
+
+  for language, compiler in pairs { C = "cc", ["C++"] = "c++ -x c++" } do
+    it("lets a host in " .. language .. " share one core with its script", function()
+      support.require_program(compiler:match "%S+")
+      local command = '%s "$SOURCES/host.c" $(pkg-config --cflags --libs shstore luajit); ./a.out'
+      assert.equal("1\n", as_user(command:format(compiler)))
+    end)
+  end
+
+  it("shares the host's core even when the script finds another copy", function()
+    local output = as_user [[
+      cp "$PREFIX/lib/libshstore.so.0" "$PREFIX/lib/lua/5.1/shstore.so" .
+      cc "$SOURCES/host.c" $(pkg-config --cflags --libs shstore luajit)
+      LUA_CPATH="$PWD/?.so" ./a.out
+    ]]
+    assert.equal("1\n", output)
+  end)
+
+  it("lets a statically linked host run with none of the files", function()
+    local output = as_user [[
+      cc "$SOURCES/host.c" $(pkg-config --cflags shstore luajit) \
+        -Wl,-Bstatic $(pkg-config --libs shstore luajit) -Wl,-Bdynamic -pthread -ldl -lm
+      rm -r "$PREFIX"
+      ./a.out preload
+    ]]
+    assert.equal("1\n", output)
+  end)
+
+  it("tells PUC Lua that LuaJIT is needed", function()
+    support.require_program "lua5.1"
+    assert.matches("shstore needs LuaJIT", as_user "lua5.1 -l shstore -e '' 2>&1 || true")
+  end)
+
+  it("is undone by make uninstall", function()
+    support.write_file(prefix .. "/lib/other.so", "")
+    make('uninstall PREFIX="$TO"', { TO = prefix })
+    assert.equal("./lib/other.so\n", trial.files_in(prefix))
+  end)
+end)
+
+describe("make", function()
+  it("says nothing when there is nothing to do", function()
+    make("", {})
+    assert.equal("", make("2>&1", {}))
+  end)
+
+  it("names the package to install when LuaJIT's headers are missing", function()
+    local output =
+      make('BUILD="$TO" LUAJIT_CFLAGS=-I/nowhere 2>&1 || true', { TO = support.tmpdir() })
+    assert.matches("apt%-get install libluajit%-5%.1%-dev", output)
+  end)
+end)
