@@ -1,0 +1,113 @@
+#include "cuda/lender.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "core/error.h"
+#include "core/memory.h"
+#include "os/memory.h"
+#include "os/sync.h"
+#include "os/system.h"
+
+#define BEACON 0
+#define LABEL_ROOM 32
+
+/* The process lock guards both, so that no child is forked while the beacon is a descriptor. */
+static struct shs_cuda_address self;
+static struct shs_cuda_lender *watched;
+
+static const char *label_of(uint64_t id, char label[static LABEL_ROOM]) {
+  (void)snprintf(label, LABEL_ROOM, "shstore-cuda-%016" PRIx64, id);
+  return label;
+}
+
+static int light_for_good(int fd) {
+  int beacon = shs_os_beacon_light(fd, BEACON);
+  if (beacon < 0)
+    return beacon;
+  void *keeper;
+  int status = shs_os_beacon_keep(beacon, &keeper);
+  if (status < 0)
+    shs_os_close(beacon);
+  return status;
+}
+
+static int become_lender(void) {
+  char label[LABEL_ROOM];
+  uint64_t id = shs_os_random();
+  int fd = shs_os_anonymous_file(label_of(id, label));
+  int status = fd < 0 ? fd : light_for_good(fd);
+  if (status < 0) {
+    shs_os_close(fd);
+    return shs_fail_system(status, "cannot make the file that shows importers this process lives");
+  }
+  shs_usage.descriptors++;
+  shs_usage.mappings++;
+  self = (struct shs_cuda_address){id, shs_os_pid(), fd};
+  return 0;
+}
+
+int shs_cuda_lender_self(struct shs_cuda_address *address) {
+  shs_process_lock();
+  int status = self.pid != 0 ? 0 : become_lender();
+  *address = self;
+  shs_process_unlock();
+  return status;
+}
+
+static int gone(const struct shs_cuda_address *address) {
+  return shs_fail(ESTALE,
+                  "the device memory is gone, since process %d, which exported it, has ended; an "
+                  "exporter must outlive its importers",
+                  address->pid);
+}
+
+static int add_watched(const struct shs_cuda_address *address, struct shs_cuda_lender **lender) {
+  char label[LABEL_ROOM];
+  int fd = shs_os_open_anonymous_file(address->pid, address->fd, label_of(address->id, label));
+  if (fd == -ESTALE)
+    return gone(address);
+  *lender = fd >= 0 ? shs_os_alloc(sizeof **lender) : NULL;
+  if (*lender == NULL) {
+    shs_os_close(fd);
+    return shs_fail_system(fd < 0 ? fd : -ENOMEM,
+                           "cannot reach process %d, which exported the device memory",
+                           address->pid);
+  }
+  **lender = (struct shs_cuda_lender){*address, fd, 0, watched};
+  watched = *lender;
+  shs_usage.descriptors++;
+  return 0;
+}
+
+int shs_cuda_lender_watch(const struct shs_cuda_address *address, struct shs_cuda_lender **lender) {
+  shs_process_lock();
+  struct shs_cuda_lender *found = watched;
+  while (found != NULL && found->address.id != address->id)
+    found = found->next;
+  int status = found != NULL ? 0 : add_watched(address, &found);
+  if (status == 0) {
+    found->users++;
+    *lender = found;
+  }
+  shs_process_unlock();
+  return status;
+}
+
+int shs_cuda_lender_check(const struct shs_cuda_lender *lender) {
+  return shs_os_beacon_is_lit(lender->fd, BEACON) ? 0 : gone(&lender->address);
+}
+
+void shs_cuda_lender_release(struct shs_cuda_lender *lender) {
+  shs_process_lock();
+  if (--lender->users == 0) {
+    struct shs_cuda_lender **link = &watched;
+    while (*link != lender)
+      link = &(*link)->next;
+    *link = lender->next;
+    shs_os_close(lender->fd);
+    shs_usage.descriptors--;
+    shs_os_free(lender);
+  }
+  shs_process_unlock();
+}

@@ -1,0 +1,75 @@
+#include "cuda/reference.h"
+
+#include "core/error.h"
+
+#define VERSION 1
+/* Beyond any storage, and low enough that an offset and a size add without overflow. */
+#define MOST_BYTES (UINT64_C(1) << 56)
+
+/* 32-bit FNV-1a. A damaged offset would still lie in the block, and give a neighbour's data. */
+static uint32_t checksum(const uint8_t *at, const uint8_t *end) {
+  uint32_t hash = UINT32_C(2166136261);
+  for (; at < end; at++)
+    hash = (hash ^ *at) * UINT32_C(16777619);
+  return hash;
+}
+
+void shs_cuda_reference_write(const struct shs_cuda_reference *reference,
+                              struct shs_writer *writer) {
+  const uint8_t *start = writer->at;
+  shs_put_varint(writer, VERSION);
+  shs_put_varint(writer, (uint64_t)reference->lender.pid);
+  shs_put_varint(writer, (uint64_t)reference->lender.fd);
+  shs_put_varint(writer, reference->offset);
+  shs_put_varint(writer, reference->bytes);
+  shs_put(writer, &reference->lender.id, sizeof reference->lender.id);
+  shs_put(writer, &reference->bus, sizeof reference->bus);
+  shs_put(writer, &reference->handle, sizeof reference->handle);
+  uint32_t sum = checksum(start, writer->at);
+  shs_put(writer, &sum, sizeof sum);
+}
+
+static uint64_t get_up_to(struct shs_reader *reader, uint64_t most) {
+  uint64_t value = shs_get_varint(reader);
+  reader->failed |= value > most;
+  return reader->failed ? 0 : value;
+}
+
+int shs_cuda_reference_read(struct shs_reader *reader, struct shs_cuda_reference *reference) {
+  const uint8_t *start = reader->at;
+  int version = (int)get_up_to(reader, INT32_MAX);
+  if (!reader->failed && version != VERSION)
+    return shs_fail(EBADMSG,
+                    "the reference to device memory has version %d, and this release of "
+                    "shstore reads version %d",
+                    version, VERSION);
+  reference->lender.pid = (int32_t)get_up_to(reader, INT32_MAX);
+  reference->lender.fd = (int32_t)get_up_to(reader, INT32_MAX);
+  reference->offset = get_up_to(reader, MOST_BYTES);
+  reference->bytes = get_up_to(reader, MOST_BYTES);
+  shs_get(reader, &reference->lender.id, sizeof reference->lender.id);
+  shs_get(reader, &reference->bus, sizeof reference->bus);
+  shs_get(reader, &reference->handle, sizeof reference->handle);
+  uint32_t expected = checksum(start, reader->at), sum;
+  shs_get(reader, &sum, sizeof sum);
+  if (reader->failed || sum != expected)
+    return shs_fail(EBADMSG, "the reference to device memory is damaged");
+  return 0;
+}
+
+/* PyTorch puts a version byte and a kind in front: 'c' for cudaMalloc, 'e' for expandable. */
+int shs_cuda_handle_read(const void *bytes, size_t length, shs_cudart_handle *handle) {
+  const char *text = bytes;
+  bool prefixed = length > 2 && length != sizeof *handle;
+  if (prefixed && text[1] == 'e')
+    return shs_fail(EBADMSG,
+                    "the handle is of one of PyTorch's expandable segments, which CUDA IPC "
+                    "cannot open; run PyTorch without expandable_segments");
+  if (length != sizeof *handle && !(length == sizeof *handle + 2 && text[1] == 'c'))
+    return shs_fail(EBADMSG,
+                    "the handle (%zu bytes) is of an unknown kind: CUDA's has 64 bytes, and "
+                    "PyTorch's has 66 of which the second is 'c'",
+                    length);
+  memcpy(handle, text + length - sizeof *handle, sizeof *handle);
+  return 0;
+}
