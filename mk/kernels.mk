@@ -3,6 +3,4 @@
 KERNEL_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,csrc/core/convert.c $(wildcard csrc/core/kernels_*.c))
 $(KERNEL_OBJECTS): SHS_CFLAGS += -ftree-vectorize -fno-trapping-math
 
-test-programs: $(BUILD)/spec/convert/check
-$(BUILD)/spec/convert/check: $(addprefix $(BUILD)/,spec/convert/check.o spec/convert/model.o core.a)
-	$(LINK)
+$(BUILD)/spec/c/convert_test: $(BUILD)/spec/c/convert_model.o

@@ -109,7 +109,7 @@ static int read_in_order(struct shs_stream *stream, const struct shs_stored_arra
   if (status == 0 && advance.bytes > 0)
     status = shs_storage_set_bytes(storage, 0, advance.data, advance.bytes);
   shs_os_free(advance.data);
-  return status < 0 ? status : read_rest(stream, array, advance.bytes, storage);
+  return status == 0 ? read_rest(stream, array, advance.bytes, storage) : status;
 }
 
 /* Replaces `*storage`, a private one, with a storage of the same layout that is placed as asked. */

@@ -35,9 +35,9 @@ struct shs_kernels {
 
 extern const struct shs_kernels shs_portable_kernels, shs_avx2_kernels, shs_avx512_kernels;
 
-/* The best set that this CPU can run. */
+/* The best set that this CPU can run, unless SHSTORE_KERNELS names another that it can. */
 const struct shs_kernels *shs_kernels(void);
-/* For tests and benchmarks: switches to the named set, unless this CPU cannot run it. */
+/* For tests: switches to the named set, unless this CPU cannot run it. */
 bool shs_kernels_select(const char *name);
 
 /* Calls X(step, type) for each kernel that some conversion uses. */

@@ -5,7 +5,7 @@
 #include "core/error.h"
 #include "core/npy.h"
 #include "core/raw.h"
-#include "lua/binding.h"
+#include "lua/content.h"
 
 /* How often to map a path that others keep replacing. */
 #define MAP_ATTEMPTS 16
@@ -20,20 +20,11 @@ struct call {
   int shortage; /* for `collect`, which clears it unless a second try might succeed */
 };
 
-static bool protect(struct call *call, lua_CFunction function) {
-  call->raised = call->raised || lua_cpcall(call->L, function, call) != 0;
-  return !call->raised;
-}
-
-static int do_nothing(lua_State *L) {
-  (void)L;
-  return 0;
-}
-
-/* A handler for Ctrl-C sets a debug hook, which runs at the next call of any function. */
+/* A handler for Ctrl-C sets a debug hook, which raises. */
 static bool proceed(struct shs_stream_host *host) {
   struct call *call = (struct call *)host;
-  return lua_gethook(call->L) == NULL || protect(call, do_nothing);
+  call->raised = call->raised || !shs_lua_try_hook(call->L);
+  return !call->raised;
 }
 
 static int collect(lua_State *L) {
@@ -46,7 +37,8 @@ static int collect(lua_State *L) {
 static bool reclaim(struct shs_stream_host *host, int status) {
   struct call *call = (struct call *)host;
   call->shortage = status;
-  return protect(call, collect) && call->shortage != 0;
+  call->raised = call->raised || lua_cpcall(call->L, collect, call) != 0;
+  return !call->raised && call->shortage != 0;
 }
 
 static struct call check_call(lua_State *L, int index, bool writing) {

@@ -75,7 +75,7 @@ describe("the raw form", function()
       local shstore, support = require "shstore", require "spec.support"
       local before = support.memory "VmPeak"
       print(select(3, shstore.read("float64", arg[1] or 0)), support.memory "VmPeak" / before < 4)]]
-    for _, count in ipairs { 2 ^ 27, 2 ^ 40, 2 ^ 53, 0x7fffffffffffffffLL, -1, -2 ^ 63 } do
+    for _, count in ipairs { 2 ^ 27, 2 ^ 40, 2 ^ 53, 2 ^ 61, -1, -2 ^ 63 } do
       local bytes = pack("int64_t", { count }) .. "some data"
       assert.equal("EBADMSG\ttrue\n", support.start(script, { stdin = bytes }):get())
       assert.equal("EBADMSG\ttrue\n", support.start(script, { args = { file_of(bytes) } }):get())

@@ -257,6 +257,21 @@ describe("one Ctrl-C", function()
     end)
   end
 
+  it("interrupts a compiled loop of reads", function()
+    local child = support.start [[
+      local shstore = require "shstore"
+      print(pcall(function()
+        for i = 1, math.huge do
+          shstore.read("uint8", 0)
+          if i == 1000 then print "ready" end
+        end
+      end))]]
+    child:write(raw("uint8_t", { 1 }):rep(1200)):read_line()
+    support.wait_state(child.pid, "S")
+    assert.matches("^false\t.*interrupted", child:kill("INT"):read_line())
+    child:get()
+  end)
+
   it("is told from other signals, after which a read goes on", function()
     local child = support.start [[
       local ffi, posix = require "ffi", require "spec.support.posix"

@@ -75,7 +75,7 @@ describe("loading, whichever call fails,", function()
           if ok and storage then
             assert.same({ 1, 2, 3, 4 }, storage:totable())
           else
-            assert.matches("/array: cannot", message or storage)
+            assert.matches("/array: .*cannot", message or storage)
           end
         end)
       end

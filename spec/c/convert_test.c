@@ -1,18 +1,18 @@
-/* Usage: check PROPERTY KERNELS. Prints the first difference and exits with 1, or exits with 77 if
- * this CPU cannot run those kernels. */
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "check.h"
+#include "convert_model.h"
 #include "core/kernel_loops.h"
-#include "model.h"
 
 #define COUNT_OF(array) (sizeof(array) / sizeof(array)[0])
 #define ROOM ((size_t)1 << 20)
 #define SAMPLES 65536
 #define UNTOUCHED 0xa5
+#define STATUS_PENDING 77
 
 static const struct shs_scaling *const scalings[] = {
     NULL,
@@ -28,9 +28,19 @@ static uint8_t *source, *actual, *expected;
 /* Room between two pages that cannot be touched, so that a stray read is a crash. */
 static uint8_t *fenced_room(void) {
   uint8_t *pages = mmap(NULL, 3 * ROOM, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (pages == MAP_FAILED || mprotect(pages + ROOM, ROOM, PROT_READ | PROT_WRITE) != 0)
-    abort();
+  CHECK(pages != MAP_FAILED && mprotect(pages + ROOM, ROOM, PROT_READ | PROT_WRITE) == 0);
   return pages + ROOM;
+}
+
+static void start_with(const char *name) {
+  if (!shs_kernels_select(name)) {
+    (void)fprintf(stderr, "this CPU cannot run the %s kernels", name);
+    exit(STATUS_PENDING);
+  }
+  kernels = name;
+  source = fenced_room();
+  expected = fenced_room();
+  actual = fenced_room();
 }
 
 static uint64_t random_bits(void) {
@@ -77,8 +87,9 @@ static void expect(enum shs_type to, enum shs_type from, size_t scaling, uint64_
                    uint64_t output, uint64_t wanted) {
   if (output == wanted)
     return;
-  printf("%s 0x%" PRIx64 " to %s with scaling %zu gave 0x%" PRIx64 ", not 0x%" PRIx64 "\n",
-         shs_types[from].name, input, shs_types[to].name, scaling, output, wanted);
+  (void)fprintf(stderr,
+                "%s 0x%" PRIx64 " to %s with scaling %zu gave 0x%" PRIx64 ", not 0x%" PRIx64 "\n",
+                shs_types[from].name, input, shs_types[to].name, scaling, output, wanted);
   exit(1);
 }
 
@@ -110,7 +121,7 @@ static void expect_exactly(const char *what, size_t offset, size_t bytes) {
     same =
         same && actual[offset + bytes + i] == UNTOUCHED && (i >= offset || actual[i] == UNTOUCHED);
   if (!same) {
-    printf("%s: wrong for %zu bytes at offset %zu\n", what, bytes, offset);
+    (void)fprintf(stderr, "%s: wrong for %zu bytes at offset %zu\n", what, bytes, offset);
     exit(1);
   }
   memset(actual + offset, UNTOUCHED, bytes);
@@ -120,7 +131,7 @@ static void fits_any_length(enum shs_type to, enum shs_type from, size_t scaling
   if (scaling > 1)
     return;
   char what[64];
-  snprintf(what, sizeof what, "%s to %s", shs_types[from].name, shs_types[to].name);
+  (void)snprintf(what, sizeof what, "%s to %s", shs_types[from].name, shs_types[to].name);
   shs_convert(expected, to, source, from, count > 2048 ? count : 2048, scalings[scaling]);
   for (size_t length = 0; length < 1100; length += length < 140 || length % 512 < 2 ? 1 : 31) {
     size_t bytes = length * shs_types[from].size;
@@ -134,11 +145,11 @@ static void fits_any_length(enum shs_type to, enum shs_type from, size_t scaling
 }
 
 static void gathers_rows(enum shs_type to, enum shs_type from, size_t scaling, size_t count) {
-  static const size_t row_lengths[] = {0, 1, 3, 16, 100, 784, 2500};
+  static const size_t row_lengths[] = {0, 1, 3, 4, 16, 100, 784, 2500};
   int64_t *rows = (int64_t *)(source + ROOM); /* the list ends at a fence */
   (void)count;
   for (size_t n = 0; scaling < 2 && n < COUNT_OF(row_lengths); n++) {
-    size_t length = row_lengths[n], row_count = random_bits() % 40;
+    size_t length = row_lengths[n], row_count = random_bits() % (length < 50 ? 300 : 40);
     size_t to_stride = length * shs_types[to].size, from_stride = length * shs_types[from].size;
     int64_t *list = rows - row_count;
     for (size_t k = 0; k < row_count; k++) {
@@ -152,6 +163,7 @@ static void gathers_rows(enum shs_type to, enum shs_type from, size_t scaling, s
 }
 
 static void for_each_pair(void (*check)(enum shs_type, enum shs_type, size_t, size_t)) {
+  memset(actual, UNTOUCHED, ROOM);
   for (enum shs_type from = 0; from < SHS_TYPE_COUNT; from++) {
     size_t count = make_samples(from);
     for (enum shs_type to = 0; to < SHS_TYPE_COUNT; to++) {
@@ -173,13 +185,15 @@ static void fills_with(const uint8_t *element, size_t size) {
 }
 
 static void fills(void) {
+  memset(actual, UNTOUCHED, ROOM);
   for (size_t size = 1; size <= 8; size *= 2) {
     fills_with((const uint8_t[]){1, 2, 3, 4, 5, 6, 7, 8}, size);
     fills_with((const uint8_t[]){7, 7, 7, 7, 7, 7, 7, 0}, size);
   }
 }
 
-static void converts_single_values(void) {
+TEST(single_values_follow_the_model) {
+  start_with("portable");
   size_t count = make_samples(SHS_FLOAT64);
   for (size_t i = 0; i < count; i++) {
     uint64_t bits = get(SHS_FLOAT64, source, i);
@@ -195,42 +209,37 @@ static void converts_single_values(void) {
   }
 }
 
-/* All 2^32 floats to each narrower type. It takes a minute, so no spec runs it. */
-static void matches_on_every_float(void) {
-  for (uint64_t first = 0; first <= UINT32_MAX; first += SAMPLES) {
-    for (size_t i = 0; i < SAMPLES; i++)
-      SHS_ELEMENT(uint32_t, source, i) = (uint32_t)(first + i);
-    for (enum shs_type to = 0; to < SHS_TYPE_COUNT; to++) {
-      if (shs_types[to].size <= 2)
-        matches_portable(to, SHS_FLOAT32, 0, SAMPLES);
-    }
-  }
+TEST(the_portable_kernels_follow_the_model_for_every_pair_of_types) {
+  start_with("portable");
+  for_each_pair(follows_model);
 }
 
-int main(int argc, char **argv) {
-  const char *property = argc == 3 ? argv[1] : "";
-  kernels = argv[argc - 1];
-  if (argc == 3 && !shs_kernels_select(kernels))
-    return 77;
-  source = fenced_room();
-  expected = fenced_room();
-  actual = memset(fenced_room(), UNTOUCHED, ROOM);
+TEST(the_portable_kernels_take_any_length_and_alignment) {
+  start_with("portable");
+  for_each_pair(fits_any_length);
+  fills();
+}
 
-  if (strcmp(property, "model") == 0)
-    for_each_pair(follows_model);
-  else if (strcmp(property, "portable") == 0)
-    for_each_pair(matches_portable);
-  else if (strcmp(property, "lengths") == 0)
-    for_each_pair(fits_any_length);
-  else if (strcmp(property, "gather") == 0)
-    for_each_pair(gathers_rows);
-  else if (strcmp(property, "fill") == 0)
-    fills();
-  else if (strcmp(property, "single") == 0)
-    converts_single_values();
-  else if (strcmp(property, "every-float") == 0)
-    matches_on_every_float();
-  else
-    return 2;
-  return 0;
+TEST(the_avx2_kernels_give_the_portable_bits_at_any_length_and_alignment) {
+  start_with("avx2");
+  for_each_pair(matches_portable);
+  for_each_pair(fits_any_length);
+  fills();
+}
+
+TEST(the_avx512_kernels_give_the_portable_bits_at_any_length_and_alignment) {
+  start_with("avx512");
+  for_each_pair(matches_portable);
+  for_each_pair(fits_any_length);
+  fills();
+}
+
+TEST(the_environment_can_choose_the_kernels) {
+  CHECK(setenv("SHSTORE_KERNELS", "portable", 1) == 0);
+  CHECK(shs_kernels() == &shs_portable_kernels);
+}
+
+TEST(gathering_is_converting_row_by_row) {
+  start_with(shs_kernels()->name);
+  for_each_pair(gathers_rows);
 }

@@ -1,4 +1,4 @@
-#include "model.h"
+#include "convert_model.h"
 
 #include <float.h>
 #include <math.h>

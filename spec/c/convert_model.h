@@ -1,6 +1,6 @@
 /* The conversion rules, worked out one element at a time and sharing no code with the kernels. */
-#ifndef SPEC_CONVERT_MODEL_H
-#define SPEC_CONVERT_MODEL_H
+#ifndef SPEC_C_CONVERT_MODEL_H
+#define SPEC_C_CONVERT_MODEL_H
 
 #include "core/convert.h"
 
