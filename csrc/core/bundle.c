@@ -20,9 +20,11 @@ int shs_bundle_write(struct shs_buffer *message, const void *bytes, size_t lengt
   if (attachments == NULL)
     return out_of_memory(storage_count);
   struct shs_table_counts counts = {.items = (uint32_t)storage_count + 1};
-  shs_buffer_put_byte(message, SHS_TAG_TABLE);
-  shs_buffer_put(message, &counts, sizeof counts);
-  shs_wire_put_string(message, bytes, length);
+  if (bytes != NULL || storage_count > 1) {
+    shs_buffer_put_byte(message, SHS_TAG_TABLE);
+    shs_buffer_put(message, &counts, sizeof counts);
+    shs_wire_put_string(message, bytes, length);
+  }
   for (size_t i = 0; i < storage_count; i++) {
     attachments[i] = (struct shs_attachment){storages[i], i};
     shs_buffer_put_byte(message, SHS_TAG_STORAGE);

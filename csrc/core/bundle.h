@@ -13,7 +13,8 @@ struct shs_bundle {
   size_t storage_count;
 };
 
-/* Replaces what `message` held. `custody` is as for shs_message_finish. */
+/* Replaces what `message` held. `custody` is as for shs_message_finish. One storage with NULL for
+ * `bytes` goes alone. */
 int shs_bundle_write(struct shs_buffer *message, const void *bytes, size_t length,
                      const struct shs_storage *const storages[], size_t storage_count,
                      const struct shs_custody *custody);

@@ -25,6 +25,8 @@ int shs_memory_create(const struct shs_placement *placement, const struct shs_la
 /* Borrows foreign bytes. `release`, if given, runs when the last reference goes. */
 int shs_memory_wrap(void *base, size_t bytes, void (*release)(void *context), void *context,
                     struct shs_memory **memory);
+/* Whether it is wrapped with a `release`, so that holding it keeps foreign bytes in use. */
+bool shs_memory_frees_wrapped(const struct shs_memory *memory);
 
 /* A reference is a method byte and then the kind's own bytes. Writing one, into room for
  * SHS_MAX_REFERENCE, marks the memory published. Bytes that make no sense give -EBADMSG. */

@@ -72,3 +72,9 @@ int shs_memory_wrap(void *base, size_t bytes, void (*release)(void *context), vo
   memcpy(&(*memory)->state, &borrowing, sizeof borrowing);
   return 0;
 }
+
+bool shs_memory_frees_wrapped(const struct shs_memory *memory) {
+  struct borrowing borrowing;
+  memcpy(&borrowing, &memory->state, sizeof borrowing);
+  return memory->kind == &shs_wrapped_kind && borrowing.release != NULL;
+}

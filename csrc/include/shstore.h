@@ -230,11 +230,17 @@ SHSTORE_API void shstore_weak_release(shstore_weak *weak);
 
 /* ---- Channels ---- */
 
-/* A bounded queue for many senders and receivers, in any process: Lua's shstore.channel. Bytes are
- * a string on the Lua side. A channel does not know its peers, so wait with a timeout if they may
- * all die. */
+/* A bounded queue for many senders and receivers, in any process: Lua's shstore.channel. It does
+ * not know its peers, so wait with a timeout if they may all die. */
 typedef struct shstore_channel shstore_channel;
-/* What was received: bytes or a storage. */
+
+/* Some bytes and any number of storages. In Lua a message is one of these:
+ *
+ *   "bytes"                                 shstore_channel_send_bytes
+ *   storage                                 shstore_channel_send_storage
+ *   { "bytes", storage, storage, ... }      shstore_channel_send
+ *
+ * Lua may leave the bytes out of a list, and may send a channel in the place of a storage. */
 typedef struct shstore_message shstore_message;
 
 /* Holds up to `capacity` messages, each of any size. The method is SHSTORE_HEAP or SHSTORE_NAME. */
@@ -248,16 +254,19 @@ SHSTORE_API int shstore_channel_share(shstore_channel *channel, const shstore_op
 SHSTORE_API shstore_channel *shstore_channel_retain(shstore_channel *channel);
 SHSTORE_API void shstore_channel_release(shstore_channel *channel);
 
-/* Each waits up to `timeout` for room, and gives -ETIMEDOUT, or -EPIPE if the channel is closed. */
+/* Each waits up to `timeout` for room, and gives -ETIMEDOUT, or -EPIPE if the channel is closed.
+ * A shared storage goes by reference, and the message holds it, so the sender may release it. A
+ * private or wrapped one is copied, as the bytes are. With a `count` of 0, Lua gets a string. */
+SHSTORE_API int shstore_channel_send(shstore_channel *channel, const void *bytes, size_t length,
+                                     shstore_storage *const storages[], size_t count,
+                                     double timeout);
 SHSTORE_API int shstore_channel_send_bytes(shstore_channel *channel, const void *bytes,
                                            size_t length, double timeout);
-/* A shared storage goes by reference, and the message holds it, so the sender may release it. A
- * private or wrapped one is copied. */
 SHSTORE_API int shstore_channel_send_storage(shstore_channel *channel,
                                              const shstore_storage *storage, double timeout);
-/* Takes the oldest message. Gives -ETIMEDOUT, or -EPIPE once the channel is closed and empty. Two
- * failures use a message up: -ENOMSG if Lua sent anything but a string or a storage, and -ESTALE if
- * the storage's memory has gone. */
+/* Takes the oldest message. Gives -ETIMEDOUT, or -EPIPE once the channel is closed and empty. A
+ * message that was taken and cannot be delivered is dropped: -ENOMSG if Lua sent a value of another
+ * form, -ESTALE if a storage's memory has gone, or the lack of memory or descriptors to open it. */
 SHSTORE_API int shstore_channel_receive(shstore_channel *channel, double timeout,
                                         shstore_message **message);
 
@@ -266,10 +275,13 @@ SHSTORE_API void shstore_channel_close(shstore_channel *channel);
 /* How many messages are queued. */
 SHSTORE_API int64_t shstore_channel_length(const shstore_channel *channel);
 
-/* The message's bytes, with no NUL added, or NULL if it is a storage. `length` may be NULL. */
+/* The bytes, which are not aligned and have no NUL added. Never NULL; `length` may be. */
 SHSTORE_API const void *shstore_message_bytes(const shstore_message *message, size_t *length);
-/* The message's storage, or NULL if it is bytes. Retain it to keep it longer than the message. */
-SHSTORE_API shstore_storage *shstore_message_storage(const shstore_message *message);
+/* How many storages and channels came with them. */
+SHSTORE_API size_t shstore_message_count(const shstore_message *message);
+/* One of those, or NULL if it is of another kind. Retain it to keep it longer than the message. */
+SHSTORE_API shstore_storage *shstore_message_storage(const shstore_message *message, size_t index);
+SHSTORE_API shstore_channel *shstore_message_channel(const shstore_message *message, size_t index);
 /* NULL is allowed. */
 SHSTORE_API void shstore_message_release(shstore_message *message);
 

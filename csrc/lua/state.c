@@ -28,18 +28,22 @@ void shs_lua_set_slot(lua_State *L, int slot) {
   lua_pop(L, 1);
 }
 
-void shs_lua_push_ffi_field(lua_State *L, const char *name) {
+void shs_lua_require(lua_State *L, const char *module) {
   lua_getfield(L, LUA_REGISTRYINDEX, "_LOADED");
-  lua_getfield(L, -1, "ffi");
+  lua_getfield(L, -1, module);
   if (lua_isnil(L, -1)) {
     lua_pop(L, 1);
     lua_getglobal(L, "require");
-    lua_pushliteral(L, "ffi");
+    lua_pushstring(L, module);
     lua_call(L, 1, 1);
   }
+  lua_replace(L, -2);
+}
+
+void shs_lua_push_ffi_field(lua_State *L, const char *name) {
+  shs_lua_require(L, "ffi");
   lua_getfield(L, -1, name);
-  lua_replace(L, -3);
-  lua_pop(L, 1);
+  lua_replace(L, -2);
 }
 
 void shs_lua_push_ffi(lua_State *L, const struct shs_ffi_function *functions) {

@@ -28,6 +28,8 @@ enum shs_lua_slot {
 void shs_lua_push_slot(lua_State *L, int slot);
 /* Pops a value into a slot. */
 void shs_lua_set_slot(lua_State *L, int slot);
+/* Pushes a module, loading it if need be. */
+void shs_lua_require(lua_State *L, const char *module);
 /* Pushes a function of the ffi module. */
 void shs_lua_push_ffi_field(lua_State *L, const char *name);
 
