@@ -118,7 +118,11 @@ struct shs_memory_key {
 };
 
 struct shs_memory {
-  char *base; /* first, for the FFI; never NULL */
+  /* Compiled Lua code reads these three, so they come first. */
+  char *base; /* never NULL */
+  int device;
+  _Atomic uint32_t flags;
+
   size_t bytes;
   const struct shs_kind *kind;
   /* The kind's own. It must not point back here, since shs_memory_exchange moves it. */
@@ -126,13 +130,11 @@ struct shs_memory {
     void *pointer;
     uint64_t words[4];
   } state;
-  int device;
   bool known; /* listed under `key` */
   struct shs_memory_key key;
   struct shs_memory *next_known;
   /* If set, runs once before the bytes go or move, to undo page-locking. */
   void (*unpin)(struct shs_memory *memory);
-  _Atomic uint32_t flags;
   _Atomic uint64_t strong, weak;
   /* If set, runs when the last reference has gone and the bytes are still there. */
   void (*_Atomic farewell)(struct shs_memory *memory);

@@ -330,8 +330,8 @@ _Static_assert(offsetof(struct shs_storage, offset) == 8 &&
                    offsetof(struct shs_layout, dims) == 2 &&
                    offsetof(struct shs_layout, shape) == 8 &&
                    offsetof(struct shs_memory, base) == 0 &&
-                   offsetof(struct shs_memory, device) == 56 &&
-                   offsetof(struct shs_memory, flags) == 112 && SHS_MEMORY_UNZEROED == 32,
+                   offsetof(struct shs_memory, device) == 8 &&
+                   offsetof(struct shs_memory, flags) == 12 && SHS_MEMORY_UNZEROED == 32,
                "the FFI's view of a storage is out of date");
 
 SHS_LUA_MODULE(storage) {

@@ -17,7 +17,7 @@ local elements = {}
 -- The leading fields of shs_storage and shs_memory. The native module asserts their offsets.
 local fields_of = ffi.typeof [[
   struct {
-    struct { char *base; int unused[12], device, more[13], flags; } *memory;
+    struct { char *base; int device, flags; } *memory;
     int64_t offset, count;
     bool readonly;
     struct { uint8_t content, type, dims; int64_t shape[8]; } layout;
