@@ -26,70 +26,54 @@ static struct shs_memory_key key_of(const struct shs_memory *pages, const struct
                                   path != NULL ? shs_digest(path, strlen(path)) : 0}};
 }
 
+/* Takes the reference to `pages`, and on success `fd`, which may be -1. */
 static struct shs_memory *make(struct shs_memory *pages, const struct shs_extent *extent,
-                               const char *path) {
+                               const char *path, int fd) {
   size_t path_length = path != NULL ? strlen(path) : 0;
-  struct shs_backing *backing = shs_os_alloc_zeroed(1, sizeof *backing + path_length + 1);
-  if (backing == NULL)
-    return NULL;
-  struct shs_memory *memory = shs_memory_new(
-      kind_for(extent, path), shs_pages_address(pages, extent->offset), extent->bytes);
+  char *base = shs_pages_address(pages, extent->offset);
+  struct shs_backing *backing = shs_os_alloc(sizeof *backing + path_length + 1);
+  struct shs_memory *memory =
+      backing != NULL ? shs_memory_new(kind_for(extent, path), base, extent->bytes) : NULL;
   if (memory == NULL) {
     shs_os_free(backing);
+    shs_memory_release(pages);
     return NULL;
   }
-  backing->extent = *extent;
-  backing->pages = shs_memory_retain(pages);
-  atomic_init(&backing->fd, -1);
-  if (path != NULL)
-    memcpy(backing->path, path, path_length + 1);
+  *backing = (struct shs_backing){.extent = *extent, .pages = pages, .fd = fd};
+  memcpy(backing->path, path != NULL ? path : "", path_length + 1);
+  shs_usage.descriptors += fd >= 0;
   memory->state.pointer = backing;
-  shs_memory_mark(memory, SHS_MEMORY_MAPPING);
-  if (extent->mode == SHS_MAP_READ)
-    shs_memory_mark(memory, SHS_MEMORY_READONLY);
-  return memory;
-}
-
-/* Takes `*fd` and sets it to -1, unless the memory has a descriptor already. */
-static void adopt(struct shs_backing *backing, int *fd) {
-  if (backing->fd >= 0)
-    return;
-  backing->fd = *fd;
-  *fd = -1;
-  shs_usage.descriptors++;
-}
-
-/* Takes the reference to `pages`. `fd` is NULL, or offers a descriptor to keep. */
-static struct shs_memory *find_or_make(struct shs_memory *pages, const struct shs_extent *extent,
-                                       const char *path, int *fd) {
+  memory->flags = (extent->is_anonymous ? 0 : SHS_MEMORY_MAPPING) |
+                  (extent->mode == SHS_MAP_READ ? SHS_MEMORY_READONLY : 0);
   struct shs_memory_key key = key_of(pages, extent, path);
   shs_process_lock();
-  struct shs_memory *memory = shs_memory_find(kind_for(extent, path), &key);
-  bool is_reachable = path != NULL || fd != NULL || extent->mode == SHS_MAP_PRIVATE;
-  if (memory == NULL && is_reachable && (memory = make(pages, extent, path)) != NULL)
-    shs_memory_remember(memory, &key);
-  if (memory != NULL && fd != NULL)
-    adopt(memory->state.pointer, fd);
+  shs_memory_remember(memory, &key);
   shs_process_unlock();
-  shs_memory_release(pages);
   return memory;
 }
 
-int shs_backing_get(const struct shs_extent *extent, const char *path, int fd, bool keep,
-                    struct shs_memory **memory) {
+int shs_backing_make(const struct shs_extent *extent, const char *path, int fd, bool keep,
+                     struct shs_memory **memory) {
   struct shs_memory *pages = NULL;
   int status = shs_pages_get(extent, fd, &pages);
-  if (status == 0) {
-    *memory = find_or_make(pages, extent, path, keep ? &fd : NULL);
-    status = *memory != NULL ? 0 : -ENOMEM;
-  }
-  shs_os_close(fd);
-  return status;
+  if (status < 0)
+    return status;
+  *memory = make(pages, extent, path, keep ? fd : -1);
+  return *memory != NULL ? 0 : -ENOMEM;
 }
 
 struct shs_memory *shs_backing_find(const struct shs_extent *extent, const char *path) {
   struct shs_memory *pages = shs_pages_find(extent);
-  return pages != NULL ? find_or_make(pages, extent, path, NULL) : NULL;
+  if (pages == NULL)
+    return NULL;
+  struct shs_memory_key key = key_of(pages, extent, path);
+  shs_process_lock();
+  struct shs_memory *memory = shs_memory_find(kind_for(extent, path), &key);
+  shs_process_unlock();
+  if (memory == NULL && path != NULL)
+    return make(pages, extent, path, -1);
+  shs_memory_release(pages);
+  return memory;
 }
 
 static void let_go(struct shs_escrow *escrow) {

@@ -11,17 +11,16 @@ struct shs_backing {
   struct shs_escrow escrow; /* first; keeps `fd` open for messages */
   struct shs_extent extent;
   struct shs_memory *pages;
-  _Atomic int fd;  /* or -1 */
+  int fd;          /* or -1 */
   int32_t remover; /* the process that removes the path when it lets go, or 0 */
   char path[];     /* empty if there is none */
 };
 
-/* Gives the process's memory for an extent and a path (NULL for none), making it if need be from
- * `fd`. With `keep` the memory has a descriptor afterwards. Whatever the outcome, `fd` is no longer
- * the caller's to close. Sets no message. */
-int shs_backing_get(const struct shs_extent *extent, const char *path, int fd, bool keep,
-                    struct shs_memory **memory);
-/* The same with no descriptor at hand: NULL unless the process has all that it takes. */
+/* Makes a memory on an extent of the file `fd`, with a path or NULL. It shares its pages with any
+ * other on that extent, but moves alone. With `keep`, success takes `fd`. Sets no message. */
+int shs_backing_make(const struct shs_extent *extent, const char *path, int fd, bool keep,
+                     struct shs_memory **memory);
+/* A counted reference to such a memory, if the process can have one without opening the file. */
 struct shs_memory *shs_backing_find(const struct shs_extent *extent, const char *path);
 /* The `destroy` of all three kinds. */
 void shs_backing_destroy(struct shs_memory *memory);

@@ -8,9 +8,6 @@
 #include "os/probe.h"
 #include "os/system.h"
 
-#pragma weak shs_heap_alloc
-#pragma weak shs_heap_sweep
-
 /* A poll ends at this many escrows that are still held. Two for each one closed keeps the queue
  * within a small multiple of those that are really in flight. */
 #define POLL_MISSES 2
@@ -91,15 +88,11 @@ int shs_escrow_token(struct shs_escrow *escrow, struct shs_memory **token) {
 
 int shs_escrow_forward(struct shs_memory *token, const struct shs_custody *custody,
                        struct shs_writer *reference) {
-  struct shs_token bare, held;
-  int status = name_token(token, &no_hold, &bare);
+  struct shs_token held;
+  int status = name_token(token, custody, &held);
   if (status == 0)
-    status = name_token(token, custody, &held);
-  if (status < 0)
-    return status;
-  shs_put(reference, &bare, 1 + (size_t)bare.length);
-  shs_put(reference, &held, 1 + (size_t)held.length);
-  return 0;
+    shs_put(reference, &held, 1 + (size_t)held.length);
+  return status;
 }
 
 int shs_escrow_refer(struct shs_escrow *escrow, const struct shs_custody *custody,
@@ -128,40 +121,31 @@ static bool read_token(struct shs_reader *reference, struct shs_token *token) {
   return !reference->failed && token->bytes[0] == SHS_HEAP;
 }
 
-/* A reference names its token twice: without its hold, for peeking, and with it. */
-struct tokens {
-  struct shs_token bare, held;
-};
-
-static bool read_tokens(struct shs_reader *reference, struct tokens *tokens) {
-  return read_token(reference, &tokens->bare) && read_token(reference, &tokens->held);
-}
-
 int shs_escrow_peek(struct shs_reader *reference, struct shs_memory **token) {
-  struct tokens tokens;
-  if (!read_tokens(reference, &tokens))
+  struct shs_token held;
+  if (!read_token(reference, &held))
     return shs_fail(EBADMSG, "the reference is damaged");
-  return open_token(&tokens.bare, token);
+  return shs_reference_peek(held.bytes, held.length, NULL, token);
 }
 
 int shs_escrow_claim(struct shs_reader *reference, struct shs_memory **token) {
-  struct tokens tokens;
-  if (!read_tokens(reference, &tokens))
+  struct shs_token held;
+  if (!read_token(reference, &held))
     return shs_fail(EBADMSG, "the reference is damaged");
-  return open_token(&tokens.held, token);
+  return open_token(&held, token);
 }
 
 void shs_escrow_discard(struct shs_reader *reference) {
-  struct tokens tokens;
-  if (read_tokens(reference, &tokens))
-    shs_reference_discard(tokens.held.bytes, tokens.held.length);
+  struct shs_token held;
+  if (read_token(reference, &held))
+    shs_reference_discard(held.bytes, held.length);
   shs_escrow_poll();
 }
 
 void shs_escrow_transfer(struct shs_reader *reference, const struct shs_custody *custody) {
-  struct tokens tokens;
-  if (read_tokens(reference, &tokens))
-    shs_reference_transfer(tokens.held.bytes, tokens.held.length, custody);
+  struct shs_token held;
+  if (read_token(reference, &held))
+    shs_reference_transfer(held.bytes, held.length, custody);
 }
 
 /* In doubt it is held. This runs while a failed call cleans up, so it keeps that call's message. */

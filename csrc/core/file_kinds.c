@@ -9,17 +9,21 @@
 
 #define LABEL "shstore"
 
-static int size_anonymous_file(int fd, struct shs_extent *extent) {
+static int map_anonymous(int fd, size_t bytes, struct shs_memory **memory) {
+  struct shs_extent extent = {.bytes = bytes, .mode = SHS_MAP_SHARED, .is_anonymous = true};
   struct shs_file_facts facts;
-  int status = shs_file_reserve(fd, extent, 0, "an \"fd\" storage");
+  int status = shs_file_reserve(fd, &extent, 0, "an \"fd\" storage");
   if (status < 0)
     return status;
   status = shs_os_file_seal(fd);
   if (status == 0)
     status = shs_os_file_examine(fd, &facts);
+  if (status == 0) {
+    extent.file = facts.id;
+    status = shs_backing_make(&extent, NULL, fd, true, memory);
+  }
   if (status < 0)
-    return shs_fail_system(status, "cannot seal an \"fd\" storage");
-  extent->file = facts.id;
+    return shs_fail_system(status, "cannot make an \"fd\" storage of %zu bytes", bytes);
   return 0;
 }
 
@@ -32,19 +36,12 @@ static int create_anonymous(const struct shs_placement *placement, const struct 
     fd = shs_os_anonymous_file(LABEL);
   if (fd < 0)
     return shs_fail_system(fd, "cannot make an \"fd\" storage");
-  struct shs_extent extent = {.bytes = bytes, .mode = SHS_MAP_SHARED};
-  int status = size_anonymous_file(fd, &extent);
-  if (status < 0) {
-    shs_os_close(fd);
-    return status;
-  }
-  status = shs_backing_get(&extent, NULL, fd, true, memory);
+  int status = map_anonymous(fd, bytes, memory);
   if (status < 0)
-    return shs_fail_system(status, "cannot map an \"fd\" storage of %zu bytes", bytes);
-  (*memory)->flags &= ~(uint32_t)SHS_MEMORY_MAPPING;
-  if (placement->contents != NULL)
+    shs_os_close(fd);
+  else if (placement->contents != NULL)
     memcpy((*memory)->base, placement->contents, bytes);
-  return 0;
+  return status;
 }
 
 static int refer(struct shs_memory *memory, const struct shs_custody *custody,
@@ -120,7 +117,9 @@ static int map_route(const struct shs_route *route, const char *path, int fd,
                     " bytes, and the storage needs %" PRIu64,
                     facts->size, end);
   }
-  int status = shs_backing_get(&route->extent, path, fd, path == NULL, memory);
+  int status = shs_backing_make(&route->extent, path, fd, path == NULL, memory);
+  if (status < 0 || path != NULL)
+    shs_os_close(fd);
   if (status < 0)
     return shs_fail_system(status, "cannot map %" PRIu64 " shared bytes", route->extent.bytes);
   return 0;
@@ -147,16 +146,14 @@ static int follow_descriptor(const struct shs_route *route,
   return map_route(route, NULL, fd, &facts, memory);
 }
 
-static int resolve(struct shs_reader *reference, const struct shs_descriptors *descriptors,
-                   struct shs_memory **memory) {
+static int peek(struct shs_reader *reference, const struct shs_descriptors *descriptors,
+                struct shs_memory **memory) {
   struct shs_route route;
   if (!shs_route_read(reference, &route))
     return shs_fail(EBADMSG, "the reference to a file or descriptor is damaged");
   int status = route.path[0] != '\0' ? follow_path(&route, memory) : -ESTALE;
   if (status == -ESTALE && route.fd >= 0)
     status = follow_descriptor(&route, descriptors, memory);
-  if (status == 0 && route.is_in_escrow)
-    shs_escrow_discard(reference);
   return status;
 }
 
@@ -170,6 +167,15 @@ static void discard(struct shs_reader *reference) {
     shs_escrow_discard(reference);
 }
 
+static int resolve(struct shs_reader *reference, const struct shs_descriptors *descriptors,
+                   struct shs_memory **memory) {
+  struct shs_reader again = *reference;
+  int status = peek(reference, descriptors, memory);
+  if (status == 0)
+    discard(&again);
+  return status;
+}
+
 static void transfer(struct shs_reader *reference, const struct shs_custody *custody) {
   if (skip_to_escrow(reference))
     shs_escrow_transfer(reference, custody);
@@ -180,6 +186,7 @@ const struct shs_kind shs_fd_kind = {.method = SHS_FD,
                                      .destroy = shs_backing_destroy,
                                      .refer = refer,
                                      .resolve = resolve,
+                                     .peek = peek,
                                      .discard = discard,
                                      .transfer = transfer};
 
@@ -187,5 +194,6 @@ const struct shs_kind shs_file_kind = {.method = SHS_FILE,
                                        .destroy = shs_backing_destroy,
                                        .refer = refer,
                                        .resolve = resolve,
+                                       .peek = peek,
                                        .discard = discard,
                                        .transfer = transfer};

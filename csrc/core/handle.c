@@ -5,10 +5,8 @@
 #define VERSION 1
 #define FLAG_READONLY 1
 #define PREFIX_LENGTH (sizeof SHS_HANDLE_PREFIX - 1)
-#define LONGEST_VARINT 10
-/* Five bytes, the shape and the offset, the reference, and the checksum. */
-#define MAX_BODY (5 + (SHS_MAX_DIMS + 1) * LONGEST_VARINT + SHS_MAX_REFERENCE + sizeof(uint32_t))
-#define MAX_DIGITS ((MAX_BODY * 4 + 2) / 3)
+#define MAX_CHECKED (SHS_MAX_HANDLE_BODY + sizeof(uint32_t))
+#define MAX_DIGITS ((MAX_CHECKED * 4 + 2) / 3)
 
 _Static_assert(PREFIX_LENGTH + MAX_DIGITS < SHS_MAX_HANDLE, "the longest handle must fit");
 
@@ -68,9 +66,20 @@ static size_t read_digits(const char *text, size_t count, uint8_t *bytes) {
   return bits < 6 && (pending & ((1U << bits) - 1)) == 0 ? length : 0;
 }
 
+size_t shs_handle_spell(const uint8_t *body, size_t length, char text[SHS_MAX_HANDLE]) {
+  uint8_t checked[MAX_CHECKED];
+  uint32_t checksum = crc32_of(body, length);
+  memcpy(checked, body, length);
+  memcpy(checked + length, &checksum, sizeof checksum);
+  memcpy(text, SHS_HANDLE_PREFIX, PREFIX_LENGTH);
+  size_t count = write_digits(checked, length + sizeof checksum, text + PREFIX_LENGTH);
+  text[PREFIX_LENGTH + count] = '\0';
+  return PREFIX_LENGTH + count;
+}
+
 size_t shs_handle_format(const struct shs_handle *handle, char text[SHS_MAX_HANDLE]) {
   const struct shs_layout *layout = &handle->layout;
-  uint8_t body[MAX_BODY];
+  uint8_t body[SHS_MAX_HANDLE_BODY];
   struct shs_writer writer = shs_writer_on(body, sizeof body);
   const uint8_t head[] = {VERSION, handle->readonly ? FLAG_READONLY : 0, layout->content,
                           layout->type, layout->dims};
@@ -79,13 +88,7 @@ size_t shs_handle_format(const struct shs_handle *handle, char text[SHS_MAX_HAND
     shs_put_varint(&writer, (uint64_t)layout->shape[dim]);
   shs_put_varint(&writer, handle->offset);
   shs_put(&writer, handle->reference, handle->reference_length);
-  uint32_t checksum = crc32_of(body, (size_t)(writer.at - body));
-  shs_put(&writer, &checksum, sizeof checksum);
-
-  memcpy(text, SHS_HANDLE_PREFIX, PREFIX_LENGTH);
-  size_t count = write_digits(body, (size_t)(writer.at - body), text + PREFIX_LENGTH);
-  text[PREFIX_LENGTH + count] = '\0';
-  return PREFIX_LENGTH + count;
+  return shs_handle_spell(body, (size_t)(writer.at - body), text);
 }
 
 static bool is_space(char c) {
@@ -106,7 +109,7 @@ bool shs_handle_has_prefix(const char *text, size_t length) {
 }
 
 /* Returns the length of the body less its checksum, or 0 if it is damaged. */
-static size_t read_body(const char *text, size_t count, uint8_t body[MAX_BODY]) {
+static size_t read_body(const char *text, size_t count, uint8_t body[MAX_CHECKED]) {
   uint32_t checksum;
   size_t length = count <= MAX_DIGITS ? read_digits(text, count, body) : 0;
   if (length <= sizeof checksum)
@@ -139,13 +142,14 @@ int shs_handle_parse(const char *text, size_t length, struct shs_handle *handle)
   if (!shs_handle_has_prefix(text, length))
     return shs_fail(EBADMSG, "not a handle: it does not start with '" SHS_HANDLE_PREFIX "'");
   text = trim(text, &length);
-  uint8_t body[MAX_BODY];
+  uint8_t body[MAX_CHECKED];
   size_t body_length = read_body(text + PREFIX_LENGTH, length - PREFIX_LENGTH, body);
   if (body_length == 0)
     return shs_fail(EBADMSG, "the handle is damaged or cut short: its checksum does not match");
   if (body[0] != VERSION)
-    return shs_fail(ENOTSUP, "the handle has format version %d, and this shstore reads version %d",
-                    body[0], VERSION);
+    return shs_fail(EPROTONOSUPPORT,
+                    "the handle has format version %d, and this shstore reads version %d", body[0],
+                    VERSION);
   struct shs_reader reader = shs_reader_on(body + 1, body_length - 1);
   if (!read_fields(&reader, handle))
     return shs_fail(EBADMSG, "the handle is damaged: it describes no valid storage");

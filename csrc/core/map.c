@@ -6,6 +6,7 @@
 #include "core/backing.h"
 #include "core/error.h"
 #include "core/name.h"
+#include "os/shm.h"
 #include "os/system.h"
 
 /* How often to try again when others keep making and removing the file. */
@@ -18,7 +19,8 @@ struct source {
   int fd;
   struct shs_file_facts facts;
   bool created, grown;
-  char text[sizeof SHS_SHM_DIRECTORY + SHS_MAX_NAME];
+  bool is_kept; /* `fd` has become the memory's */
+  char text[sizeof SHS_SHM_MOUNT "/" + SHS_MAX_NAME];
 };
 
 static const char *contradiction(const struct shs_map_request *request) {
@@ -46,13 +48,10 @@ int shs_map_check(const struct shs_map_request *request) {
 }
 
 static int name_shm_object(const char *name, struct source *source) {
-  name += name[0] == '/';
-  if (strlen(name) > SHS_MAX_NAME)
-    return shs_fail(ENAMETOOLONG, "the name is too long: it has %zu bytes, and the limit is %d",
-                    strlen(name), SHS_MAX_NAME);
-  if (name[0] == '\0' || strchr(name, '/') != NULL)
-    return shs_fail(EINVAL, "'%s' is not a shared-memory name: it is empty or has a slash", name);
-  (void)snprintf(source->text, sizeof source->text, SHS_SHM_DIRECTORY "%s", name);
+  int status = shs_name_check(&name);
+  if (status < 0)
+    return status;
+  (void)snprintf(source->text, sizeof source->text, SHS_SHM_MOUNT "/%s", name);
   source->what = source->path = source->text;
   return 0;
 }
@@ -120,7 +119,10 @@ static int measure(const struct shs_map_request *request, const struct source *s
   uint64_t size = source->facts.size, element = shs_types[request->type].size;
   uint64_t rest = size > request->offset ? (size - request->offset) / element : 0;
   uint64_t count = request->count == SHS_MAP_REST ? rest : (uint64_t)request->count;
-  *extent = (struct shs_extent){source->facts.id, request->offset, count * element, request->mode};
+  *extent = (struct shs_extent){.file = source->facts.id,
+                                .offset = request->offset,
+                                .bytes = count * element,
+                                .mode = request->mode};
   bool may_grow = request->mode == SHS_MAP_SHARED && request->count != SHS_MAP_REST;
   if (may_grow || request->offset + extent->bytes <= size)
     return 0;
@@ -139,7 +141,7 @@ static int make_room(struct source *source, const struct shs_extent *extent) {
   return shs_file_reserve(source->fd, extent, facts->allocated, source->what);
 }
 
-static int map_source(const struct shs_map_request *request, const struct source *source,
+static int map_source(const struct shs_map_request *request, struct source *source,
                       const struct shs_extent *extent, struct shs_memory **memory) {
   char resolved[SHS_MAX_PATH];
   bool is_private = request->mode == SHS_MAP_PRIVATE;
@@ -147,32 +149,33 @@ static int map_source(const struct shs_map_request *request, const struct source
   bool removes = by_path && request->shm && source->created;
   bool keep = request->keep_fd || removes || !(by_path || is_private);
   int status = by_path ? shs_os_path_resolve(source->path, resolved) : 0;
-  /* The original stays open, for undoing. */
-  int fd = status < 0 ? status : shs_os_file_duplicate(source->fd);
-  status = fd < 0 ? fd : shs_backing_get(extent, by_path ? resolved : NULL, fd, keep, memory);
+  if (status == 0)
+    status = shs_backing_make(extent, by_path ? resolved : NULL, source->fd, keep, memory);
   if (status < 0)
     return shs_fail_system(status, "cannot map %s", source->what);
+  source->is_kept = keep;
   if (removes)
     shs_backing_of(*memory)->remover = shs_os_pid();
   return 0;
 }
 
+/* Even a failure may leave a memory, so that its descriptor is still open for the undoing. */
 static int map_flat(const struct shs_map_request *request, struct source *source,
-                    struct shs_storage *storage) {
+                    struct shs_memory **memory, struct shs_storage *storage) {
   struct shs_extent extent;
-  struct shs_memory *memory = NULL;
   int status = measure(request, source, &extent);
   if (status == 0 && request->mode == SHS_MAP_SHARED)
     status = make_room(source, &extent);
   if (status == 0)
-    status = map_source(request, source, &extent, &memory);
+    status = map_source(request, source, &extent, memory);
   if (status < 0)
     return status;
+  status = request->unlink ? shs_file_remove_same(source->path, &source->facts.id) : 0;
+  if (status < 0)
+    return shs_fail_system(status, "cannot unlink %s", source->what);
   int64_t count = (int64_t)(extent.bytes / shs_types[request->type].size);
   struct shs_layout layout = {.type = (uint8_t)request->type, .dims = 1, .shape = {count}};
-  status = shs_storage_on(memory, 0, &layout, false, storage);
-  shs_memory_release(memory);
-  return status;
+  return shs_storage_on(*memory, 0, &layout, false, storage);
 }
 
 static void undo(const struct source *source) {
@@ -184,20 +187,16 @@ static void undo(const struct source *source) {
 
 int shs_map(const struct shs_map_request *request, struct shs_storage *storage) {
   struct source source = {.path = request->path, .what = request->path, .fd = -1};
+  struct shs_memory *memory = NULL;
   int status = shs_map_check(request);
   if (status == 0)
     status = open_source(request, &source);
   if (status == 0)
-    status = map_flat(request, &source, storage);
-  if (status == 0 && request->unlink) {
-    status = shs_file_remove_same(source.path, &source.facts.id);
-    if (status < 0) {
-      shs_storage_release(storage);
-      shs_error_set_system(status, "cannot unlink %s", source.what);
-    }
-  }
+    status = map_flat(request, &source, &memory, storage);
   if (status < 0)
     undo(&source);
-  shs_os_close(source.fd);
+  shs_memory_release(memory);
+  if (!source.is_kept)
+    shs_os_close(source.fd);
   return status;
 }

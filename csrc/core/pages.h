@@ -10,6 +10,7 @@ struct shs_extent {
   struct shs_file_id file;
   uint64_t offset, bytes;
   enum shs_map_mode mode;
+  bool is_anonymous; /* the file was made for a storage, and is not a caller's */
 };
 
 /* Both give a counted reference to a mapping that covers the extent. Finding gives NULL if the

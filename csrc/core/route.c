@@ -1,12 +1,19 @@
 #include "core/route.h"
 
-enum { WRITABLE = 1, HAS_DESCRIPTOR = 2, PASSED = 4, IN_ESCROW = 8, ALL_FLAGS = 15 };
+enum {
+  WRITABLE = 1,
+  HAS_DESCRIPTOR = 2,
+  PASSED = 4,
+  IN_ESCROW = 8,
+  ANONYMOUS = 16,
+  ALL_FLAGS = 31
+};
 
 void shs_route_write(const struct shs_route *route, struct shs_writer *reference) {
   const struct shs_extent *extent = &route->extent;
   uint8_t flags = (extent->mode == SHS_MAP_SHARED ? WRITABLE : 0) |
                   (route->fd >= 0 ? HAS_DESCRIPTOR : 0) | (route->passed >= 0 ? PASSED : 0) |
-                  (route->is_in_escrow ? IN_ESCROW : 0);
+                  (route->is_in_escrow ? IN_ESCROW : 0) | (extent->is_anonymous ? ANONYMOUS : 0);
   size_t path_length = strlen(route->path);
   const uint64_t numbers[] = {extent->file.device, extent->file.inode, extent->file.birth,
                               extent->file.serial, extent->offset,     extent->bytes,
@@ -51,6 +58,7 @@ bool shs_route_read(struct shs_reader *reference, struct shs_route *route) {
   uint8_t flags;
   shs_get(reference, &flags, 1);
   route->extent.mode = (flags & WRITABLE) != 0 ? SHS_MAP_SHARED : SHS_MAP_READ;
+  route->extent.is_anonymous = (flags & ANONYMOUS) != 0;
   route->is_in_escrow = (flags & IN_ESCROW) != 0;
   read_extent(reference, &route->extent);
   if (flags > ALL_FLAGS || !read_path(reference, route->path))

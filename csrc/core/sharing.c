@@ -3,11 +3,8 @@
 #include "core/backing.h"
 #include "core/content.h"
 #include "core/error.h"
+#include "core/heap.h"
 #include "core/name.h"
-
-#pragma weak shs_name_of
-#pragma weak shs_name_open
-#pragma weak shs_name_persists
 
 static bool is_named_as_asked(const struct shs_memory *memory, const struct shs_placement *to) {
   if (to->persist && !shs_name_persists(memory))
@@ -101,8 +98,12 @@ static int open_handle(const char *text, size_t length, struct shs_storage *stor
   struct shs_handle handle;
   struct shs_memory *memory = NULL;
   int status = shs_handle_parse(text, length, &handle);
-  if (status == 0)
-    status = shs_reference_resolve(handle.reference, handle.reference_length, NULL, &memory);
+  if (status < 0)
+    return status;
+  /* A block whose holders are all dead is gone, whether or not anyone has noticed yet. */
+  if (handle.reference_length > 0 && handle.reference[0] == SHS_HEAP)
+    shs_heap_sweep();
+  status = shs_reference_resolve(handle.reference, handle.reference_length, NULL, &memory);
   if (status < 0)
     return status;
   /* Whether a handle of a replaced file opens should not depend on what is yet to be collected. */

@@ -4,11 +4,11 @@
 #include "core/content.h"
 #include "core/error.h"
 #include "core/heap.h"
-#include "lua/binding.h"
+#include "lua/content.h"
 #include "os/system.h"
 
-#pragma weak shs_heap_stats
-#pragma weak shs_heap_trim
+/* A signal that comes between two sleeps ends neither, so a wait looks for one this often. */
+#define LONGEST_WAIT (200 * SHS_MILLISECOND)
 
 static struct shs_storage *check_self(lua_State *L) {
   return shs_lua_check_storage(L, 1, "self");
@@ -68,37 +68,35 @@ static int check_opened_type(const struct shs_storage *opened, enum shs_type typ
   return 0;
 }
 
-/* The argument after the options replaces their timeout. */
-static int64_t check_open_deadline(lua_State *L) {
-  if (!lua_isnil(L, 3))
-    return shs_lua_check_deadline(L, 3, "timeout");
-  return shs_lua_push_option(L, 2, "timeout") ? shs_lua_check_deadline(L, -1, "timeout") : 0;
-}
-
-/* After a signal it returns false and the seconds that are left, for the next call. */
-static int open_shared(lua_State *L) {
-  static const char *const keys[] = {"type", "readonly", "timeout", NULL};
-  lua_settop(L, 3);
-  if (lua_type(L, 1) != LUA_TSTRING)
-    shs_lua_refuse(L, 1, "handle or name", "a string");
+static int open_patiently(lua_State *L, int64_t deadline, struct shs_storage *opened) {
   size_t length;
   const char *text = lua_tolstring(L, 1, &length);
+  for (;;) {
+    int64_t pause = deadline == 0 ? 0 : shs_os_now() + LONGEST_WAIT;
+    int64_t until = pause < deadline ? pause : deadline;
+    int status = shs_open(text, length, until, opened);
+    if (status < 0 && shs_lua_collect_for(L, status))
+      status = shs_open(text, length, until, opened);
+    if (status != -EINTR && (status != -ETIMEDOUT || until == deadline))
+      return status;
+    shs_lua_run_hook(L);
+  }
+}
+
+static int open_shared(lua_State *L) {
+  static const char *const keys[] = {"type", "readonly", "timeout", NULL};
+  lua_settop(L, 2);
+  if (lua_type(L, 1) != LUA_TSTRING)
+    shs_lua_refuse(L, 1, "handle or name", "a string");
   shs_lua_check_options(L, 2, keys);
   bool has_type = shs_lua_push_option(L, 2, "type");
   enum shs_type type = has_type ? shs_lua_check_type(L, -1, "type") : SHS_UINT8;
   bool readonly = shs_lua_boolean_option(L, 2, "readonly", false);
-  int64_t deadline = check_open_deadline(L);
+  bool waits = shs_lua_push_option(L, 2, "timeout");
+  int64_t deadline = waits ? shs_lua_check_deadline(L, -1, "timeout") : 0;
 
   struct shs_storage *opened = shs_lua_push_object(L);
-  int status = shs_open(text, length, deadline, opened);
-  if (status < 0 && shs_lua_collect_for(L, status))
-    status = shs_open(text, length, deadline, opened);
-  if (status == -EINTR) {
-    int64_t left = deadline - shs_os_now();
-    lua_pushboolean(L, false);
-    lua_pushnumber(L, (double)(left > SHS_MICROSECOND ? left : SHS_MICROSECOND) / SHS_SECOND);
-    return 2;
-  }
+  int status = open_patiently(L, deadline, opened);
   if (status == 0 && has_type && (status = check_opened_type(opened, type)) < 0)
     shs_storage_release(opened);
   if (status == -ENOMEM)
@@ -148,9 +146,9 @@ static void set_number(lua_State *L, const char *key, double value) {
 }
 
 static int stats(lua_State *L) {
-  struct shs_heap_stats heap = {0};
+  struct shs_heap_stats heap;
   (void)shs_escrow_collect();
-  shs_lua_check(L, shs_heap_stats ? shs_heap_stats(&heap) : 0);
+  shs_lua_check(L, shs_heap_stats(&heap));
   lua_createtable(L, 0, 5);
   set_number(L, "live_bytes", (double)heap.live_bytes);
   set_number(L, "live_blocks", (double)heap.live_blocks);
@@ -163,8 +161,7 @@ static int stats(lua_State *L) {
 static int trim(lua_State *L) {
   (void)L;
   (void)shs_escrow_collect();
-  if (shs_heap_trim)
-    shs_heap_trim();
+  shs_heap_trim();
   return 0;
 }
 

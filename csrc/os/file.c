@@ -134,8 +134,7 @@ int shs_os_path_resolve(const char *path, char resolved[SHS_MAX_PATH]) {
   return realpath(path, resolved) != NULL ? 0 : -errno;
 }
 
+/* No probe, since this and truncating are how a failure is undone. */
 int shs_os_path_remove(const char *path) {
-  if (SHS_FAULT("unlink"))
-    return -EIO;
   return unlink(path) == 0 ? 0 : -errno;
 }

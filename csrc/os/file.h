@@ -6,8 +6,6 @@
 
 /* Room for any path, and its terminating zero. */
 #define SHS_MAX_PATH 4096
-/* Where POSIX shared-memory objects are files. */
-#define SHS_SHM_DIRECTORY "/dev/shm/"
 
 enum shs_open_flag {
   SHS_OPEN_WRITE = 1,
