@@ -26,7 +26,7 @@ static bool is_one_of(char c, const char *set) {
 }
 
 static char peek(const struct parser *parser) {
-  return parser->at < parser->end ? *parser->at : '\0';
+  return (char)(parser->at < parser->end ? *parser->at : '\0');
 }
 
 static void skip_space(struct parser *parser) {

@@ -15,7 +15,7 @@ static const struct format formats[SHS_TYPE_COUNT] = {[SHS_FLOAT16] = {5, 10},
                                                       [SHS_FLOAT64] = {11, 52}};
 
 static uint64_t ones(int count) {
-  return count == 64 ? UINT64_MAX : (UINT64_C(1) << count) - 1;
+  return (unsigned)count >= 64 ? UINT64_MAX : (UINT64_C(1) << count) - 1;
 }
 
 static int bias(struct format format) {
@@ -42,7 +42,7 @@ static long double float_magnitude(struct format format, uint64_t bits) {
 
 static long double value_of(enum shs_type type, uint64_t element) {
   int top = sign_position(type);
-  bool negative = shs_types[type].is_signed && (element >> top) != 0;
+  bool negative = shs_types[type].is_signed && element > ones(top);
   if (!shs_types[type].is_float)
     return negative ? element - ldexpl(1, top + 1) : element;
   long double magnitude = float_magnitude(formats[type], element & ones(top));
