@@ -272,25 +272,34 @@ static int resolve_in(struct heap *heap, const struct reference *reference,
                       struct shs_memory **memory) {
   /* With no hold to use up, memory that this process has needs no shared state at all. */
   *memory = reference->hold == 0 ? find_block(heap, reference->block, reference->generation) : NULL;
-  if (*memory != NULL)
-    return 0;
-  sweep_if_hold_can_lapse(heap, reference);
-  return open_block(heap, reference, UINT64_MAX, memory);
+  return *memory != NULL ? 0 : open_block(heap, reference, UINT64_MAX, memory);
 }
 
-static int resolve(struct shs_reader *reader, const struct shs_descriptors *descriptors,
-                   struct shs_memory **memory) {
-  (void)descriptors;
+static int open_reference(struct shs_reader *reader, bool uses_hold, struct shs_memory **memory) {
   struct reference reference;
   struct heap *heap = NULL;
   shs_process_lock();
   int status = enter_referenced(reader, &reference, &heap);
   if (status == 0) {
+    sweep_if_hold_can_lapse(heap, &reference);
+    reference.hold = uses_hold ? reference.hold : 0;
     status = resolve_in(heap, &reference, memory);
     shs_heap_leave(heap);
   }
   shs_process_unlock();
   return status;
+}
+
+static int resolve(struct shs_reader *reader, const struct shs_descriptors *descriptors,
+                   struct shs_memory **memory) {
+  (void)descriptors;
+  return open_reference(reader, true, memory);
+}
+
+static int peek(struct shs_reader *reader, const struct shs_descriptors *descriptors,
+                struct shs_memory **memory) {
+  (void)descriptors;
+  return open_reference(reader, false, memory);
 }
 
 /* Hands a message's hold to `custody`, or drops it if that is NULL or keeps nothing. */
@@ -358,6 +367,7 @@ const struct shs_kind shs_heap_kind = {.method = SHS_HEAP,
                                        .destroy = destroy,
                                        .refer = refer,
                                        .resolve = resolve,
+                                       .peek = peek,
                                        .discard = discard,
                                        .transfer = transfer,
                                        .count = count};
