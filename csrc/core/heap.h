@@ -32,6 +32,22 @@ void shs_heap_drop_queued(const struct shs_memory *queue, uint32_t tag);
 /* Makes the heap of `block` this process's own, as a spawned worker does with its caller's. */
 void shs_heap_join(const struct shs_memory *block);
 
+/* An anchor keeps a block's pages in one piece at this process's address for them, as page-locking
+ * needs, but does not keep the block alive. Once freed, it is the first choice of any process that
+ * asks for its size. The anchor ends with this process, and is not for a forked child to end. */
+struct shs_heap_anchor {
+  size_t bytes; /* from the block's start; no later user of the block has more */
+  struct heap *heap;
+  struct window *window;
+  uint32_t slot;
+};
+/* False when the heap has no room for another. */
+bool shs_heap_anchor(const struct shs_memory *block, struct shs_heap_anchor *anchor);
+void shs_heap_unanchor(const struct shs_heap_anchor *anchor);
+/* `lift` ends the anchors that can be spared, and says whether there were any. It runs without the
+ * process lock, when this process trims or finds its heap full. */
+void shs_heap_on_shortage(bool (*lift)(void));
+
 /* Takes back what dead processes held, on every heap that this process is attached to. */
 void shs_heap_sweep(void);
 /* Sweeps, then measures this process's heap; zeros if it has none. */

@@ -81,6 +81,11 @@ static int alloc_own(size_t bytes, bool *is_zero, struct shs_memory **memory) {
     status = alloc_locked(NULL, bytes, is_zero, memory);
   }
   shs_process_unlock();
+  if (status == -ENOMEM && shs_heap_lift_idle_anchors()) {
+    shs_process_lock();
+    status = alloc_locked(NULL, bytes, is_zero, memory);
+    shs_process_unlock();
+  }
   return status;
 }
 

@@ -230,6 +230,7 @@ uint64_t shs_heap_limit(void) {
 }
 
 void shs_heap_trim(void) {
+  (void)shs_heap_lift_idle_anchors();
   shs_process_lock();
   detach_unneeded();
   for (struct heap *heap = heaps; heap != NULL; heap = heap->next) {
