@@ -321,7 +321,7 @@ int shs_heap_new_block(struct heap *heap, uint64_t bytes, uint32_t *hold, bool *
   }
   struct record *record = record_at(heap, block);
   record->bytes = bytes;
-  record->flags &= (uint8_t)~RECORD_QUEUE;
+  record->flags &= (uint8_t) ~(RECORD_QUEUE | RECORD_OVERHEAD);
   set_state(record, RECORD_LIVE);
   SHS_STEP("heap.block_live");
   int added = shs_heap_add_hold(heap, record, hold_word(block, HOLD_PROCESS, heap->seat.number), 0);

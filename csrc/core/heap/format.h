@@ -47,6 +47,8 @@ enum record_flag {
   RECORD_DOUBTFUL = 4,
   /* Some process has page-locked it, so it is cached when freed, and never goes on the lists. */
   RECORD_ANCHORED = 16,
+  /* It is the library's own, and no user's. */
+  RECORD_OVERHEAD = 8,
 };
 
 /* The part of a record that the allocator's lock guards. Links are record numbers, 0 for none. */

@@ -206,6 +206,7 @@ void shs_heap_address(const struct heap *heap, struct heap_address *address);
 int shs_heap_enter_known(struct heap *heap, struct heap **entered);
 int shs_heap_enter_own(struct heap **heap);
 int shs_heap_enter(const struct heap_address *address, struct heap **heap);
+int shs_heap_enter_inherited(int fd, struct heap **heap);
 void shs_heap_leave(struct heap *heap);
 /* Makes the next allocation start another heap. */
 void shs_heap_disown(void);

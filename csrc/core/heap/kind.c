@@ -134,6 +134,12 @@ static void destroy(struct shs_memory *memory) {
   shs_process_unlock();
 }
 
+static void add_flag(const struct block_memory *state, enum record_flag flag) {
+  struct record *record = shs_heap_lock_record(state->heap, state->block);
+  record->flags |= flag;
+  shs_heap_unlock_record(record);
+}
+
 /* Marks a queue before it gets a message's hold. Returns the word of that hold. */
 static uint64_t prepare_custody(struct heap *heap, uint32_t block,
                                 const struct shs_custody *custody) {
@@ -146,9 +152,7 @@ static uint64_t prepare_custody(struct heap *heap, uint32_t block,
     return hold_word(block, HOLD_MESSAGE, heap->seat.number);
   struct block_memory *state = block_memory(queue);
   if (!state->is_queue) {
-    struct record *record = shs_heap_lock_record(heap, state->block);
-    record->flags |= RECORD_QUEUE;
-    shs_heap_unlock_record(record);
+    add_flag(state, RECORD_QUEUE);
     state->is_queue = true;
   }
   return hold_word(block, HOLD_QUEUED, state->block);
@@ -381,17 +385,43 @@ uint64_t shs_heap_block_id(const struct shs_memory *block) {
   return block->key.words[1] << HEAP_INDEX_BITS | block_memory(block)->block;
 }
 
-int shs_heap_open_block(const struct shs_memory *neighbour, uint64_t id,
-                        struct shs_memory **memory) {
-  struct heap *heap = block_memory(neighbour)->heap;
+static int open_by_id(struct heap *heap, uint64_t id, struct shs_memory **memory) {
   struct reference reference = {.generation = id >> HEAP_INDEX_BITS,
                                 .block = (uint32_t)id & ((UINT32_C(1) << HEAP_INDEX_BITS) - 1)};
+  int status = open_block(heap, &reference, ID_GENERATION_MASK, memory);
+  shs_heap_leave(heap);
+  return status;
+}
+
+int shs_heap_open_block(const struct shs_memory *neighbour, uint64_t id,
+                        struct shs_memory **memory) {
+  struct heap *heap = NULL;
   shs_process_lock();
-  int status = shs_heap_prepare(heap);
+  int status = shs_heap_enter_known(block_memory(neighbour)->heap, &heap);
   if (status == 0)
-    status = open_block(heap, &reference, ID_GENERATION_MASK, memory);
+    status = open_by_id(heap, id, memory);
   shs_process_unlock();
   return status;
+}
+
+int shs_heap_descriptor(const struct shs_memory *block) {
+  return shs_heap_file(block_memory(block)->heap);
+}
+
+int shs_heap_join(int fd, uint64_t id, struct shs_memory **memory) {
+  struct heap *heap = NULL;
+  shs_process_lock();
+  int status = shs_heap_enter_inherited(fd, &heap);
+  if (status == 0)
+    status = open_by_id(heap, id, memory);
+  shs_process_unlock();
+  return status;
+}
+
+void shs_heap_count_as_overhead(const struct shs_memory *block) {
+  shs_process_lock();
+  add_flag(block_memory(block), RECORD_OVERHEAD);
+  shs_process_unlock();
 }
 
 uint64_t shs_heap_holds(const struct shs_memory *block) {
