@@ -3,6 +3,7 @@
 #include "core/escrow.h"
 #include "core/message.h"
 #include "lua/pool.h"
+#include "lua/state.h"
 #include "os/process.h"
 #include "os/system.h"
 
@@ -179,6 +180,8 @@ void shs_lua_be_worker(struct shs_worker *worker, void *state) {
   serving = &service;
   /* Whatever happens, this must not unwind into the code that made the pool. */
   lua_pushcfunction(L, serve);
+  lua_pushvalue(L, -1);
+  shs_lua_set_slot(L, SHS_SLOT_STACK_FLOOR);
   lua_insert(L, -2);
   shs_os_leave(lua_pcall(L, 1, 0, 0) == 0 ? 0 : 1);
 }

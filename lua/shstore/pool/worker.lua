@@ -67,6 +67,7 @@ local function traceback(level)
     end
     lines[#lines + 1] = describe_frame(frame)
   end
+  lines[2] = lines[2] or "(outside the job's function)"
   return table.concat(lines, "\n\t")
 end
 
