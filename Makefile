@@ -91,7 +91,7 @@ $(ARCHIVE): $(CORE_OBJECTS) $(BINDING_OBJECTS)
 $(BUILD)/core.a: $(CORE_OBJECTS)
 	$(call say,AR) rm -f $@ && $(AR) qcsD $@ $^
 
-$(BUILD)/bin/shstore: $(CLI_OBJECTS) $(BUILD)/core.a
+$(BUILD)/bin/shstore: $(CLI_OBJECTS) $(CORE_OBJECTS)
 	$(LINK)
 
 $(BUILD)/.ready:

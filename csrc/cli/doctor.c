@@ -12,6 +12,7 @@
 #include "core/heap.h"
 #include "core/kernels.h"
 #include "core/manager.h"
+#include "cuda/load.h"
 #include "os/procfs.h"
 #include "os/shm.h"
 #include "os/sync.h"
@@ -21,7 +22,7 @@
 #define AMPLE_SHM (UINT64_C(256) << 20)
 #define AMPLE_DESCRIPTORS 256
 
-enum verdict { GOOD, WARNING, FAILED };
+enum verdict { GOOD, ABSENT, WARNING, FAILED };
 
 struct finding {
   enum verdict verdict;
@@ -149,6 +150,14 @@ static struct finding check_cpus(void) {
                shs_kernels()->name);
 }
 
+/* Most machines have no GPU, which is nothing to warn of. */
+static struct finding check_cuda(void) {
+  int devices = shs_cuda_load();
+  if (devices < 0)
+    return found(ABSENT, "%s", shs_error_message());
+  return found(GOOD, "%s", counted((uint64_t)devices, "device").text);
+}
+
 static const struct {
   const char *name;
   struct finding (*run)(void);
@@ -162,11 +171,13 @@ static const struct {
     {"descriptors", check_descriptors},
     {"mappings", check_mappings},
     {"cpus", check_cpus},
+    {"cuda", check_cuda},
 };
 
 #define CHECK_COUNT (sizeof checks / sizeof *checks)
 
-static const char *const verdicts[] = {[GOOD] = "ok", [WARNING] = "warning", [FAILED] = "failed"};
+static const char *const verdicts[] = {
+    [GOOD] = "ok", [ABSENT] = "absent", [WARNING] = "warning", [FAILED] = "failed"};
 
 static void print_table(const struct finding *findings) {
   struct table table = {.alignment = "lll"};

@@ -142,7 +142,7 @@ static void print_json(const struct survey *survey) {
 }
 
 int command_ls(const struct invocation *invocation) {
-  struct survey survey = {0};
+  struct survey survey = {.wants_holders = true};
   survey_heaps(&survey);
   survey_names(&survey, shs_segment_state);
   if (invocation->json)

@@ -5,8 +5,7 @@
 
 #include "cli/commands.h"
 #include "cli/text.h"
-
-#define SHSTORE_VERSION "0.1.0"
+#include "shstore.h"
 
 static const char help[] =
     "Usage: shstore COMMAND [OPTION]...\n"

@@ -117,11 +117,13 @@ static int answer(struct client *client) {
 static void serve(struct manager *manager, struct client *client) {
   int status = shs_os_local_receive(client->socket, (char *)&client->request + client->received,
                                     sizeof client->request - client->received, 0);
+  if (status == -ETIMEDOUT)
+    return;
   if (status > 0 && (client->received += (size_t)status) == sizeof client->request) {
     client->received = 0;
     status = answer(client);
   }
-  if (status >= 0 || status == -ETIMEDOUT)
+  if (status >= 0)
     return;
   registry_abandon(&client->registrations);
   shs_os_close(client->socket);

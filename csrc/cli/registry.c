@@ -129,7 +129,7 @@ static bool settle(struct leftover *leftover, struct shs_census *census) {
   shs_segment_close(&file);
   if (status == -EINVAL)
     return shs_os_shm_unlink(leftover->name) == 0;
-  return status == 0 || status == -ENOTSUP || status == -EACCES;
+  return status == 0 || status == -EPROTONOSUPPORT || status == -EACCES;
 }
 
 bool registry_sweep(void) {

@@ -52,7 +52,8 @@ static int add_name(struct shs_segment_file *file, struct shs_census *census, vo
   *entry = (struct name_entry){.state = state};
   describe(file, entry);
   const struct shs_sighting *holders = NULL;
-  int count = state == SHS_NAME_HELD ? shs_census_holders(census, file->info.inode, &holders) : 0;
+  bool is_wanted = survey->wants_holders && state == SHS_NAME_HELD;
+  int count = is_wanted ? shs_census_holders(census, file->info.inode, &holders) : 0;
   for (int i = 0; i < count; i++)
     add_holder(&entry->holders, holders[i].pid);
   return 0;

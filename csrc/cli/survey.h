@@ -29,6 +29,7 @@ struct heap_entry {
 
 /* Both lists are sorted. */
 struct survey {
+  bool wants_holders; /* of names, which takes a look at every process */
   struct name_entry *names;
   struct heap_entry *heaps;
   size_t name_count, heap_count;

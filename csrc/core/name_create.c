@@ -25,7 +25,7 @@ static int fail_taken(const struct shs_segment_file *file, int state) {
 static int vacate(const char *name) {
   struct shs_segment_file file;
   int status = shs_segment_open(name, &file);
-  if (status == -EINVAL || status == -ENOTSUP || status == -EACCES)
+  if (status == -EINVAL || status == -EPROTONOSUPPORT || status == -EACCES)
     return shs_fail(EEXIST, "the name is taken: %s", shs_error_message());
   if (status == 0) {
     status = shs_segment_collect_patiently(&file);

@@ -91,7 +91,7 @@ static int find_or_attach(const struct reference *reference, struct shs_memory *
   int status = shs_segment_open(reference->name, &file);
   if (status == 0 && file.header.id == reference->id && file.info.inode == reference->inode)
     status = shs_name_attach(&file, memory);
-  else if (status == 0 || status == -EINVAL || status == -ENOTSUP)
+  else if (status == 0 || status == -EINVAL || status == -EPROTONOSUPPORT)
     status = -ENOENT;
   shs_segment_close(&file);
   if (status == -ENOENT)

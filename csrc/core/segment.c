@@ -23,7 +23,7 @@ int shs_segment_recognise(const char *name, const struct shs_segment_header *hea
   if (memcmp(header->magic, magic, sizeof magic) != 0)
     return shs_fail(EINVAL, "the shared memory named '%s' was not made by shstore", name);
   if (header->version != SHS_SEGMENT_VERSION)
-    return shs_fail(ENOTSUP,
+    return shs_fail(EPROTONOSUPPORT,
                     "the name '%s' has format version %" PRIu32 ", and this shstore reads only "
                     "version %d",
                     name, header->version, SHS_SEGMENT_VERSION);

@@ -58,7 +58,7 @@ void shs_segment_format(struct shs_segment_header *header, struct shs_segment_tr
                         const struct shs_layout *layout, size_t bytes);
 
 /* Checks an untrusted header, zero-padded if the object is shorter: -EINVAL if another program made
- * it, and -ENOTSUP if another version did. */
+ * it, and -EPROTONOSUPPORT if another version did. */
 int shs_segment_recognise(const char *name, const struct shs_segment_header *header);
 /* For a recognised header: -EBADMSG unless an object of `size` bytes has all that it promises. */
 int shs_segment_check_size(const char *name, const struct shs_segment_header *header,

@@ -13,6 +13,7 @@
 #include "os/probe.h"
 
 #define START_BITS 40
+#define START_MASK ((UINT64_C(1) << START_BITS) - 1)
 
 /* Fields of /proc/PID/stat, counted from the one after the command. */
 enum { STATE_FIELD = 0, THREADS_FIELD = 17, START_FIELD = 19 };
@@ -49,22 +50,31 @@ static int read_process(const char *path, uint64_t *process) {
       return -EIO;
   if (strchr("ZX", *fields[STATE_FIELD]) != NULL && strtol(fields[THREADS_FIELD], NULL, 10) <= 1)
     return -ESRCH;
-  uint64_t start = strtoull(fields[START_FIELD], NULL, 10) & ((UINT64_C(1) << START_BITS) - 1);
+  uint64_t start = strtoull(fields[START_FIELD], NULL, 10) & START_MASK;
   *process = strtoull(text, NULL, 10) << START_BITS | start;
   return 0;
 }
 
-struct shs_os_identity shs_os_identity(void) {
-  static _Thread_local struct shs_os_identity own;
-  uint64_t pid = (uint64_t)getpid(), process = 0;
+/* 0 if /proc is missing, or belongs to another namespace and so shows other pids. This takes no
+ * descriptor, so running out of them cannot make a live process look out of sight. */
+static uint32_t own_space(void) {
+  char shown[16] = "";
   struct stat space;
-  if (own.process >> START_BITS == pid)
-    return own;
-  /* A /proc of another namespace shows this process under another pid. */
-  if (read_process("/proc/self/stat", &process) < 0 || process >> START_BITS != pid ||
+  if (readlink("/proc/self", shown, sizeof shown - 1) < 0 || strtol(shown, NULL, 10) != getpid() ||
       stat("/proc/thread-self/ns/pid", &space) != 0)
-    return (struct shs_os_identity){0};
-  own = (struct shs_os_identity){process, (uint32_t)space.st_ino};
+    return 0;
+  return (uint32_t)space.st_ino;
+}
+
+struct shs_os_identity shs_os_identity(void) {
+  static _Thread_local struct shs_os_identity known;
+  uint64_t pid = (uint64_t)getpid();
+  if (known.process >> START_BITS == pid)
+    return known;
+  /* When the start time cannot be read it stays 0, and the pid has to do. */
+  struct shs_os_identity own = {pid << START_BITS, own_space()};
+  if (own.space != 0 && read_process("/proc/self/stat", &own.process) == 0)
+    known = own;
   return own;
 }
 
@@ -75,9 +85,9 @@ int shs_os_life_of(struct shs_os_identity identity) {
   uint64_t process = 0;
   (void)snprintf(path, sizeof path, "/proc/%d/stat", (int)(identity.process >> START_BITS));
   int status = read_process(path, &process);
-  if (status < 0 && !is_unavailable(status))
-    return status;
-  return status == 0 && process == identity.process ? SHS_ALIVE : SHS_DEAD;
+  if (status < 0)
+    return is_unavailable(status) ? SHS_DEAD : status;
+  return process == identity.process || (identity.process & START_MASK) == 0 ? SHS_ALIVE : SHS_DEAD;
 }
 
 /* Visits the entries of a directory whose names are numbers. */

@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
@@ -119,6 +120,10 @@ int shs_os_shm_read(int fd, uint64_t offset, void *bytes, uint32_t length) {
 int shs_os_shm_write(int fd, uint64_t offset, const void *bytes, size_t length) {
   if (SHS_FAULT("pwrite"))
     return -EIO;
+  /* Writing past this limit would raise SIGXFSZ, even within the file's present size. */
+  struct rlimit limit;
+  if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && offset + length > limit.rlim_cur)
+    return -EFBIG;
   for (size_t done = 0; done < length;) {
     ssize_t part = pwrite(fd, (const char *)bytes + done, length - done, (off_t)(offset + done));
     if (part < 0 && errno != EINTR)
