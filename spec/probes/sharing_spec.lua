@@ -74,8 +74,7 @@ describe("when a call fails,", function()
     end)
   end)
 
-  local variants = { plain = {}, keep_fd = { keep_fd = true }, unlink = { unlink = true } }
-  for name, options in pairs(variants) do
+  for name, options in pairs { plain = {}, keep_fd = { keep_fd = true }, unlink = { unlink = true } } do
     options.mode, options.count = "shared", 5000
 
     it("a " .. name .. " map leaves an old file as it was", function()
