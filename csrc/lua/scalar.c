@@ -2,16 +2,15 @@
  * and recognises them, and lua_topointer reaches their bytes. */
 #include "lua/state.h"
 
-/* Arithmetic turns a reference into a value, and refuses a ctype: ffi.istype accepts both. */
+/* ffi.istype also accepts a reference, which arithmetic turns into a value, and the ctype itself,
+ * which only its printed form gives away. */
 static const char cdata_source[] =
     "local istype, typeof = ...\n"
-    "local int64, uint64 = typeof('int64_t'), typeof('uint64_t')\n"
-    "local function copy(value) return value + 0 end\n"
+    "local int64, uint64, tostring = typeof('int64_t'), typeof('uint64_t'), tostring\n"
     "return function(value)\n"
     "  local signed = istype(int64, value)\n"
     "  if not signed and not istype(uint64, value) then return nil end\n"
-    "  local ok, boxed = pcall(copy, value)\n"
-    "  return ok and boxed, signed\n"
+    "  return tostring(value):sub(1, 5) ~= 'ctype' and value + 0, signed\n"
     "end, int64, uint64";
 
 static void push_cdata_slot(lua_State *L, int slot) {
