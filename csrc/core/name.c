@@ -208,6 +208,7 @@ const struct shs_kind shs_name_kind = {
     .destroy = destroy,
     .refer = shs_name_refer,
     .resolve = shs_name_resolve,
+    .peek = shs_name_peek,
     .discard = shs_name_discard,
     .transfer = shs_name_transfer,
     .count = count,

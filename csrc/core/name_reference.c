@@ -99,25 +99,35 @@ static int find_or_attach(const struct reference *reference, struct shs_memory *
   return status;
 }
 
-int shs_name_resolve(struct shs_reader *reader, const struct shs_descriptors *descriptors,
-                     struct shs_memory **memory) {
-  (void)descriptors;
+static int follow(struct shs_reader *reader, bool keeps_hold, struct shs_memory **memory) {
   if (take_pytorch_mark(reader))
-    return shs_pytorch_resolve(reader, memory);
+    return shs_pytorch_resolve(reader, keeps_hold, memory);
   struct reference reference;
   int status = parse(reader, &reference);
   if (status == 0)
     status = find_or_attach(&reference, memory);
-  if (status == 0)
+  if (status == 0 && !keeps_hold)
     shs_ticket_drop(tickets_of(shs_name_tenure(*memory)), reference.stub);
   return status;
+}
+
+int shs_name_resolve(struct shs_reader *reader, const struct shs_descriptors *descriptors,
+                     struct shs_memory **memory) {
+  (void)descriptors;
+  return follow(reader, false, memory);
+}
+
+int shs_name_peek(struct shs_reader *reader, const struct shs_descriptors *descriptors,
+                  struct shs_memory **memory) {
+  (void)descriptors;
+  return follow(reader, true, memory);
 }
 
 void shs_name_transfer(struct shs_reader *reader, const struct shs_custody *custody) {
   struct reference reference;
   struct shs_memory *memory = NULL;
   if (take_pytorch_mark(reader)) {
-    if (custody->keeper == SHS_KEEPER_NONE && shs_pytorch_resolve(reader, &memory) == 0)
+    if (custody->keeper == SHS_KEEPER_NONE && shs_pytorch_resolve(reader, false, &memory) == 0)
       shs_memory_release(memory);
     return;
   }
