@@ -124,6 +124,12 @@ static bool next_reference(struct shs_reader *table, struct entry *entry) {
   return false;
 }
 
+bool shs_message_has_references(const struct shs_message *message) {
+  struct shs_reader table = message->table;
+  struct entry entry;
+  return next_reference(&table, &entry);
+}
+
 void shs_message_discard_entries(struct shs_reader table) {
   struct entry entry;
   while (next_reference(&table, &entry))

@@ -25,6 +25,9 @@ struct shs_message {
  * -EPROTONOSUPPORT. */
 int shs_message_parse(const void *bytes, size_t length, struct shs_message *message);
 
+/* Whether decoding it would open memory from outside the message. */
+bool shs_message_has_references(const struct shs_message *message);
+
 /* Where the storage with an index is to be made. It starts released. */
 typedef struct shs_storage *shs_storage_slot(void *context, size_t index);
 

@@ -186,15 +186,25 @@ static int install(lua_State *L) {
   return 0;
 }
 
-static int mark_named(lua_State *L) {
-  shs_codec_mark_named(shs_codec_of(L), lua_topointer(L, 1));
+static int mark_registered(lua_State *L) {
+  shs_codec_mark(L, shs_codec_of(L), lua_topointer(L, 1), SHS_MARK_REGISTERED);
+  return 0;
+}
+
+static int mark_in_module(lua_State *L) {
+  shs_codec_mark(L, shs_codec_of(L), lua_topointer(L, 1), SHS_MARK_IN_MODULE);
   return 0;
 }
 
 SHS_LUA_MODULE(serializer) {
   static const luaL_Reg functions[] = {
-      {"encode", encode},   {"decode", decode},         {"discard", discard},
-      {"install", install}, {"mark_named", mark_named}, {NULL, NULL},
+      {"encode", encode},
+      {"decode", decode},
+      {"discard", discard},
+      {"install", install},
+      {"mark_registered", mark_registered},
+      {"mark_in_module", mark_in_module},
+      {NULL, NULL},
   };
   lua_newtable(L);
   lua_pushcfunction(L, push_message);

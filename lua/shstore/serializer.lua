@@ -46,9 +46,7 @@ end
 
 native.install {
   describe = code.describe,
-  witnesses = code.witnesses,
   load = code.load,
-  loaded_code = code.loaded,
   new_cell = code.new_cell,
   modules = modules.loaded,
   scan_modules = modules.scan,

@@ -63,7 +63,8 @@ static struct shs_storage *storage_at(void *context, size_t index) {
   return storage;
 }
 
-static void push_empty_storages(lua_State *L, size_t count) {
+/* Returns how many stack slots they take. */
+static int push_empty_storages(lua_State *L, size_t count) {
   if (count > STORAGES_ON_STACK)
     lua_createtable(L, (int)count, 0);
   for (size_t i = 0; i < count; i++) {
@@ -71,6 +72,7 @@ static void push_empty_storages(lua_State *L, size_t count) {
     if (count > STORAGES_ON_STACK)
       lua_rawseti(L, -2, (int)i + 1);
   }
+  return count > STORAGES_ON_STACK ? 1 : (int)count;
 }
 
 /* `open` is shs_message_peek or shs_message_resolve. */
@@ -108,8 +110,11 @@ static bool get_storage(struct decoder *decoder) {
 
 static bool get_key(struct decoder *decoder) {
   lua_State *L = decoder->L;
+  const uint8_t *tag = decoder->message.body.at;
   if (!get_value(decoder))
     return false;
+  if (*tag >= SHS_TAG_SMALL_INTEGER && *tag < SHS_TAG_REPEATED)
+    return true;
   int type = lua_type(L, -1);
   return (type != LUA_TNIL && (type != LUA_TNUMBER || !isnan(lua_tonumber(L, -1)))) ||
          damaged(decoder, "a key is nil or NaN");
@@ -267,10 +272,10 @@ bool shs_decode_value(struct decoder *decoder) {
 
 /* The message */
 
-static bool get_values(struct decoder *decoder) {
+static bool get_values(struct decoder *decoder, int *count) {
   const struct shs_reader *body = &decoder->message.body;
-  for (int count = 1; body->at < body->end; count++) {
-    if (count % SHS_SLOTS_PER_LEVEL == 0 && !shs_codec_check_stack(decoder->L, 0))
+  while (body->at < body->end) {
+    if (++*count % SHS_SLOTS_PER_LEVEL == 0 && !shs_codec_check_stack(decoder->L, 0))
       return fail(decoder, E2BIG, "the message has more values than the Lua stack can hold");
     if (!get_value(decoder))
       return false;
@@ -293,16 +298,15 @@ int shs_lua_decode(lua_State *L, const void *bytes, size_t length, bool function
   lua_pushnil(L);
   decoder.repeated = lua_gettop(L);
   decoder.storages = decoder.repeated + 1;
-  push_empty_storages(L, decoder.message.storage_count);
-  int below = lua_gettop(L);
+  int below = decoder.repeated + push_empty_storages(L, decoder.message.storage_count);
 
-  if (!get_values(&decoder)) {
+  int count = 0;
+  if (!get_values(&decoder, &count)) {
     lua_settop(L, below);
     release_storages(&decoder);
     lua_settop(L, decoder.repeated - 1);
     return decoder.status;
   }
-  int count = lua_gettop(L) - below;
   for (; below >= decoder.repeated; below--)
     lua_remove(L, below);
   return count;

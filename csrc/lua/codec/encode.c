@@ -1,12 +1,7 @@
 /* Walks Lua values into a message. No hold is taken until the walk is over and no more Lua code can
  * run, so a walk that fails or is abandoned leaves every count as it was. */
-#include <math.h>
-
 #include "core/error.h"
 #include "lua/codec/encoder.h"
-
-/* A string as long as this is written once however often it occurs. */
-#define LONG_STRING 128
 
 /* Hooks and finalizers could otherwise free what was seen, and its address be taken for it. */
 static void anchor(struct encoder *encoder, int index) {
@@ -18,29 +13,14 @@ static void anchor(struct encoder *encoder, int index) {
 
 /* Numbers and strings */
 
-static void put_number(struct encoder *encoder, double number) {
-  int32_t whole = fabs(number) <= INT32_MAX ? (int32_t)number : 0;
-  if (whole != number || (whole == 0 && signbit(number))) {
-    put_tag(encoder, SHS_TAG_DOUBLE);
-    shs_buffer_put(encoder->out, &number, sizeof number);
-  } else if (whole >= 0 && whole < SHS_SMALL_INTEGERS) {
-    put_tag(encoder, SHS_TAG_SMALL_INTEGER + whole);
-  } else {
-    put_tag(encoder, SHS_TAG_INT32);
-    shs_buffer_put(encoder->out, &whole, sizeof whole);
-  }
-}
-
 static bool put_string(struct encoder *encoder, int index) {
   size_t length;
   const char *string = lua_tolstring(encoder->L, index, &length);
-  if (length >= LONG_STRING) {
-    /* Keyed by its end, since its start would be taken for a function's code if it were that. */
-    enum outcome outcome = put_repeat(encoder, string + length);
-    if (outcome != NOT_WRITTEN)
-      return outcome == WRITTEN;
+  enum outcome outcome = put_repeated_string(encoder, string, length);
+  if (outcome != NOT_WRITTEN)
+    return outcome == WRITTEN;
+  if (length >= LONG_STRING)
     anchor(encoder, index);
-  }
   shs_wire_put_string(encoder->out, string, length);
   return true;
 }
@@ -56,7 +36,7 @@ static bool put_integer(struct encoder *encoder, int index) {
 
 /* Storages */
 
-static bool put_storage(struct encoder *encoder, int index, const struct shs_storage *storage) {
+bool shs_encode_storage(struct encoder *encoder, const struct shs_storage *storage) {
   if (storage->memory == NULL)
     return refuse(encoder, " has been released");
   if (encoder->encoding->copy && !shs_content_can_be_copied(storage->layout.content))
@@ -69,11 +49,28 @@ static bool put_storage(struct encoder *encoder, int index, const struct shs_sto
     struct shs_attachment attachment = {storage, list->length / sizeof attachment};
     shs_buffer_put(list, &attachment, sizeof attachment);
     sighting->place = attachment.index + 1;
-    anchor(encoder, index);
   }
   put_tag(encoder, SHS_TAG_STORAGE);
   shs_buffer_put_varint(encoder->out, sighting->place - 1);
   return true;
+}
+
+/* Lets the quick walk know storages by this one's metatable. */
+static void note_metatable(lua_State *L, struct shs_codec *codec, int index) {
+  lua_getmetatable(L, index);
+  const void *metatable = lua_topointer(L, -1);
+  if (!codec->peeks || (shs_codec_marks(codec, metatable) & SHS_MARK_OF_STORAGES) != 0) {
+    lua_pop(L, 1);
+    return;
+  }
+  luaL_ref(L, LUA_REGISTRYINDEX);
+  shs_codec_mark(L, codec, metatable, SHS_MARK_OF_STORAGES);
+}
+
+static bool put_storage(struct encoder *encoder, int index, const struct shs_storage *storage) {
+  note_metatable(encoder->L, encoder->codec, index);
+  anchor(encoder, index);
+  return shs_encode_storage(encoder, storage);
 }
 
 /* Tables */
@@ -86,14 +83,9 @@ static bool put_entries(struct encoder *encoder, int table) {
   lua_pushnil(L);
   int key = lua_gettop(L);
   for (; lua_next(L, table); lua_settop(L, key)) {
-    if (counts.pairs == 0 && lua_type(L, key) == LUA_TNUMBER &&
-        lua_tonumber(L, key) == counts.items + 1) {
-      counts.items++;
-    } else {
-      counts.pairs++;
-      if (!shs_encode_value(encoder, key))
-        return add_step(encoder, "'s key");
-    }
+    double number = lua_type(L, key) == LUA_TNUMBER ? lua_tonumber(L, key) : 0;
+    if (!count_as_item(&counts, number) && !shs_encode_value(encoder, key))
+      return add_step(encoder, "'s key");
     if (!shs_encode_value(encoder, key + 1)) {
       shs_path_add_key(&encoder->path, L, key);
       return false;
@@ -192,15 +184,15 @@ bool shs_encode_value(struct encoder *encoder, int index) {
 
 /* The message */
 
-static int fail_at(const struct encoder *encoder, int position, int count) {
+static int fail_at(const struct encoder *encoder, int position) {
   const struct shs_encoding *encoding = encoder->encoding;
-  const char *name = encoding->name != NULL ? encoding->name : "value";
-  if (encoding->first_name != NULL && position == 0)
-    name = encoding->first_name;
-  else if (encoding->name != NULL || count > 1)
-    return shs_fail(EINVAL, "cannot send: %s %d%s", name, position + (encoding->first_name == NULL),
-                    encoder->path.start);
-  return shs_fail(EINVAL, "cannot send: %s%s", name, encoder->path.start);
+  const struct shs_path *path = &encoder->path;
+  bool has_first = encoding->first_name != NULL;
+  if (has_first && position == 0)
+    return shs_fail(EINVAL, "cannot send: %s%s%s", encoding->first_name, path->steps, path->reason);
+  return shs_fail(EINVAL, "cannot send: %s %d%s%s",
+                  encoding->name != NULL ? encoding->name : "value", position + !has_first,
+                  path->steps, path->reason);
 }
 
 static int finish(struct shs_workspace *workspace, const struct shs_encoding *encoding) {
@@ -222,40 +214,50 @@ static int finish(struct shs_workspace *workspace, const struct shs_encoding *en
   return status;
 }
 
-static void drop_anchors(struct encoder *encoder) {
+static void start(struct encoder *encoder) {
+  shs_workspace_clear(encoder->workspace);
+  encoder->depth = 0;
+  encoder->modules_scanned = encoder->members_scanned = false;
+}
+
+/* The workspace is on top of the stack. */
+static int encode_fully(struct encoder *encoder, int first, int count) {
+  lua_State *L = encoder->L;
+  if (!shs_codec_check_stack(L, 0))
+    return shs_fail(EINVAL, "cannot send %d values: the Lua stack is full", count);
+  start(encoder);
+  lua_getfenv(L, -1);
+  encoder->anchors = lua_gettop(L);
+  encoder->anchor_count = 0;
+  int done = 0;
+  while (done < count && shs_encode_value(encoder, first + done))
+    done++;
   for (int i = 1; i <= encoder->anchor_count; i++) {
-    lua_pushnil(encoder->L);
-    lua_rawseti(encoder->L, encoder->anchors, i);
+    lua_pushnil(L);
+    lua_rawseti(L, encoder->anchors, i);
   }
+  lua_settop(L, encoder->anchors - 1);
+  return done < count ? fail_at(encoder, done) : 0;
 }
 
 struct shs_workspace *shs_encode_in_workspace(lua_State *L, int first, int count,
                                               const struct shs_encoding *encoding) {
-  int top = lua_gettop(L);
   if (first < 0)
-    first += top + 1;
-  if (!shs_codec_check_stack(L, 0))
-    shs_lua_raise(L, "cannot send %d values: the Lua stack is full", count);
+    first += lua_gettop(L) + 1;
   struct shs_workspace *workspace = shs_workspace_take(L);
-  lua_getfenv(L, -1);
-  /* Not an initialiser, which would clear the path. */
+  /* Not an initialiser, which would spend time on clearing the path. */
   struct encoder encoder;
   encoder.L = L;
   encoder.encoding = encoding;
   encoder.codec = workspace->codec;
   encoder.workspace = workspace;
   encoder.out = &workspace->message;
-  encoder.anchors = top + 2;
-  encoder.anchor_count = encoder.depth = 0;
-  encoder.modules_scanned = encoder.members_scanned = false;
-
-  shs_message_begin(encoder.out);
-  int done = 0;
-  while (done < count && shs_encode_value(&encoder, first + done))
-    done++;
-  int status = done < count ? fail_at(&encoder, done, count) : finish(workspace, encoding);
-  drop_anchors(&encoder);
-  lua_settop(L, top + 1);
+  start(&encoder);
+  bool was_quick = encoder.codec->peeks && shs_encode_quickly(&encoder, first, count);
+  int status = was_quick ? 0 : encode_fully(&encoder, first, count);
+  /* The storages are no longer anchored, but the collector cannot run from here on. */
+  if (status == 0)
+    status = finish(workspace, encoding);
   if (status < 0) {
     shs_workspace_trim(workspace);
     shs_workspace_return(L, workspace);

@@ -1,8 +1,11 @@
 /* Writes Lua functions: the code of the prototype, then each upvalue. */
 #include "lua/codec/encoder.h"
 
-/* The closures of one prototype share its bytes: 0 and the bytes, or the place of those. */
-static bool put_code(struct encoder *encoder, const struct shs_code *code) {
+bool shs_encode_code(struct encoder *encoder, const struct shs_code *code) {
+  bool is_reusable = code->upvalue_count == 0 && encoder->encoding->calls_first &&
+                     encoder->out->length == sizeof(struct shs_message_header);
+  put_tag(encoder, is_reusable ? SHS_TAG_REUSABLE_FUNCTION : SHS_TAG_FUNCTION);
+  /* The closures of one prototype share its bytes: 0 and the bytes, or the place of those. */
   struct shs_sighting *sighting = sighting_of(encoder, code->bytes);
   if (sighting == NULL)
     return false;
@@ -14,12 +17,13 @@ static bool put_code(struct encoder *encoder, const struct shs_code *code) {
   return true;
 }
 
-static bool put_upvalue(struct encoder *encoder, int function, int number, bool is_constant) {
+static bool put_upvalue(struct encoder *encoder, int function, const struct shs_code *code,
+                        size_t i) {
   lua_State *L = encoder->L;
-  enum outcome outcome = put_repeat(encoder, lua_upvalueid(L, function, number));
+  int number = (int)i + 1;
+  enum outcome outcome = put_upvalue_tag(encoder, lua_upvalueid(L, function, number), code, i);
   if (outcome != NOT_WRITTEN)
     return outcome == WRITTEN;
-  put_tag(encoder, is_constant ? SHS_TAG_CONSTANT : SHS_TAG_VARIABLE);
   const char *name = lua_getupvalue(L, function, number);
   if (!shs_encode_value(encoder, lua_gettop(L)))
     return *name != '\0' ? add_step(encoder, "'s upvalue %s", name)
@@ -29,17 +33,14 @@ static bool put_upvalue(struct encoder *encoder, int function, int number, bool 
 }
 
 static bool put_closure(struct encoder *encoder, int index, const struct shs_code *code) {
-  bool is_reusable = code->upvalue_count == 0 && encoder->encoding->calls_first &&
-                     encoder->out->length == sizeof(struct shs_message_header);
-  put_tag(encoder, is_reusable ? SHS_TAG_REUSABLE_FUNCTION : SHS_TAG_FUNCTION);
-  if (!put_code(encoder, code))
+  if (!shs_encode_code(encoder, code))
     return false;
   if (code->upvalue_count == 0)
     return true;
   if (!descend(encoder))
     return false;
   for (size_t i = 0; i < code->upvalue_count; i++)
-    if (!put_upvalue(encoder, index, (int)i + 1, code->upvalue_kinds[i] == 'c'))
+    if (!put_upvalue(encoder, index, code, i))
       return false;
   encoder->depth--;
   return true;

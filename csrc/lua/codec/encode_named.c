@@ -32,7 +32,7 @@ bool shs_encoder_scan(struct encoder *encoder, bool thorough) {
 }
 
 enum outcome shs_encode_name(struct encoder *encoder, int index, const void *address) {
-  if (!shs_codec_may_be_named(encoder->codec, address))
+  if (!may_be_named(encoder, address))
     return NOT_WRITTEN;
   lua_State *L = encoder->L;
   if (!ask(encoder, SHS_HOOK_NAME_OF, index, 2))

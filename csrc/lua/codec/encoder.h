@@ -5,9 +5,13 @@
 #ifndef SHS_LUA_CODEC_ENCODER_H
 #define SHS_LUA_CODEC_ENCODER_H
 
+#include <math.h>
+
 #include "lua/codec/path.h"
 #include "lua/codec/state.h"
 
+/* A string as long as this is written once however often it occurs. */
+#define LONG_STRING 128
 /* The place of an object whose hook's value is being written: it cannot be referred to yet. */
 #define UNFINISHED SIZE_MAX
 
@@ -26,6 +30,12 @@ struct encoder {
 enum outcome { FAILED, WRITTEN, NOT_WRITTEN };
 
 bool shs_encode_value(struct encoder *encoder, int index);
+/* Writes `count` values, or gives up and leaves the workspace to be cleared. It needs `peeks`. */
+bool shs_encode_quickly(struct encoder *encoder, int first, int count);
+
+bool shs_encode_storage(struct encoder *encoder, const struct shs_storage *storage);
+/* Writes all of a function but its upvalues. */
+bool shs_encode_code(struct encoder *encoder, const struct shs_code *code);
 
 /* These write a value that was not seen before, whose identity is `address`. */
 bool shs_encode_function(struct encoder *encoder, int index, const void *address);
@@ -74,6 +84,48 @@ static inline enum outcome put_repeat(struct encoder *encoder, const void *addre
   put_tag(encoder, SHS_TAG_REPEAT);
   shs_buffer_put_varint(out, sighting->place);
   return WRITTEN;
+}
+
+static inline void put_number(struct encoder *encoder, double number) {
+  int32_t whole = fabs(number) <= INT32_MAX ? (int32_t)number : 0;
+  if (whole != number || (whole == 0 && signbit(number))) {
+    put_tag(encoder, SHS_TAG_DOUBLE);
+    shs_buffer_put(encoder->out, &number, sizeof number);
+  } else if (whole >= 0 && whole < SHS_SMALL_INTEGERS) {
+    put_tag(encoder, SHS_TAG_SMALL_INTEGER + whole);
+  } else {
+    put_tag(encoder, SHS_TAG_INT32);
+    shs_buffer_put(encoder->out, &whole, sizeof whole);
+  }
+}
+
+static inline enum outcome put_repeated_string(struct encoder *encoder, const char *string,
+                                               size_t length) {
+  /* It is known by its end, since the start of a string may also stand for a function's code. */
+  return length < LONG_STRING ? NOT_WRITTEN : put_repeat(encoder, string + length);
+}
+
+/* Writes what stands before upvalue `i`. Its value is to follow only after NOT_WRITTEN. */
+static inline enum outcome put_upvalue_tag(struct encoder *encoder, const void *upvalue,
+                                           const struct shs_code *code, size_t i) {
+  enum outcome outcome = put_repeat(encoder, upvalue);
+  if (outcome == NOT_WRITTEN)
+    put_tag(encoder, code->upvalue_kinds[i] == 'c' ? SHS_TAG_CONSTANT : SHS_TAG_VARIABLE);
+  return outcome;
+}
+
+/* Counts an entry of a table, and says whether its key goes without saying. `key` is 0 for one that
+ * is not a number. */
+static inline bool count_as_item(struct shs_table_counts *counts, double key) {
+  bool is_item = counts->pairs == 0 && key == counts->items + 1;
+  counts->items += is_item;
+  counts->pairs += !is_item;
+  return is_item;
+}
+
+static inline bool may_be_named(const struct encoder *encoder, const void *address) {
+  size_t wanted = SHS_MARK_REGISTERED | (encoder->encoding->functions ? SHS_MARK_IN_MODULE : 0);
+  return !encoder->codec->peeks || (shs_codec_marks(encoder->codec, address) & wanted) != 0;
 }
 
 static inline bool descend(struct encoder *encoder) {

@@ -2,41 +2,35 @@
 
 #include <ctype.h>
 #include <lauxlib.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 
-#define LONGEST_REASON 400
 #define LONGEST_KEY 48
 #define ELLIPSIS "..."
 
-static void prepend(struct shs_path *path, const char *text) {
-  size_t length = strlen(text);
-  path->start -= length;
-  memcpy(path->start, text, length); // NOLINT(bugprone-not-null-terminated-result)
-}
-
 void shs_path_end_with(struct shs_path *path, const char *format, ...) {
-  char reason[LONGEST_REASON];
   va_list arguments;
   va_start(arguments, format);
-  vsnprintf(reason, sizeof reason, format, arguments);
+  vsnprintf(path->reason, sizeof path->reason, format, arguments);
   va_end(arguments);
-  path->start = &path->text[SHS_PATH_ROOM - 1];
-  *path->start = '\0';
-  path->elided = false;
-  prepend(path, reason);
+  path->steps[0] = '\0';
 }
 
 void shs_path_add(struct shs_path *path, const char *format, ...) {
-  if (path->elided)
-    return;
-  char step[2 * LONGEST_KEY];
+  char step[SHS_LONGEST_STEP];
   va_list arguments;
   va_start(arguments, format);
   vsnprintf(step, sizeof step, format, arguments);
   va_end(arguments);
-  path->elided = strlen(step) + strlen(ELLIPSIS) > (size_t)(path->start - path->text);
-  prepend(path, path->elided ? ELLIPSIS : step);
+  size_t added = strlen(step), length = strlen(path->steps) + added;
+  memmove(path->steps + added, path->steps, length - added + 1);
+  memcpy(path->steps, step, added);
+  if (length > SHS_LONGEST_STEPS) {
+    enum { HALF = SHS_LONGEST_STEPS / 2 };
+    memmove(path->steps + HALF, path->steps + length - HALF, HALF + 1);
+    memset(path->steps + HALF - strlen(ELLIPSIS), '.', strlen(ELLIPSIS));
+  }
 }
 
 static void add_string_key(struct shs_path *path, const char *key, size_t length) {

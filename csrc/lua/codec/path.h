@@ -4,20 +4,19 @@
 #define SHS_LUA_CODEC_PATH_H
 
 #include <lua.h>
-#include <stdbool.h>
 
-#define SHS_PATH_ROOM 640
+#define SHS_LONGEST_STEP 96
+#define SHS_LONGEST_STEPS 200
 
 struct shs_path {
-  char *start;
-  bool elided;
-  char text[SHS_PATH_ROOM];
+  char steps[SHS_LONGEST_STEPS + SHS_LONGEST_STEP];
+  char reason[512];
 };
 
 /* Starts it with its last words. */
 void shs_path_end_with(struct shs_path *path, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
-/* Puts a step in front. Once the room is used up, "..." stands for the steps that remain. */
+/* Puts a step in front. In a very long path, "..." stands for the middle. */
 void shs_path_add(struct shs_path *path, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 /* Puts in front the step through the key at `index`. */

@@ -1,47 +1,99 @@
+/* Checks the layouts against the API. No pointer is followed until it agrees with a known one. */
 #include "lua/codec/peek.h"
 
-/* The end of LuaJIT's GCtab. */
-struct hash_part {
-  const uint8_t *nodes;
-  uint32_t array_size, mask;
-  const uint8_t *free_top;
-};
-#define HASH_PART_OFFSET 40
-#define NODE_BYTES 24
-
-static struct hash_part hash_part_of(const void *table) {
-  struct hash_part part;
-  memcpy(&part, (const char *)table + HASH_PART_OFFSET, sizeof part);
-  return part;
+static peek_value top_value(lua_State *L) {
+  return peek_stack(L, lua_gettop(L));
 }
 
-struct shs_reader shs_peek_entries(const void *table) {
-  struct hash_part part = hash_part_of(table);
-  return shs_reader_on(part.nodes, ((size_t)part.mask + 1) * NODE_BYTES);
+static bool top_is_object(lua_State *L, enum peek_kind kind) {
+  return peek_kind(top_value(L)) == kind && peek_object(top_value(L)) == lua_topointer(L, -1);
 }
 
-bool shs_peek_test_entries(lua_State *L) {
-  enum { NODES = 8 };
-  const double sought = 1234.5678;
-  lua_createtable(L, 0, NODES);
-  const void *table = lua_topointer(L, -1);
-  /* No pointer is followed until the fields agree with each other. */
-  struct hash_part part = hash_part_of(table);
-  bool works = part.mask == NODES - 1 &&
-               (uintptr_t)part.free_top - (uintptr_t)part.nodes == (uintptr_t)NODES * NODE_BYTES;
-  if (works) {
-    lua_pushnumber(L, sought);
-    lua_setfield(L, -2, "key");
-    struct shs_reader entries = shs_peek_entries(table);
-    works = memmem(entries.at, (size_t)(entries.end - entries.at), &sought, sizeof sought) != NULL;
-  }
-  lua_pop(L, 1);
-  return works;
+static bool test_stack(lua_State *L) {
+  const struct peek_state *state = (const struct peek_state *)L;
+  return (uintptr_t)state->top - (uintptr_t)state->base == lua_gettop(L) * sizeof(peek_value);
 }
 
-bool shs_peek_test_prototypes(lua_State *L, int first) {
-  const void *one = shs_peek_prototype(lua_topointer(L, first));
-  const void *sibling = shs_peek_prototype(lua_topointer(L, first + 1));
-  const void *stranger = shs_peek_prototype(lua_topointer(L, first + 2));
-  return one == sibling && one != stranger;
+static bool test_scalars(lua_State *L) {
+  int top = lua_gettop(L);
+  lua_pushnil(L);
+  lua_pushboolean(L, false);
+  lua_pushboolean(L, true);
+  lua_pushinteger(L, -7);
+  lua_pushnumber(L, -0.75);
+  const peek_value *values = ((const struct peek_state *)L)->base + top;
+  return peek_kind(values[0]) == PEEK_NIL && peek_kind(values[1]) == PEEK_FALSE &&
+         peek_kind(values[2]) == PEEK_TRUE && peek_is_number(values[3]) &&
+         peek_number(values[3]) == -7 && peek_is_number(values[4]) &&
+         peek_number(values[4]) == -0.75;
+}
+
+static bool test_string(lua_State *L) {
+  lua_pushliteral(L, "a string");
+  const struct peek_string *string = peek_object(top_value(L));
+  return peek_kind(top_value(L)) == PEEK_STRING && string->bytes == lua_tostring(L, -1) &&
+         string->length == lua_objlen(L, -1);
+}
+
+static bool has_pair(const struct peek_table *table, peek_value key, peek_value value) {
+  for (uint32_t i = 0; i <= table->last_node; i++)
+    if (table->nodes[i].key == key && table->nodes[i].value == value)
+      return true;
+  return false;
+}
+
+static bool test_table(lua_State *L) {
+  enum { ITEMS = 4, NODES = 8 };
+  lua_pushliteral(L, "key");
+  peek_value key = top_value(L);
+  lua_createtable(L, ITEMS, NODES);
+  peek_value self = top_value(L);
+  const struct peek_table *table = peek_object(self);
+  /* A short array is allocated with its table, right behind it. */
+  if (!top_is_object(L, PEEK_TABLE) || table->metatable != NULL || table->array_size != ITEMS + 1 ||
+      (const void *)table->array != table + 1 || table->last_node != NODES - 1 ||
+      (uintptr_t)table->free_top - (uintptr_t)table->nodes != NODES * sizeof(struct peek_node))
+    return false;
+  for (int copies = 0; copies < 3; copies++)
+    lua_pushvalue(L, -1);
+  lua_setmetatable(L, -2);
+  lua_rawseti(L, -2, ITEMS);
+  lua_setfield(L, -2, "key");
+  return table->metatable == table && table->array[ITEMS] == self && has_pair(table, key, self);
+}
+
+static bool test_userdata(lua_State *L) {
+  void *payload = lua_newuserdata(L, sizeof(uint64_t));
+  const struct peek_userdata *userdata = peek_object(top_value(L));
+  lua_newtable(L);
+  const void *metatable = lua_topointer(L, -1);
+  lua_setmetatable(L, -2);
+  return peek_kind(top_value(L)) == PEEK_USERDATA && (const void *)userdata->payload == payload &&
+         userdata->metatable == metatable;
+}
+
+static int nothing(lua_State *L) {
+  (void)L;
+  return 0;
+}
+
+static bool test_functions(lua_State *L, int first) {
+  lua_pushcfunction(L, nothing);
+  const struct peek_function *native = lua_topointer(L, -1);
+  const struct peek_function *one = lua_topointer(L, first);
+  const struct peek_function *sibling = lua_topointer(L, first + 1);
+  const struct peek_function *stranger = lua_topointer(L, first + 2);
+  const struct peek_upvalue *upvalue = lua_upvalueid(L, first, 1);
+  return top_is_object(L, PEEK_FUNCTION) && native->is_native && !one->is_native &&
+         one->instructions == sibling->instructions &&
+         one->instructions != stranger->instructions && one->upvalues[0] == upvalue &&
+         upvalue->value == &upvalue->closed;
+}
+
+bool shs_peek_test(lua_State *L, int first) {
+  int top = lua_gettop(L);
+  bool agrees = test_stack(L) && test_scalars(L) && test_string(L) && test_table(L) &&
+                test_userdata(L) && test_functions(L, first);
+  lua_settop(L, top);
+  return agrees;
 }

@@ -43,6 +43,14 @@ static inline struct shs_sighting *shs_seen_probe(const struct shs_seen *seen,
   }
 }
 
+/* The place noted for `address`, or 0. */
+static inline size_t shs_seen_place(const struct shs_seen *seen, const void *address) {
+  if (seen->count == 0)
+    return 0;
+  const struct shs_sighting *slot = shs_seen_probe(seen, address);
+  return slot->round == seen->round ? slot->place : 0;
+}
+
 /* Finds or adds the sighting of `address`, which the next call may move. NULL if memory is out. */
 static inline struct shs_sighting *shs_seen_at(struct shs_seen *seen, const void *address) {
   if (seen->count >= seen->capacity / 2 && !shs_seen_grow(seen))

@@ -1,7 +1,5 @@
 #include "lua/codec/state.h"
 
-#include "lua/codec/peek.h"
-
 /* A workspace keeps this much between messages, so that a stream of large ones reuses warm pages.
  */
 #define KEPT_BYTES ((size_t)32 << 20)
@@ -9,7 +7,6 @@
 static const char *const hook_names[SHS_HOOK_COUNT] = {
     [SHS_HOOK_DESCRIBE] = "describe",
     [SHS_HOOK_LOAD] = "load",
-    [SHS_HOOK_LOADED_CODE] = "loaded_code",
     [SHS_HOOK_NEW_CELL] = "new_cell",
     [SHS_HOOK_SCAN_MODULES] = "scan_modules",
     [SHS_HOOK_NAME_OF] = "name_of",
@@ -19,7 +16,6 @@ static const char *const hook_names[SHS_HOOK_COUNT] = {
     [SHS_HOOK_PACK] = "pack",
     [SHS_HOOK_FIND_MAKER] = "find_maker",
     [SHS_HOOK_EXPLAIN] = "explain",
-    [SHS_HOOK_WITNESSES] = "witnesses",
 };
 
 /* Its address is the registry's key for the current workspace, which leads to the codec. */
@@ -39,7 +35,8 @@ static int free_workspace(lua_State *L) {
 static int free_codec(lua_State *L) {
   struct shs_codec *codec = lua_touserdata(L, 1);
   shs_buffer_free(&codec->scanned);
-  codec->peeks_entries = false;
+  shs_seen_free(&codec->marks);
+  codec->peeks = false;
   return 0;
 }
 
@@ -66,15 +63,21 @@ static struct shs_workspace *push_new_workspace(lua_State *L, struct shs_codec *
   return workspace;
 }
 
-static void test_peeking(lua_State *L, int hooks, struct shs_codec *codec) {
-  int top = lua_gettop(L);
+static bool can_peek(lua_State *L, int hooks) {
   lua_getfield(L, hooks, "peek_samples");
   lua_call(L, 0, 3);
-  if (!lua_isnil(L, -1)) {
-    codec->peeks_prototypes = shs_peek_test_prototypes(L, top + 1);
-    codec->peeks_entries = shs_peek_test_entries(L);
-  }
-  lua_settop(L, top);
+  bool works = !lua_isnil(L, -1) && shs_peek_test(L, lua_gettop(L) - 2);
+  lua_pop(L, 3);
+  return works;
+}
+
+/* Its array never moves or shrinks, since no other key is ever added. */
+static void push_witnesses(lua_State *L) {
+  lua_createtable(L, SHS_CACHED_PROTOTYPES, 0);
+  lua_createtable(L, 0, 1);
+  lua_pushliteral(L, "v");
+  lua_setfield(L, -2, "__mode");
+  lua_setmetatable(L, -2);
 }
 
 struct shs_codec *shs_codec_install(lua_State *L, int index) {
@@ -85,9 +88,13 @@ struct shs_codec *shs_codec_install(lua_State *L, int index) {
     codec->hooks[hook] = luaL_ref(L, LUA_REGISTRYINDEX);
   }
   lua_getfield(L, index, "modules");
-  codec->loaded = lua_topointer(L, -1);
-  luaL_ref(L, LUA_REGISTRYINDEX);
-  test_peeking(L, index, codec);
+  codec->modules = lua_topointer(L, -1);
+  lua_pop(L, 1);
+  push_witnesses(L);
+  codec->witnesses = lua_topointer(L, -1);
+  codec->witnesses_reference = luaL_ref(L, LUA_REGISTRYINDEX);
+  codec->peeks = can_peek(L, index);
+  shs_seen_clear(&codec->marks);
   push_new_workspace(L, codec);
   make_current(L);
   lua_pop(L, 1);
@@ -140,9 +147,6 @@ struct shs_workspace *shs_workspace_take(lua_State *L) {
   }
   workspace->busy = true;
   shs_workspace_trim(workspace);
-  shs_buffer_clear(&workspace->attachments);
-  shs_buffer_clear(&workspace->memories);
-  shs_seen_clear(&workspace->seen);
   return workspace;
 }
 
@@ -153,25 +157,34 @@ void shs_workspace_return(lua_State *L, struct shs_workspace *workspace) {
   lua_pop(L, 1);
 }
 
-static bool modules_are_as_scanned(const struct shs_codec *codec) {
-  if (!codec->peeks_entries)
-    return false;
-  struct shs_reader entries = shs_peek_entries(codec->loaded);
-  size_t length = (size_t)(entries.end - entries.at);
-  return codec->scan_is_complete && length == codec->scanned.length &&
-         memcmp(entries.at, codec->scanned.bytes, length) == 0;
+void shs_codec_mark(lua_State *L, struct shs_codec *codec, const void *address,
+                    enum shs_mark mark) {
+  if (!codec->peeks)
+    return;
+  struct shs_sighting *sighting = shs_seen_at(&codec->marks, address);
+  if (sighting == NULL)
+    shs_lua_raise(L, "not enough memory to note another name");
+  sighting->place |= mark;
+}
+
+static size_t bytes_of_entries(const struct peek_table *table) {
+  return ((size_t)table->last_node + 1) * sizeof *table->nodes;
+}
+
+bool shs_codec_modules_are_as_scanned(const struct shs_codec *codec) {
+  return codec->peeks && codec->scan_is_complete &&
+         bytes_of_entries(codec->modules) == codec->scanned.length &&
+         memcmp(codec->modules->nodes, codec->scanned.bytes, codec->scanned.length) == 0;
 }
 
 int shs_codec_scan_modules(lua_State *L, struct shs_codec *codec, bool thorough) {
-  if (!thorough && modules_are_as_scanned(codec))
+  if (!thorough && shs_codec_modules_are_as_scanned(codec))
     return 0;
   /* The entries are noted first, so that a module loaded by a finalizer counts as a change. */
   codec->scan_is_complete = false;
-  if (codec->peeks_entries) {
-    struct shs_reader entries = shs_peek_entries(codec->loaded);
-    shs_buffer_clear(&codec->scanned);
-    shs_buffer_put(&codec->scanned, entries.at, (size_t)(entries.end - entries.at));
-  }
+  shs_buffer_clear(&codec->scanned);
+  if (codec->peeks)
+    shs_buffer_put(&codec->scanned, codec->modules->nodes, bytes_of_entries(codec->modules));
   shs_codec_push(L, codec, SHS_HOOK_SCAN_MODULES);
   lua_pushboolean(L, thorough);
   int status = lua_pcall(L, 1, 0, 0);
@@ -179,38 +192,32 @@ int shs_codec_scan_modules(lua_State *L, struct shs_codec *codec, bool thorough)
   return status;
 }
 
-static bool is_witnessed(lua_State *L, const struct shs_codec *codec, int slot) {
-  shs_codec_push(L, codec, SHS_HOOK_WITNESSES);
-  lua_rawgeti(L, -1, slot);
-  bool is_there = !lua_isnil(L, -1);
-  lua_pop(L, 2);
-  return is_there;
-}
-
 int shs_codec_find_code(lua_State *L, struct shs_codec *codec, int index, struct shs_code *code,
                         bool *is_new) {
-  const void *closure = lua_topointer(L, index);
-  const void *prototype = codec->peeks_prototypes ? shs_peek_prototype(closure) : closure;
-  int slot = (int)(shs_hash_address(prototype) % SHS_CACHED_PROTOTYPES);
+  const struct peek_function *function = lua_topointer(L, index);
+  const struct shs_code *known = codec->peeks ? shs_codec_known_code(codec, function) : NULL;
   *is_new = false;
-  if (codec->code[slot].prototype == prototype && is_witnessed(L, codec, slot)) {
-    *code = codec->code[slot];
+  if (known != NULL) {
+    *code = *known;
     return 0;
   }
-  shs_codec_push(L, codec, SHS_HOOK_WITNESSES);
+  lua_rawgeti(L, LUA_REGISTRYINDEX, codec->witnesses_reference);
   shs_codec_push(L, codec, SHS_HOOK_DESCRIBE);
   lua_pushvalue(L, index);
   int status = lua_pcall(L, 1, 4, 0);
   if (status != 0)
     return status;
   *is_new = lua_toboolean(L, -1);
-  code->prototype = prototype;
   code->upvalue_kinds = lua_tolstring(L, -2, &code->upvalue_count);
   code->bytes = lua_tolstring(L, -3, &code->length);
-  lua_pushvalue(L, codec->peeks_prototypes ? -4 : index);
-  lua_rawseti(L, -6, slot);
-  codec->code[slot] = *code;
-  lua_pop(L, 5);
+  lua_pop(L, 3);
+  if (codec->peeks) {
+    code->instructions = function->instructions;
+    codec->code[shs_codec_slot(function)] = *code;
+    lua_pushvalue(L, -1);
+    lua_rawseti(L, -3, shs_codec_slot(function));
+  }
+  lua_pop(L, 2);
   return 0;
 }
 

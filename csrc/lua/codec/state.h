@@ -5,6 +5,7 @@
 
 #include "core/message.h"
 #include "lua/codec.h"
+#include "lua/codec/peek.h"
 #include "lua/codec/seen.h"
 
 #define SHS_MAX_NESTING 200
@@ -14,14 +15,12 @@
 #define SHS_LEVELS_PER_STRIDE 4
 #define SHS_STACK_STRIDE ((SHS_LEVELS_PER_STRIDE + 2) * SHS_SLOTS_PER_LEVEL)
 
-#define SHS_CACHED_PROTOTYPES 512
-#define SHS_NAME_FILTER_BITS 65536
+#define SHS_CACHED_PROTOTYPES 256
 
 /* Values in the registry. The Lua side documents each under the same name in lower case. */
 enum shs_hook {
   SHS_HOOK_DESCRIBE,
   SHS_HOOK_LOAD,
-  SHS_HOOK_LOADED_CODE,
   SHS_HOOK_NEW_CELL,
   SHS_HOOK_SCAN_MODULES,
   SHS_HOOK_NAME_OF,
@@ -31,13 +30,12 @@ enum shs_hook {
   SHS_HOOK_PACK,
   SHS_HOOK_FIND_MAKER,
   SHS_HOOK_EXPLAIN,
-  SHS_HOOK_WITNESSES,
   SHS_HOOK_COUNT
 };
 
 /* A prototype as it travels. The Lua side keeps the strings for as long as the prototype lives. */
 struct shs_code {
-  const void *prototype;
+  const void *instructions;
   const char *bytes;
   size_t length;
   /* For each upvalue, "c" if it is known to be constant. */
@@ -45,17 +43,39 @@ struct shs_code {
   size_t upvalue_count;
 };
 
+/* Code that was decoded lately. */
+struct shs_loaded {
+  const char *bytes;
+  size_t length;
+  int upvalue_count;
+  bool has_closure;
+  /* References in the registry, or 0: `bytes`, what makes closures, and one that can be reused. */
+  int string, maker, closure;
+};
+
+/* What an address was when it was marked. It may be something else by now. */
+enum shs_mark {
+  SHS_MARK_REGISTERED = 1,
+  SHS_MARK_IN_MODULE = 2,
+  /* A metatable that only storages have. It is kept for as long as the state. */
+  SHS_MARK_OF_STORAGES = 4,
+};
+
 struct shs_codec {
   int hooks[SHS_HOOK_COUNT];
-  bool peeks_prototypes, peeks_entries;
-  /* Slot i is good while witnesses[i], a weak reference to its prototype, is there. */
-  struct shs_code code[SHS_CACHED_PROTOTYPES];
-  /* The entries of package.loaded when its modules were last scanned. */
-  const void *loaded;
+  struct shs_loaded loaded[SHS_CACHED_PROTOTYPES];
+  /* Whether objects can be read in place. What follows is used only then. */
+  bool peeks;
+  /* A value that is not marked has no name, so most never reach a hook. */
+  struct shs_seen marks;
+  /* package.loaded, and its entries when its modules were last scanned. */
+  const struct peek_table *modules;
   struct shs_buffer scanned;
   bool scan_is_complete;
-  /* A value whose bit is clear has no name, so most never reach the hook. */
-  uint64_t name_filter[SHS_NAME_FILTER_BITS / 64];
+  /* Slot i is good while witnesses[i], a weak reference to its prototype, is there. */
+  const struct peek_table *witnesses;
+  int witnesses_reference;
+  struct shs_code code[SHS_CACHED_PROTOTYPES];
 };
 
 /* The memory that an encoder works in. It is a userdata, and its environment table keeps alive
@@ -72,9 +92,16 @@ struct shs_codec *shs_codec_install(lua_State *L, int index);
 /* Loads the serializer if need be. */
 struct shs_codec *shs_codec_of(lua_State *L);
 
-/* Pushes an empty workspace and marks it busy. If the state's own is busy, because a hook or a
+/* Pushes the workspace and marks it busy. If the state's own is busy, because a hook or a
  * finalizer is encoding or an error abandoned it, a new one takes its place. */
 struct shs_workspace *shs_workspace_take(lua_State *L);
+/* Forgets the last walk, and begins a message. */
+static inline void shs_workspace_clear(struct shs_workspace *workspace) {
+  shs_message_begin(&workspace->message);
+  shs_buffer_clear(&workspace->attachments);
+  shs_buffer_clear(&workspace->memories);
+  shs_seen_clear(&workspace->seen);
+}
 /* Pops it, and leaves its contents until it is next taken. */
 void shs_workspace_return(lua_State *L, struct shs_workspace *workspace);
 /* Frees what only a huge message needed. */
@@ -84,14 +111,26 @@ static inline void shs_codec_push(lua_State *L, const struct shs_codec *codec, e
   lua_rawgeti(L, LUA_REGISTRYINDEX, codec->hooks[hook]);
 }
 
-static inline void shs_codec_mark_named(struct shs_codec *codec, const void *address) {
-  uint32_t bit = shs_hash_address(address) % SHS_NAME_FILTER_BITS;
-  codec->name_filter[bit / 64] |= UINT64_C(1) << bit % 64;
+/* Raises if memory is out. */
+void shs_codec_mark(lua_State *L, struct shs_codec *codec, const void *address, enum shs_mark mark);
+
+static inline size_t shs_codec_marks(const struct shs_codec *codec, const void *address) {
+  return shs_seen_place(&codec->marks, address);
 }
 
-static inline bool shs_codec_may_be_named(const struct shs_codec *codec, const void *address) {
-  uint32_t bit = shs_hash_address(address) % SHS_NAME_FILTER_BITS;
-  return (codec->name_filter[bit / 64] >> bit % 64 & 1) != 0;
+bool shs_codec_modules_are_as_scanned(const struct shs_codec *codec);
+
+static inline int shs_codec_slot(const struct peek_function *function) {
+  return (int)(shs_hash_address(function->instructions) % SHS_CACHED_PROTOTYPES);
+}
+
+/* The code of a Lua function if it is at hand, or NULL. */
+static inline const struct shs_code *shs_codec_known_code(const struct shs_codec *codec,
+                                                          const struct peek_function *function) {
+  int slot = shs_codec_slot(function);
+  bool is_known = codec->code[slot].instructions == function->instructions &&
+                  peek_kind(codec->witnesses->array[slot]) != PEEK_NIL;
+  return is_known ? &codec->code[slot] : NULL;
 }
 
 /* These two give 0, or what lua_pcall gave, with the error on the stack. */

@@ -6,6 +6,8 @@ local bytecode = {}
 
 local SIGNATURE_BYTES = 4
 local IS_STRIPPED = 0x02
+-- In a prototype's flags: it has had so many closures that traces will not specialise to one.
+local IS_POLYMORPHIC = 0x60
 -- In the high byte of an upvalue's descriptor.
 local IS_PARENTS_LOCAL, IS_CONSTANT = 0x80, 0x40
 
@@ -20,26 +22,27 @@ local function read_varint(dump, position)
   return value, position
 end
 
---- Finds the last prototype, which is the dumped function's own.
+--- For each prototype, where it starts and where its flags are. The last is the function's own.
 ---@param dump string
----@return integer start where it starts
----@return integer descriptors where the descriptors of its upvalues start
----@return integer upvalue_count
-local function locate(dump)
+---@return { start: integer, flags: integer }[]
+local function find_prototypes(dump)
   local flags, position = read_varint(dump, SIGNATURE_BYTES + 1)
   assert(bit.band(flags, IS_STRIPPED) == 0)
-  local length, start, fields
-  length, position = read_varint(dump, position)
-  position = position + length -- the chunk's name
+  local name_length, name = read_varint(dump, position)
+  local prototypes, start = {}, name + name_length
   repeat
-    start = position
-    length, fields = read_varint(dump, position)
-    position = fields + length
-  until position == #dump
+    local length, fields = read_varint(dump, start)
+    prototypes[#prototypes + 1] = { start = start, flags = fields }
+    start = fields + length
+  until start == #dump
+  return prototypes
+end
 
-  local upvalue_count = dump:byte(fields + 3)
-  local _, instructions, debug_bytes
-  _, position = read_varint(dump, fields + 4) -- object constants
+---@return integer position where the descriptors of the prototype's upvalues start
+---@return integer count
+local function find_upvalues(dump, prototype)
+  local _, position = read_varint(dump, prototype.flags + 4) -- object constants
+  local instructions, debug_bytes
   _, position = read_varint(dump, position) -- number constants
   instructions, position = read_varint(dump, position)
   debug_bytes, position = read_varint(dump, position)
@@ -47,53 +50,63 @@ local function locate(dump)
     _, position = read_varint(dump, position) -- first line
     _, position = read_varint(dump, position) -- line count
   end
-  return start, position + 4 * instructions, upvalue_count
+  return position + 4 * instructions, dump:byte(prototype.flags + 3)
+end
+
+local function constancy(dump, descriptors, i)
+  return bit.band(dump:byte(descriptors + 2 * i - 1), IS_CONSTANT)
 end
 
 --- A letter for each upvalue: "c" where the compiler proved that nothing assigns to it, else "v".
 ---@param dump string
 ---@return string
 function bytecode.upvalue_kinds(dump)
-  local _, descriptors, count = locate(dump)
+  local descriptors, count = find_upvalues(dump, table.remove(find_prototypes(dump)))
   local kinds = {}
   for i = 1, count do
-    local flags = dump:byte(descriptors + 2 * i - 1)
-    kinds[i] = bit.band(flags, IS_CONSTANT) ~= 0 and "c" or "v"
+    kinds[i] = constancy(dump, descriptors, i) ~= 0 and "c" or "v"
   end
   return table.concat(kinds)
 end
 
---- For each count, the prototype of a function that declares so many locals and returns a closure
---- of its only child. This LuaJIT compiles it, so its instructions are right for this LuaJIT.
-local parents = setmetatable({}, {
-  __index = function(parents, count)
+local parents = {}
+
+--- The prototype of a function that declares `count` locals and returns a closure of its only
+--- child, and then the end of a dump. This LuaJIT compiles it, so its instructions are right here.
+local function parent_with(count)
+  if not parents[count] then
     local names = {}
     for i = 1, count do
       names[i] = "v" .. i
     end
     local list = table.concat(names, ",")
-    local declaration = count > 0 and "local " .. list or ""
-    local source = ("return function() %s return function() return %s end end"):format(
-      declaration,
-      list
-    )
-    local dump = string.dump(assert(loadstring(source))())
-    parents[count] = dump:sub((locate(dump)))
-    return parents[count]
-  end,
-})
+    local source = "return function(%s) return function() return %s end end"
+    local dump = string.dump(assert(loadstring(source:format(list, list)))())
+    parents[count] = dump:sub(table.remove(find_prototypes(dump)).start)
+  end
+  return parents[count]
+end
 
---- The dump of a function that returns, at each call, a new closure of the function in `dump`.
+--- The dump of a function that returns, at each call, a new closure of the function in `dump`. All
+--- of its prototypes are polymorphic from the start.
 ---@param dump string
 ---@return string
 function bytecode.wrap(dump)
-  local _, descriptors, count = locate(dump)
-  local pieces = { dump:sub(1, descriptors - 1) }
-  for i = 1, count do
-    local constancy = bit.band(dump:byte(descriptors + 2 * i - 1), IS_CONSTANT)
-    pieces[i + 1] = string.char(i - 1, IS_PARENTS_LOCAL + constancy)
+  local pieces, copied = {}, 0
+  local function set_byte(position, byte)
+    pieces[#pieces + 1] = dump:sub(copied + 1, position - 1) .. string.char(byte)
+    copied = position
   end
-  return table.concat(pieces) .. dump:sub(descriptors + 2 * count, -2) .. parents[count]
+  local prototypes = find_prototypes(dump)
+  for _, prototype in ipairs(prototypes) do
+    set_byte(prototype.flags, bit.bor(dump:byte(prototype.flags), IS_POLYMORPHIC))
+  end
+  local descriptors, count = find_upvalues(dump, prototypes[#prototypes])
+  for i = 1, count do
+    set_byte(descriptors + 2 * i - 2, i - 1)
+    set_byte(descriptors + 2 * i - 1, IS_PARENTS_LOCAL + constancy(dump, descriptors, i))
+  end
+  return table.concat(pieces) .. dump:sub(copied + 1, -2) .. parent_with(count)
 end
 
 return bytecode

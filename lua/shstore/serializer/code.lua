@@ -4,6 +4,7 @@
 --- each job anew. Reusing one closure is wrong instead: traces take its upvalues for constants, and
 --- a closure kept from one job would see the next job's values. So each decode makes a new closure
 --- of a kept prototype, just as a `function` expression does each time that it is evaluated.
+--- Traces are kept from specialising to any one closure, which would also keep its storages alive.
 local bit = require "bit"
 local bytecode = require "shstore.serializer.bytecode"
 local funcinfo = require("jit.util").funcinfo
@@ -11,8 +12,6 @@ local funcinfo = require("jit.util").funcinfo
 local code = {}
 
 local CHECKSUM_BYTES = 4
--- LuaJIT stops specialising traces to a closure once its prototype has had this many.
-local POLYMORPHIC_CLOSURES = 3
 -- A generation of loaded code ends at either limit. What the next one does not use is dropped.
 local GENERATION_FUNCTIONS, GENERATION_BYTES = 512, 8 * 2 ^ 20
 
@@ -36,12 +35,7 @@ local function load_dump(dump)
 end
 
 local function new_factory(dump)
-  local factory = load_dump(bytecode.wrap(dump))
-  jit.off(factory) -- making a closure cannot be compiled, and each attempt costs time
-  for _ = 1, POLYMORPHIC_CLOSURES do
-    factory()
-  end
-  return factory
+  return load_dump(bytecode.wrap(dump))
 end
 
 local function test_factories()
@@ -76,9 +70,6 @@ end
 
 local descriptions = setmetatable({}, { __mode = "k" })
 
---- Where the encoder's own cache keeps its prototypes, to learn when one has been collected.
-code.witnesses = setmetatable({}, { __mode = "v" })
-
 --- The two strings are kept for as long as the prototype lives.
 ---@param fn function
 ---@return any prototype
@@ -99,41 +90,40 @@ end
 
 -- Receiving
 
---- The present generation of what `load` gave, by bytes. The decoder looks here first.
-code.loaded = {}
-local previous = {}
+--- Two generations of what was loaded, by bytes.
+local present, previous = {}, {}
 local functions_loaded, bytes_loaded = 0, 0
-
-local function start_generation()
-  previous, functions_loaded, bytes_loaded = {}, 0, 0
-  for bytes, loaded in pairs(code.loaded) do
-    previous[bytes], code.loaded[bytes] = loaded, nil
-  end
-end
 
 local function load_anew(bytes)
   local dump = bytes:sub(1, -CHECKSUM_BYTES - 1)
   if bytes:sub(-CHECKSUM_BYTES) ~= checksum(dump) then
     error("the bytecode of a function is damaged", 0)
   end
-  local upvalue_count = count_upvalues(load_dump(dump))
-  local make = understands_dumps() and new_factory(dump)
-    or function()
-      return load_dump(dump)
-    end
-  return { make, upvalue_count, upvalue_count == 0 and make() or nil }
+  local function reload()
+    return load_dump(dump)
+  end
+  local upvalue_count = count_upvalues(reload())
+  return {
+    make = understands_dumps() and new_factory(dump) or reload,
+    upvalue_count = upvalue_count,
+  }
 end
 
----@param bytes string
----@return table loaded a maker of closures, their upvalue count, and one closure if that is 0
-function code.load(bytes)
-  local loaded = previous[bytes] or load_anew(bytes)
+local function remember(bytes, loaded)
   if functions_loaded >= GENERATION_FUNCTIONS or bytes_loaded >= GENERATION_BYTES then
-    start_generation()
+    present, previous, functions_loaded, bytes_loaded = {}, present, 0, 0
   end
-  code.loaded[bytes] = loaded
+  present[bytes] = loaded
   functions_loaded, bytes_loaded = functions_loaded + 1, bytes_loaded + #bytes
   return loaded
+end
+
+---@param bytes string as `describe` gave them
+---@return fun(): function make gives a new closure at each call
+---@return integer upvalue_count
+function code.load(bytes)
+  local loaded = present[bytes] or remember(bytes, previous[bytes] or load_anew(bytes))
+  return loaded.make, loaded.upvalue_count
 end
 
 --- A closure whose one upvalue is for others to join. The compiler takes upvalues that were declared
@@ -146,6 +136,5 @@ function code.new_cell()
     value = new_value or value
   end
 end
-jit.off(code.new_cell)
 
 return code

@@ -1,6 +1,6 @@
 --- The names under which loaded modules, their functions and their classes travel.
 local ffi = require "ffi"
-local mark_named = require("shstore.native.serializer").mark_named
+local mark_in_module = require("shstore.native.serializer").mark_in_module
 
 local modules = {}
 
@@ -44,7 +44,7 @@ end
 local function note(value, module, key)
   local home = homes[value]
   if not home or is_better(module, key, home) or not is_still_at(home, value) then
-    mark_named(value)
+    mark_in_module(value)
     homes[value] = { module = module, key = key }
   end
 end

@@ -1,6 +1,6 @@
 --- Values that travel under a name of the program's choice, and objects that travel through hooks.
 local check = require "shstore.check"
-local mark_named = require("shstore.native.serializer").mark_named
+local mark_registered = require("shstore.native.serializer").mark_registered
 
 local registry = {}
 
@@ -43,7 +43,7 @@ function registry.register(name, value, hooks)
   if replaced and registry.names[replaced.value] == name then
     registry.names[replaced.value] = nil
   end
-  mark_named(value)
+  mark_registered(value)
   entries[name] = { value = value, encode = hooks.encode, decode = hooks.decode }
   registry.names[value] = name
   return value
