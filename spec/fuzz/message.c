@@ -1,0 +1,43 @@
+/* Decodes a message, as Lua and as a bundle, with functions not allowed. One that has a reference
+ * is only parsed, so that nothing a fuzzed reference names is ever opened. */
+#include <lualib.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "core/bundle.h"
+#include "lua/codec.h"
+#include "shstore_lua.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length);
+
+static lua_State *start(void) {
+  lua_State *L = luaL_newstate();
+  luaL_openlibs(L);
+  shstore_lua_preload(L);
+  if (luaL_dostring(L,
+                    "local shstore = require 'shstore'\n"
+                    "shstore.register('fixture.Point', {})\n"
+                    "shstore.register('fixture.Celsius', {}, { encode = type, decode = type })")) {
+    fprintf(stderr, "%s\n", lua_tostring(L, -1));
+    abort();
+  }
+  return L;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length) {
+  static lua_State *L;
+  if (L == NULL)
+    L = start();
+  struct shs_message message;
+  if (shs_message_parse(bytes, length, &message) < 0 || shs_message_has_references(&message))
+    return 0;
+
+  struct shs_bundle bundle;
+  if (shs_bundle_read(bytes, length, NULL, &bundle) == 0)
+    shs_bundle_release(&bundle);
+  int count = shs_lua_decode(L, bytes, length, false, NULL);
+  if (lua_gettop(L) != (count < 0 ? 0 : count))
+    abort();
+  lua_settop(L, 0);
+  return 0;
+}
