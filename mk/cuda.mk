@@ -19,9 +19,13 @@ $(BUILD)/spec/cuda/%.o $(BUILD)/lint/spec/cuda/%.tidy: SHS_CFLAGS += -isystem $(
 $(BUILD)/spec/cuda/libcudart-double.so: $(call objects_in,spec/cuda/double)
 	$(LINK) -shared -Wl,-Bsymbolic
 
+test-programs: $(BUILD)/spec/cuda/threads
+$(BUILD)/spec/cuda/threads: %: %.o $(ARCHIVE)
+	$(LINK)
+
 .PHONY: test-gpu bench-gpu gpu
 
-test-gpu: gpu ## run the CUDA specs on a real GPU (PYTHON=... has PyTorch)
+test-gpu: gpu ## run the CUDA specs on a real GPU (SHSTORE_PYTHON=... has PyTorch)
 	@SPEC_GPU=1 SPEC_JOBS=1 $(MAKE) specs SPECS=$(if $(filter command line,$(origin SPECS)),'$(SPECS)',spec/cuda)
 
 bench-gpu: gpu ## time device storages on a real GPU, beside raw cudart and PyTorch

@@ -2,7 +2,11 @@
 
 #include <math.h>
 
+#include "cuda/cuda.h"
 #include "os/system.h"
+
+/* The kind registers itself, so a static link would otherwise leave it out. */
+__attribute__((used)) static const struct shs_kind *const linked_in = &shs_cuda_kind;
 
 int shs_api_begin(shstore_storage **object) {
   if (object == NULL)

@@ -151,46 +151,44 @@ int shs_file_verify(int fd, const struct shs_file_id *file, struct shs_file_fact
   return facts->regular && shs_file_is_same(&facts->id, file) ? 0 : -ESTALE;
 }
 
-/* Sets no message. */
-static int pin_same(const char *path, const struct shs_file_id *file,
-                    struct shs_file_facts *facts) {
-  int pinned = shs_os_file_open(path, SHS_OPEN_PIN);
-  if (pinned < 0)
-    return pinned == -ENOTDIR ? -ENOENT : pinned;
-  int status = shs_file_verify(pinned, file, facts);
-  if (status == 0)
-    return pinned;
-  shs_os_close(pinned);
-  return status;
+/* -ENOENT if the path leads nowhere, and -ESTALE if it leads elsewhere. Sets no message. */
+static int look_at(const char *path, const struct shs_file_id *file) {
+  struct shs_file_facts facts;
+  int status = shs_os_path_examine(path, &facts);
+  if (status < 0)
+    return status == -ENOTDIR ? -ENOENT : status;
+  return facts.regular && shs_file_is_same(&facts.id, file) ? 0 : -ESTALE;
+}
+
+static int refuse_path(int status, const char *path) {
+  if (status == -ENOENT || status == -ESTALE)
+    return shs_fail(ESTALE, "the file %.800s has been %s since it was shared", path,
+                    status == -ENOENT ? "removed or moved" : "replaced");
+  return shs_fail_system(status, "cannot open %s", path);
 }
 
 int shs_file_open_same(const char *path, int flags, const struct shs_file_id *file,
                        struct shs_file_facts *facts) {
   /* The path is untrusted, and opening a device can have effects. */
-  int fd = pin_same(path, file, facts);
-  if (fd >= 0 && flags != SHS_OPEN_PIN) {
-    int pinned = fd;
-    fd = shs_os_file_reopen(pinned, flags);
-    shs_os_close(pinned);
-  }
-  if (fd == -ENOENT || fd == -ESTALE)
-    return shs_fail(ESTALE, "the file %.800s has been %s since it was shared", path,
-                    fd == -ENOENT ? "removed or moved" : "replaced");
-  return fd < 0 ? shs_fail_system(fd, "cannot open %s", path) : fd;
+  int status = look_at(path, file);
+  int fd = status < 0 ? status : shs_os_file_open(path, flags);
+  status = fd < 0 ? fd : shs_file_verify(fd, file, facts);
+  if (status == 0)
+    return fd;
+  shs_os_close(fd);
+  return refuse_path(status, path);
 }
 
+/* No other file can have the inode of one that is mapped, so a look is enough. */
 int shs_backing_check_path(const struct shs_memory *memory) {
   const struct shs_backing *backing = memory->state.pointer;
-  struct shs_file_facts facts;
-  int pinned = shs_file_open_same(backing->path, SHS_OPEN_PIN, &backing->extent.file, &facts);
-  shs_os_close(pinned);
-  return pinned < 0 ? pinned : 0;
+  int status = look_at(backing->path, &backing->extent.file);
+  return status < 0 ? refuse_path(status, backing->path) : 0;
 }
 
 int shs_file_remove_same(const char *path, const struct shs_file_id *file) {
-  struct shs_file_facts facts;
-  int status = shs_os_path_examine(path, &facts);
-  if (status == 0 && shs_file_is_same(&facts.id, file))
+  int status = look_at(path, file);
+  if (status == 0)
     status = shs_os_path_remove(path);
-  return status == -ENOENT ? 0 : status;
+  return status == -ENOENT || status == -ESTALE ? 0 : status;
 }

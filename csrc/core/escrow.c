@@ -128,13 +128,6 @@ int shs_escrow_peek(struct shs_reader *reference, struct shs_memory **token) {
   return shs_reference_peek(held.bytes, held.length, NULL, token);
 }
 
-int shs_escrow_claim(struct shs_reader *reference, struct shs_memory **token) {
-  struct shs_token held;
-  if (!read_token(reference, &held))
-    return shs_fail(EBADMSG, "the reference is damaged");
-  return open_token(&held, token);
-}
-
 void shs_escrow_discard(struct shs_reader *reference) {
   struct shs_token held;
   if (read_token(reference, &held))

@@ -28,22 +28,21 @@ struct shs_escrow {
 
 /* For `refer`: writes a reference to the token, with the hold that `custody` asks for. After
  * SHS_KEEPER_NONE the token lasts at least until shs_escrow_close, so that the opener of a handle
- * can claim it. */
+ * can get it. */
 int shs_escrow_refer(struct shs_escrow *escrow, const struct shs_custody *custody,
                      struct shs_writer *reference);
 /* A counted reference to the token, which keeps the thing in escrow until it is released. */
 int shs_escrow_token(struct shs_escrow *escrow, struct shs_memory **token);
-/* Refers as above for a process that has claimed the token, and sends the thing on. */
+/* Refers as above for a process that has been given the token, and sends the thing on. */
 int shs_escrow_forward(struct shs_memory *token, const struct shs_custody *custody,
                        struct shs_writer *reference);
 /* For `destroy`: calls `let_go`, which may free the escrow, once nobody holds the token. That is
  * now, or during a later call in any thread. It also happens in a forked child, for its copy. */
 void shs_escrow_close(struct shs_escrow *escrow, void (*let_go)(struct shs_escrow *escrow));
 
-/* Each of these four reads what shs_escrow_refer wrote. Peeking gives the token, or -ESTALE if it
- * is too late; claiming also uses up the hold. */
+/* Each of these three reads what shs_escrow_refer wrote. Peeking gives the token and leaves the
+ * hold; -ESTALE if it is too late. */
 int shs_escrow_peek(struct shs_reader *reference, struct shs_memory **token);
-int shs_escrow_claim(struct shs_reader *reference, struct shs_memory **token);
 void shs_escrow_discard(struct shs_reader *reference);
 void shs_escrow_transfer(struct shs_reader *reference, const struct shs_custody *custody);
 

@@ -10,7 +10,7 @@
 #define SHS_HEAP_LABEL "shstore-heap-"
 
 struct shs_heap_stats {
-  uint64_t live_bytes, live_blocks, cached_bytes, limit;
+  uint64_t live_bytes, live_blocks, overhead_bytes, cached_bytes, limit;
   uint32_t processes;
 };
 
@@ -29,8 +29,29 @@ int shs_heap_open_block(const struct shs_memory *neighbour, uint64_t id,
 uint64_t shs_heap_holds(const struct shs_memory *block);
 /* Drops the holds made for SHS_KEEPER_QUEUE with this queue and tag. */
 void shs_heap_drop_queued(const struct shs_memory *queue, uint32_t tag);
-/* Makes the heap of `block` this process's own, as a spawned worker does with its caller's. */
-void shs_heap_join(const struct shs_memory *block);
+/* Leaves a block of the library's own out of `live_bytes`, since it comes and goes unasked. */
+void shs_heap_count_as_overhead(const struct shs_memory *block);
+
+/* The descriptor of a block's heap, for a program to inherit. */
+int shs_heap_descriptor(const struct shs_memory *block);
+/* In that program: makes the heap its own, and opens a block of it. Takes over `fd`. */
+int shs_heap_join(int fd, uint64_t id, struct shs_memory **memory);
+
+/* An anchor keeps a block's pages in one piece at this process's address for them, as page-locking
+ * needs, but does not keep the block alive. Once freed, it is the first choice of any process that
+ * asks for its size. The anchor ends with this process, and is not for a forked child to end. */
+struct shs_heap_anchor {
+  size_t bytes; /* from the block's start; no later user of the block has more */
+  struct heap *heap;
+  struct window *window;
+  uint32_t slot;
+};
+/* False when the heap has no room for another. */
+bool shs_heap_anchor(const struct shs_memory *block, struct shs_heap_anchor *anchor);
+void shs_heap_unanchor(const struct shs_heap_anchor *anchor);
+/* `lift` ends the anchors that can be spared, and says whether there were any. It runs without the
+ * process lock, when this process trims or finds its heap full. */
+void shs_heap_on_shortage(bool (*lift)(void));
 
 /* Takes back what dead processes held, on every heap that this process is attached to. */
 void shs_heap_sweep(void);

@@ -4,10 +4,6 @@
 #include "core/zeroing.h"
 #include "os/system.h"
 
-#pragma weak shs_fd_kind
-#pragma weak shs_name_kind
-#pragma weak shs_file_kind
-
 static const struct shs_kind *kinds[SHS_METHOD_COUNT] = {
     [SHS_PRIVATE] = &shs_private_kind, [SHS_WRAPPED] = &shs_wrapped_kind,
     [SHS_HEAP] = &shs_heap_kind,       [SHS_FD] = &shs_fd_kind,

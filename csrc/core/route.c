@@ -55,13 +55,12 @@ static bool read_path(struct shs_reader *reference, char path[SHS_MAX_PATH]) {
 }
 
 bool shs_route_read(struct shs_reader *reference, struct shs_route *route) {
-  uint8_t flags;
-  shs_get(reference, &flags, 1);
+  uint64_t flags = get_at_most(reference, ALL_FLAGS);
   route->extent.mode = (flags & WRITABLE) != 0 ? SHS_MAP_SHARED : SHS_MAP_READ;
   route->extent.is_anonymous = (flags & ANONYMOUS) != 0;
   route->is_in_escrow = (flags & IN_ESCROW) != 0;
   read_extent(reference, &route->extent);
-  if (flags > ALL_FLAGS || !read_path(reference, route->path))
+  if (!read_path(reference, route->path))
     return false;
   route->fd = -1;
   if ((flags & HAS_DESCRIPTOR) != 0) {

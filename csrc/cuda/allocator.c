@@ -263,6 +263,7 @@ size_t shs_cuda_allocated_bytes(int device) {
 int shs_cuda_empty_cache(void) {
   if (!shs_cuda_is_running())
     return 0;
+  (void)shs_cuda_unpin_idle();
   (void)shs_escrow_collect();
   int status = 0;
   shs_cuda_lock();

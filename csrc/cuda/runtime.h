@@ -22,8 +22,8 @@ int shs_cuda_start(void);
  * was inherited is the parent's: it must be left alone, and so must the lock. */
 bool shs_cuda_is_running(void);
 
-/* Guards the blocks, the allocator and the other lists of this layer. A driver may fork, so the
- * process lock is never held together with it, and fork() does not wait for it. */
+/* Guards the blocks, the allocator and the other lists of this layer. A driver may fork, so
+ * fork() does not wait for this lock, and the runtime is never called under the process lock. */
 void shs_cuda_lock(void);
 void shs_cuda_unlock(void);
 

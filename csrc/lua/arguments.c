@@ -14,6 +14,14 @@
 #define MAX_QUOTED 60
 #define MAX_DEVICE_DIGITS 4
 
+static bool is_stack_floor(lua_State *L, lua_Debug *frame) {
+  lua_getinfo(L, "f", frame);
+  shs_lua_push_slot(L, SHS_SLOT_STACK_FLOOR);
+  bool is_floor = lua_rawequal(L, -1, -2);
+  lua_pop(L, 2);
+  return is_floor;
+}
+
 void shs_lua_push_caller(lua_State *L) {
   shs_lua_push_slot(L, SHS_SLOT_SOURCE_PREFIX);
   size_t length = 0;
@@ -21,6 +29,8 @@ void shs_lua_push_caller(lua_State *L) {
   lua_pop(L, 1); /* the slot keeps the string */
   lua_Debug frame;
   for (int level = 1; lua_getstack(L, level, &frame) && lua_getinfo(L, "Sl", &frame); level++) {
+    if (is_stack_floor(L, &frame))
+      break;
     if (frame.currentline > 0 && (prefix == NULL || strncmp(frame.source, prefix, length) != 0)) {
       lua_pushfstring(L, "%s:%d: ", frame.short_src, frame.currentline);
       return;

@@ -2,6 +2,7 @@
 #include <limits.h>
 
 #include "core/error.h"
+#include "core/escrow.h"
 #include "core/heap.h"
 #include "lua/state.h"
 
@@ -91,9 +92,10 @@ bool shs_lua_collect_for(lua_State *L, int status) {
   bool is_shortage = status == -ENOMEM || status == -ENOSPC || status == -EMFILE ||
                      status == -ENFILE || status == -EDQUOT;
   if (!is_shortage || !lua_gc(L, LUA_GCISRUNNING, 0))
-    return false;
+    return is_shortage && shs_escrow_collect() > 0;
   /* The second cycle takes what only the first one's finalizers let go of. */
   lua_gc(L, LUA_GCCOLLECT, 0);
   lua_gc(L, LUA_GCCOLLECT, 0);
+  (void)shs_escrow_collect();
   return true;
 }

@@ -149,9 +149,10 @@ static int stats(lua_State *L) {
   struct shs_heap_stats heap;
   (void)shs_escrow_collect();
   shs_lua_check(L, shs_heap_stats(&heap));
-  lua_createtable(L, 0, 5);
+  lua_createtable(L, 0, 6);
   set_number(L, "live_bytes", (double)heap.live_bytes);
   set_number(L, "live_blocks", (double)heap.live_blocks);
+  set_number(L, "overhead_bytes", (double)heap.overhead_bytes);
   set_number(L, "cached_bytes", (double)heap.cached_bytes);
   set_number(L, "mappings", (double)shs_usage.mappings);
   set_number(L, "descriptors", (double)shs_usage.descriptors);

@@ -11,6 +11,8 @@ enum shs_lua_slot {
   SHS_SLOT_PACING = 1,
   /* How the source names of the library's Lua modules start. */
   SHS_SLOT_SOURCE_PREFIX,
+  /* In a worker, the function below which the stack is a copy of what made the pool. */
+  SHS_SLOT_STACK_FLOOR,
   /* By wrapped memory, weakly: the table that holds its owner. */
   SHS_SLOT_ANCHORS,
   /* A function that recognises 64-bit integer cdata, and their two ctypes. */

@@ -40,7 +40,7 @@ local function from_storage(element_type, source, first, count)
 end
 
 ---@param element_type string
----@return fun(source?: integer|number[]|string|shstore.Storage, ...): shstore.Storage
+---@return function
 local function constructor(element_type)
   return function(source, second, third, fourth)
     local made

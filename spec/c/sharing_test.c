@@ -73,20 +73,24 @@ static struct shs_reader refer(struct shs_escrow *escrow, enum shs_keeper keeper
   return shs_reader_on(bytes, (size_t)(writer.at - bytes));
 }
 
-TEST(an_escrow_waits_for_each_message_and_each_claimant) {
+TEST(an_escrow_waits_for_each_message_and_each_user_of_its_token) {
   struct shs_escrow escrow = {0};
   struct shs_memory *token = NULL;
   uint8_t bytes[2][sizeof(struct shs_token)];
   struct shs_reader handle = refer(&escrow, SHS_KEEPER_NONE, bytes[0]), late = handle;
   struct shs_reader message = refer(&escrow, SHS_KEEPER_MESSAGE, bytes[1]);
-  CHECK_EQUAL(shs_escrow_claim(&handle, &token), 0);
+  struct shs_reader peeked = message;
   shs_escrow_close(&escrow, note_let_go);
+  CHECK_EQUAL(shs_escrow_peek(&peeked, &token), 0);
+  shs_memory_release(token);
+  CHECK_EQUAL(shs_escrow_collect(), 0);
+  CHECK_EQUAL(shs_escrow_peek(&handle, &token), 0);
   shs_escrow_discard(&message);
   CHECK_EQUAL(shs_escrow_collect(), 0);
   shs_memory_release(token);
   CHECK_EQUAL(shs_escrow_collect(), 1);
   CHECK_EQUAL(times_let_go, 1);
-  CHECK_EQUAL(shs_escrow_claim(&late, &token), -ESTALE);
+  CHECK_EQUAL(shs_escrow_peek(&late, &token), -ESTALE);
 }
 
 static void send_to_self(struct shs_memory *memory, struct shs_storage *to_release) {

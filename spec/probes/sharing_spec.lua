@@ -74,7 +74,8 @@ describe("when a call fails,", function()
     end)
   end)
 
-  for name, options in pairs { plain = {}, keep_fd = { keep_fd = true }, unlink = { unlink = true } } do
+  local variants = { plain = {}, keep_fd = { keep_fd = true }, unlink = { unlink = true } }
+  for name, options in pairs(variants) do
     options.mode, options.count = "shared", 5000
 
     it("a " .. name .. " map leaves an old file as it was", function()

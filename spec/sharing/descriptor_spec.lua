@@ -104,7 +104,7 @@ describe("an fd storage", function()
     local handles = support.pipe()
     local child = support.fork(function()
       local handle = handles:receive()
-      helpers.exhaust_descriptors(0)
+      helpers.leave_descriptors(0)
       assert.error_matches(function()
         new { 1 }
       end, "limit is 64")

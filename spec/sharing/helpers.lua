@@ -54,8 +54,8 @@ end
 
 --- Opens descriptors until only `spare` more can be had. For a child with a low limit.
 ---@param spare integer
----@return integer[] taken
-function helpers.exhaust_descriptors(spare)
+---@return integer free how many could be had before
+function helpers.leave_descriptors(spare)
   collectgarbage()
   collectgarbage()
   local taken = {}
@@ -63,10 +63,10 @@ function helpers.exhaust_descriptors(spare)
     local fd = posix.C.open("/dev/null", 0)
     taken[#taken + 1] = fd >= 0 and fd or nil
   until fd < 0
-  for _ = 1, spare do
-    posix.C.close(table.remove(taken))
+  for i = 1, spare do
+    posix.C.close(taken[i] or -1)
   end
-  return taken
+  return #taken
 end
 
 --- A descriptor that is closed when the spec ends.

@@ -61,7 +61,9 @@ local function compare(before, after)
       end
     end
   end
-  local bytes = after.heap.live_bytes - before.heap.live_bytes
+  local bytes = after.heap.live_bytes
+    - before.heap.live_bytes
+    + (after.heap.overhead_bytes - before.heap.overhead_bytes)
   local blocks = after.heap.live_blocks - before.heap.live_blocks
   if bytes > 0 or blocks > 0 then
     found[#found + 1] = ("leaked %d heap bytes in %d blocks"):format(bytes, blocks)

@@ -30,7 +30,7 @@ static void make_owned(const struct heap *heap, struct record *record) {
 
 static bool own_if_cached(struct heap *heap, uint32_t block) {
   struct record *record = shs_heap_lock_record(heap, block);
-  bool is_cached = state_of(record) == RECORD_CACHED;
+  bool is_cached = state_of(record) == RECORD_CACHED && !(record->flags & RECORD_ANCHORED);
   if (is_cached)
     make_owned(heap, record);
   SHS_STEP("heap.cached_block_owned");
@@ -70,10 +70,14 @@ static void flush_cache(struct heap *heap, struct block_cache *cache) {
   put_back_all(heap, owned, count);
 }
 
+void shs_heap_free_if_cached(struct heap *heap, uint32_t block) {
+  if (state_of(record_at(heap, block)) == RECORD_CACHED && own_if_cached(heap, block))
+    put_back_all(heap, &block, 1);
+}
+
 void shs_heap_empty_caches(struct heap *heap) {
   for (uint32_t block = 1; block < heap->records.capacity; block++)
-    if (state_of(record_at(heap, block)) == RECORD_CACHED && own_if_cached(heap, block))
-      put_back_all(heap, &block, 1);
+    shs_heap_free_if_cached(heap, block);
   memset(heap->caches, 0, sizeof heap->caches);
 }
 
@@ -116,16 +120,26 @@ static void drop_messages(struct heap *heap, uint32_t queue, uint32_t *freed) {
   }
 }
 
+static bool cache_if_anchored(struct heap *heap, uint32_t block) {
+  struct record *record = shs_heap_lock_record(heap, block);
+  bool is_anchored = record->flags & RECORD_ANCHORED;
+  if (is_anchored)
+    set_state(record, RECORD_CACHED);
+  shs_heap_unlock_record(record);
+  return is_anchored;
+}
+
 void shs_heap_free_owned(struct heap *heap, uint32_t block) {
   for (uint32_t freed = 0; block != 0;) {
     struct record *record = shs_heap_lock_record(heap, block);
-    bool is_queue = record->flags & RECORD_QUEUE;
+    bool is_queue = record->flags & RECORD_QUEUE, was_anchored = record->flags & RECORD_ANCHORED;
     shs_heap_unlock_record(record);
     /* Without all the holds in view, a queue stays owned until this process's seat is swept. */
     if (!is_queue || shs_heap_map_tables(heap) == 0) {
       if (is_queue)
         drop_messages(heap, block, &freed);
-      put_back_all(heap, &block, 1);
+      if (!was_anchored || !cache_if_anchored(heap, block))
+        put_back_all(heap, &block, 1);
     }
     block = freed;
     freed = block != 0 ? record_at(heap, block)->extent.next : 0;
@@ -166,6 +180,16 @@ static uint32_t take_cached(struct heap *heap, uint64_t size) {
     shs_heap_unlock_record(record);
   }
   return 0;
+}
+
+/* A large block that was made from fresh pages is rounded up to them. */
+static uint32_t take_ready(struct heap *heap, uint64_t size) {
+  bool is_small = size <= LARGEST_CACHED;
+  uint32_t block = 0;
+  if (atomic_load_explicit(&heap->header->anchors_used, memory_order_relaxed) != 0)
+    block =
+        shs_heap_take_anchored(heap, size, is_small ? size : round_up(size, shs_os_page_size()));
+  return block == 0 && is_small ? take_cached(heap, size) : block;
 }
 
 /* Batches start empty and double, so that a process which needs one block takes one. */
@@ -287,7 +311,7 @@ int shs_heap_new_block(struct heap *heap, uint64_t bytes, uint32_t *hold, bool *
   if (bytes > heap->header->limit)
     return refuse(heap, bytes);
   *is_zero = false;
-  uint32_t block = bytes <= LARGEST_CACHED ? take_cached(heap, block_size(bytes)) : 0;
+  uint32_t block = take_ready(heap, block_size(bytes));
   if (block == 0) {
     int taken = take_uncached(heap, bytes, is_zero);
     if (taken < 0)
@@ -297,7 +321,7 @@ int shs_heap_new_block(struct heap *heap, uint64_t bytes, uint32_t *hold, bool *
   }
   struct record *record = record_at(heap, block);
   record->bytes = bytes;
-  record->flags &= (uint8_t)~RECORD_QUEUE;
+  record->flags &= (uint8_t) ~(RECORD_QUEUE | RECORD_OVERHEAD);
   set_state(record, RECORD_LIVE);
   SHS_STEP("heap.block_live");
   int added = shs_heap_add_hold(heap, record, hold_word(block, HOLD_PROCESS, heap->seat.number), 0);

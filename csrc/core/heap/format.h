@@ -17,6 +17,7 @@
 /* A multiple of every page size. The header and the chunks start and end on it. */
 #define HEAP_CHUNK_ALIGNMENT 65536
 #define HEAP_SEATS 4096
+#define HEAP_ANCHORS 256
 /* Each chunk after the first doubles its table, up to 2^28 entries. */
 #define HEAP_FIRST_CHUNK_BITS 10
 #define HEAP_CHUNKS 19
@@ -44,6 +45,10 @@ enum record_flag {
   RECORD_QUEUE = 2,
   /* A process died with it locked, so `holds` may be too high. */
   RECORD_DOUBTFUL = 4,
+  /* Some process has page-locked it, so it is cached when freed, and never goes on the lists. */
+  RECORD_ANCHORED = 16,
+  /* It is the library's own, and no user's. */
+  RECORD_OVERHEAD = 8,
 };
 
 /* The part of a record that the allocator's lock guards. Links are record numbers, 0 for none. */
@@ -102,6 +107,11 @@ struct seat {
   _Atomic int64_t left_at; /* set by a process that exits in good order */
 };
 
+struct anchor {
+  _Atomic uint64_t word; /* as for a process's hold; 0 when unused */
+  _Atomic uint64_t size; /* of the block's extent, as a hint */
+};
+
 struct table {
   _Atomic uint32_t chunks;
   uint64_t offsets[HEAP_CHUNKS];
@@ -129,6 +139,8 @@ struct heap_header {
   uint64_t limit, warm_limit;
   int32_t creator_pid, creator_fd;
   struct table records, holds;
+  _Atomic uint32_t anchors_used; /* one past the highest ever taken */
+  struct anchor anchors[HEAP_ANCHORS];
 
   struct shs_os_robust allocator_lock;
   uint64_t top; /* the end of the file's used part; it only rises, so it is never undone */

@@ -153,10 +153,20 @@ int shs_heap_new_block(struct heap *heap, uint64_t bytes, uint32_t *hold, bool *
 void shs_heap_settle(struct heap *heap, uint32_t block);
 /* Frees a block in RECORD_OWNED. */
 void shs_heap_free_owned(struct heap *heap, uint32_t block);
+/* Frees a block in RECORD_CACHED, unless it is anchored. */
+void shs_heap_free_if_cached(struct heap *heap, uint32_t block);
 /* Frees the blocks that any process has cached. */
 void shs_heap_empty_caches(struct heap *heap);
 /* Gives the system every warm page. */
 void shs_heap_cool(struct heap *heap);
+
+/* anchors.c: blocks that keep their pages when they are free. */
+
+/* A free anchored block with a size in that range and its record locked, or 0. */
+uint32_t shs_heap_take_anchored(struct heap *heap, uint64_t least, uint64_t most);
+void shs_heap_end_anchor(struct heap *heap, uint32_t slot);
+/* Runs what shs_heap_on_shortage was given, so the process lock must be free. */
+bool shs_heap_lift_idle_anchors(void);
 
 /* holds.c: record locks and holds. */
 
@@ -196,6 +206,7 @@ void shs_heap_address(const struct heap *heap, struct heap_address *address);
 int shs_heap_enter_known(struct heap *heap, struct heap **entered);
 int shs_heap_enter_own(struct heap **heap);
 int shs_heap_enter(const struct heap_address *address, struct heap **heap);
+int shs_heap_enter_inherited(int fd, struct heap **heap);
 void shs_heap_leave(struct heap *heap);
 /* Makes the next allocation start another heap. */
 void shs_heap_disown(void);

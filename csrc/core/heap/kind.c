@@ -81,6 +81,11 @@ static int alloc_own(size_t bytes, bool *is_zero, struct shs_memory **memory) {
     status = alloc_locked(NULL, bytes, is_zero, memory);
   }
   shs_process_unlock();
+  if (status == -ENOMEM && shs_heap_lift_idle_anchors()) {
+    shs_process_lock();
+    status = alloc_locked(NULL, bytes, is_zero, memory);
+    shs_process_unlock();
+  }
   return status;
 }
 
@@ -129,6 +134,12 @@ static void destroy(struct shs_memory *memory) {
   shs_process_unlock();
 }
 
+static void add_flag(const struct block_memory *state, enum record_flag flag) {
+  struct record *record = shs_heap_lock_record(state->heap, state->block);
+  record->flags |= flag;
+  shs_heap_unlock_record(record);
+}
+
 /* Marks a queue before it gets a message's hold. Returns the word of that hold. */
 static uint64_t prepare_custody(struct heap *heap, uint32_t block,
                                 const struct shs_custody *custody) {
@@ -141,9 +152,7 @@ static uint64_t prepare_custody(struct heap *heap, uint32_t block,
     return hold_word(block, HOLD_MESSAGE, heap->seat.number);
   struct block_memory *state = block_memory(queue);
   if (!state->is_queue) {
-    struct record *record = shs_heap_lock_record(heap, state->block);
-    record->flags |= RECORD_QUEUE;
-    shs_heap_unlock_record(record);
+    add_flag(state, RECORD_QUEUE);
     state->is_queue = true;
   }
   return hold_word(block, HOLD_QUEUED, state->block);
@@ -272,25 +281,34 @@ static int resolve_in(struct heap *heap, const struct reference *reference,
                       struct shs_memory **memory) {
   /* With no hold to use up, memory that this process has needs no shared state at all. */
   *memory = reference->hold == 0 ? find_block(heap, reference->block, reference->generation) : NULL;
-  if (*memory != NULL)
-    return 0;
-  sweep_if_hold_can_lapse(heap, reference);
-  return open_block(heap, reference, UINT64_MAX, memory);
+  return *memory != NULL ? 0 : open_block(heap, reference, UINT64_MAX, memory);
 }
 
-static int resolve(struct shs_reader *reader, const struct shs_descriptors *descriptors,
-                   struct shs_memory **memory) {
-  (void)descriptors;
+static int open_reference(struct shs_reader *reader, bool uses_hold, struct shs_memory **memory) {
   struct reference reference;
   struct heap *heap = NULL;
   shs_process_lock();
   int status = enter_referenced(reader, &reference, &heap);
   if (status == 0) {
+    sweep_if_hold_can_lapse(heap, &reference);
+    reference.hold = uses_hold ? reference.hold : 0;
     status = resolve_in(heap, &reference, memory);
     shs_heap_leave(heap);
   }
   shs_process_unlock();
   return status;
+}
+
+static int resolve(struct shs_reader *reader, const struct shs_descriptors *descriptors,
+                   struct shs_memory **memory) {
+  (void)descriptors;
+  return open_reference(reader, true, memory);
+}
+
+static int peek(struct shs_reader *reader, const struct shs_descriptors *descriptors,
+                struct shs_memory **memory) {
+  (void)descriptors;
+  return open_reference(reader, false, memory);
 }
 
 /* Hands a message's hold to `custody`, or drops it if that is NULL or keeps nothing. */
@@ -358,6 +376,7 @@ const struct shs_kind shs_heap_kind = {.method = SHS_HEAP,
                                        .destroy = destroy,
                                        .refer = refer,
                                        .resolve = resolve,
+                                       .peek = peek,
                                        .discard = discard,
                                        .transfer = transfer,
                                        .count = count};
@@ -366,17 +385,43 @@ uint64_t shs_heap_block_id(const struct shs_memory *block) {
   return block->key.words[1] << HEAP_INDEX_BITS | block_memory(block)->block;
 }
 
-int shs_heap_open_block(const struct shs_memory *neighbour, uint64_t id,
-                        struct shs_memory **memory) {
-  struct heap *heap = block_memory(neighbour)->heap;
+static int open_by_id(struct heap *heap, uint64_t id, struct shs_memory **memory) {
   struct reference reference = {.generation = id >> HEAP_INDEX_BITS,
                                 .block = (uint32_t)id & ((UINT32_C(1) << HEAP_INDEX_BITS) - 1)};
+  int status = open_block(heap, &reference, ID_GENERATION_MASK, memory);
+  shs_heap_leave(heap);
+  return status;
+}
+
+int shs_heap_open_block(const struct shs_memory *neighbour, uint64_t id,
+                        struct shs_memory **memory) {
+  struct heap *heap = NULL;
   shs_process_lock();
-  int status = shs_heap_prepare(heap);
+  int status = shs_heap_enter_known(block_memory(neighbour)->heap, &heap);
   if (status == 0)
-    status = open_block(heap, &reference, ID_GENERATION_MASK, memory);
+    status = open_by_id(heap, id, memory);
   shs_process_unlock();
   return status;
+}
+
+int shs_heap_descriptor(const struct shs_memory *block) {
+  return shs_heap_file(block_memory(block)->heap);
+}
+
+int shs_heap_join(int fd, uint64_t id, struct shs_memory **memory) {
+  struct heap *heap = NULL;
+  shs_process_lock();
+  int status = shs_heap_enter_inherited(fd, &heap);
+  if (status == 0)
+    status = open_by_id(heap, id, memory);
+  shs_process_unlock();
+  return status;
+}
+
+void shs_heap_count_as_overhead(const struct shs_memory *block) {
+  shs_process_lock();
+  add_flag(block_memory(block), RECORD_OVERHEAD);
+  shs_process_unlock();
 }
 
 uint64_t shs_heap_holds(const struct shs_memory *block) {

@@ -60,6 +60,8 @@ static void measure(const struct heap *heap, struct shs_heap_stats *stats) {
     const struct record *record = record_at(heap, block);
     if (state_of(record) == RECORD_CACHED) {
       stats->cached_bytes += record->extent.size;
+    } else if (state_of(record) == RECORD_LIVE && (record->flags & RECORD_OVERHEAD)) {
+      stats->overhead_bytes += record->bytes;
     } else if (state_of(record) == RECORD_LIVE) {
       stats->live_bytes += record->bytes;
       stats->live_blocks++;
@@ -175,10 +177,14 @@ int shs_heap_enter(const struct heap_address *address, struct heap **heap) {
   return shs_heap_enter_known(opened, heap);
 }
 
-void shs_heap_join(const struct shs_memory *block) {
-  shs_process_lock();
-  own = block_memory(block)->heap;
-  shs_process_unlock();
+int shs_heap_enter_inherited(int fd, struct heap **heap) {
+  struct heap *opened = NULL;
+  int status = shs_heap_file_open(fd, &opened);
+  if (status < 0)
+    return status;
+  enrol(opened);
+  own = opened;
+  return shs_heap_enter_known(opened, heap);
 }
 
 static void sweep_all(void) {
@@ -230,6 +236,7 @@ uint64_t shs_heap_limit(void) {
 }
 
 void shs_heap_trim(void) {
+  (void)shs_heap_lift_idle_anchors();
   shs_process_lock();
   detach_unneeded();
   for (struct heap *heap = heaps; heap != NULL; heap = heap->next) {

@@ -93,6 +93,9 @@ static bool take_back(struct heap *heap, const struct seat_set *dead) {
   if (shs_heap_lock_allocator(heap) < 0)
     return false;
   shs_heap_unlock_allocator(heap);
+  for (uint32_t slot = 0; slot < heap->header->anchors_used; slot++)
+    if (has_seat(dead, hold_owner(heap->header->anchors[slot].word)))
+      shs_heap_end_anchor(heap, slot);
   sweep_records(heap, dead);
   int64_t next_lapse = sweep_holds(heap, dead, shs_os_now());
   heap->header->next_lapse = next_lapse;

@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "double.h"
 
@@ -11,7 +10,7 @@
 #define MOST_FUNCTIONS 48
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static _Atomic pid_t owner;
+static bool is_started, is_forked;
 static int visible[MOST_DEVICES], visible_count;
 static _Thread_local int current;
 static _Thread_local cudaError_t last_error, refused_with;
@@ -67,18 +66,20 @@ static cudaError_t planned_failure(const char *function) {
   return error;
 }
 
-static bool is_forked(void) {
-  return owner != 0 && owner != getpid();
+static void note_fork(void) {
+  is_forked = true;
 }
 
 bool begin_call(const char *function) {
   refused_with = cudaErrorInitializationError;
-  if (is_forked())
+  if (is_forked)
     return false;
   pthread_mutex_lock(&lock);
-  if (owner == 0)
+  if (!is_started) {
     find_devices();
-  owner = getpid();
+    pthread_atfork(NULL, NULL, note_fork);
+    is_started = true;
+  }
   struct tally *tally = tally_of(function);
   *tally = (struct tally){function, tally->calls + 1};
   refused_with = visible_count > 0 ? planned_failure(function) : cudaErrorNoDevice;
@@ -90,7 +91,7 @@ cudaError_t refusal(void) {
 }
 
 cudaError_t end_call(cudaError_t error) {
-  if (!is_forked())
+  if (!is_forked)
     pthread_mutex_unlock(&lock);
   if (error != cudaSuccess)
     last_error = error;

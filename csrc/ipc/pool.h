@@ -1,0 +1,144 @@
+/* A pool of worker processes that run jobs made of bytes. One thread at a time may use a pool.
+ *
+ * The caller starts a supervisor, which forks the workers, reaps and replaces them, and enforces
+ * the time limit. Jobs and results pass through the shared heap. */
+#ifndef SHS_IPC_POOL_H
+#define SHS_IPC_POOL_H
+
+#include "core/memory.h"
+#include "os/socket.h"
+
+#define SHS_POOL_MAX_WORKERS 1024
+#define SHS_POOL_MAX_KEPT_FDS 1024
+/* A longer message travels in a heap block of its own. */
+#define SHS_POOL_INLINE_BYTES 240
+#define SHS_POOL_INVITATION_ROOM 48
+
+struct shs_pool;
+struct shs_job;
+struct shs_worker;
+
+/* The pool keeps `memories` alive for as long as a worker may read the message. */
+struct shs_pool_message {
+  const void *bytes;
+  size_t length;
+  struct shs_memory *const *memories;
+  size_t memory_count;
+};
+
+struct shs_pool_settings {
+  uint32_t workers;    /* 0 makes a pool that only has a descriptor */
+  int64_t job_timeout; /* 0 for none, as for `max_jobs` */
+  uint64_t max_jobs, seed;
+  struct shs_pool_message init;
+  const int *kept_fds;
+  size_t kept_count;
+};
+
+enum shs_outcome {
+  SHS_JOB_RETURNED,
+  SHS_JOB_RAISED,
+  /* The rest have text in the place of a message. */
+  SHS_JOB_UNDELIVERED,
+  SHS_JOB_DIED,
+  SHS_JOB_TIMED_OUT,
+  SHS_JOB_CANCELLED,
+};
+
+/* A message that was taken off a queue. */
+struct shs_delivery {
+  const void *bytes;
+  size_t length;
+  struct shs_memory *block;
+  char room[SHS_POOL_INLINE_BYTES];
+};
+
+struct shs_result {
+  uint64_t number;
+  uint32_t worker;
+  enum shs_outcome outcome;
+  struct shs_os_parcel descriptors;
+  struct shs_delivery message;
+};
+
+/* The whole life of a worker. The process ends when it returns. */
+typedef void shs_worker_main(struct shs_worker *worker, void *context);
+
+/* The caller's side. */
+
+int shs_pool_create(const struct shs_pool_settings *settings, struct shs_pool **pool);
+/* Starts the supervisor as a copy of this process. */
+int shs_pool_fork(struct shs_pool *pool, shs_worker_main *run, void *context);
+/* Starts it as a program instead, which passes the invitation to shs_pool_accept. */
+int shs_pool_invite(const struct shs_pool *pool, char invitation[SHS_POOL_INVITATION_ROOM]);
+int shs_pool_spawn(struct shs_pool *pool, const char *const arguments[]);
+/* Returns only if it fails. */
+int shs_pool_accept(const char *invitation, shs_worker_main *run, void *context);
+/* Ends the workers, by SIGKILL or by letting idle ones flush their output, and waits for that. Jobs
+ * that had not finished are then collected as cancelled. Repeatable. */
+void shs_pool_stop(struct shs_pool *pool, bool kills);
+/* Kills the pool if it is this process's, and lets go of everything. */
+void shs_pool_free(struct shs_pool *pool);
+
+/* Whether this process is a forked copy of the pool's maker. It may then only free the pool. */
+bool shs_pool_is_inherited(const struct shs_pool *pool);
+/* 0 while the worker is being replaced. */
+int32_t shs_pool_pid(const struct shs_pool *pool, uint32_t worker);
+/* The jobs that shs_pool_collect has yet to give. */
+uint64_t shs_pool_outstanding(const struct shs_pool *pool);
+
+/* Queues a job for a worker (from 1), or for any (0). One with no bytes only shows that the worker
+ * has started. `*job` is valid until the job is collected or withdrawn. */
+int shs_pool_submit(struct shs_pool *pool, uint32_t worker, const struct shs_pool_message *message,
+                    struct shs_job **job);
+/* Jobs are numbered from 1. */
+uint64_t shs_pool_number(const struct shs_job *job);
+/* Drops a job and returns true, unless it has started. */
+bool shs_pool_withdraw(struct shs_pool *pool, struct shs_job *job);
+/* Has the worker killed if it is still running the job, which is then collected as usual. */
+void shs_pool_doom(struct shs_pool *pool, struct shs_job *job);
+/* Takes a finished job, if there is one. With none it makes no system call. */
+bool shs_pool_collect(struct shs_pool *pool, struct shs_result *result);
+/* Call it on each result, after decoding or discarding its message. */
+void shs_pool_release_result(struct shs_result *result);
+/* Waits until there may be something to collect: 0, -ETIMEDOUT, or -EINTR when it is time to look
+ * for signals. */
+int shs_pool_wait(struct shs_pool *pool, int64_t deadline);
+
+/* A descriptor that turns readable when there is something to collect, or after shs_pool_ring. It
+ * stays so until shs_pool_hush, which comes before collecting. */
+int shs_pool_descriptor(struct shs_pool *pool);
+void shs_pool_ring(struct shs_pool *pool);
+void shs_pool_hush(struct shs_pool *pool);
+/* The same for when no collecting follows. */
+void shs_pool_hush_if_idle(struct shs_pool *pool);
+
+/* The worker's side. */
+
+struct shs_worker_identity {
+  uint32_t id, restarts;
+  uint64_t seed; /* differs for each id and restart */
+};
+struct shs_worker_identity shs_worker_identity(const struct shs_worker *worker);
+/* Gives the message of `init`, which may be empty. A death from here on is blamed on it. */
+int shs_worker_begin_init(struct shs_worker *worker, struct shs_delivery *init);
+/* A worker whose `init` failed takes one job, to answer it with that failure. */
+void shs_worker_end_init(struct shs_worker *worker, bool succeeded);
+
+/* Claims a job: 0, -ETIMEDOUT, or -EPIPE when the worker is to end. A deadline below 0 counts from
+ * when it goes to sleep, which saves a busy worker from reading the clock. */
+int shs_worker_take(struct shs_worker *worker, int64_t deadline, struct shs_delivery *job);
+void shs_delivery_release(struct shs_delivery *delivery);
+/* Whether the job that was taken refers to memories. */
+bool shs_worker_job_has_memories(const struct shs_worker *worker);
+/* Gives the running job its whole time again. */
+void shs_worker_restart_clock(struct shs_worker *worker);
+/* Who is to hold what the result refers to. */
+struct shs_custody shs_worker_custody(const struct shs_worker *worker);
+/* Sends a result's descriptors ahead of it. It fails rather than wait for room. */
+int shs_worker_send_descriptors(struct shs_worker *worker, const struct shs_descriptors *list);
+/* Ends the job. If there is no memory for the message, it drops that and says so to the caller. */
+void shs_worker_finish(struct shs_worker *worker, enum shs_outcome outcome, const void *bytes,
+                       size_t length);
+
+#endif

@@ -1,0 +1,93 @@
+/* The caller's private state. */
+#ifndef SHS_IPC_POOL_CALLER_H
+#define SHS_IPC_POOL_CALLER_H
+
+#include "ipc/pool/shared.h"
+#include "ipc/spin.h"
+#include "os/process.h"
+
+/* Memories that a worker may still need. Nearly every job has few. */
+struct holding {
+  size_t count;
+  union {
+    struct shs_memory *one, **many;
+  };
+};
+
+struct shs_job {
+  uint64_t number;
+  struct page *page;
+  struct shs_job *next_running;
+  struct holding holding;
+};
+
+/* The caller's side of a segment. It goes once it has been scanned and its jobs have ended. */
+struct page {
+  struct shs_memory *block;
+  struct page *next;
+  uint32_t queue, used, unfinished;
+  bool is_scanned;
+  struct shs_job jobs[];
+};
+
+/* Jobs are claimed in order, so scanning stops at the first that is still queued. */
+struct queue {
+  struct page *first, *last;
+  uint32_t scanned; /* cells of `first` */
+  bool is_listed;
+  struct queue *next_listed;
+};
+
+/* Descriptors that arrived ahead of their job's turn. */
+struct early_parcel {
+  struct shs_os_parcel parcel;
+  struct early_parcel *next;
+};
+
+struct shs_pool {
+  uint32_t workers;
+  uint64_t birth; /* how many forks lay behind the process that made it */
+  /* All of the next group are gone, once it has stopped and its jobs have been collected. */
+  struct shs_memory *block, *init_block;
+  struct control *control;
+  struct holding init_holding;
+  struct shs_os_child supervisor;
+  int socket, far_socket;
+  int start_failure;
+
+  int bell, listener;
+  bool rang_itself, has_stopped, lost_supervisor;
+  uint64_t submitted, outstanding, outstanding_in_common;
+  struct shs_spin spin;
+  struct shs_job *running; /* scanned, but not finished then */
+  struct queue *unscanned; /* the queues that have cells left to scan */
+  struct early_parcel *early;
+  struct shs_os_parcel arriving;
+  struct queue queues[]; /* the common one, then one for each worker */
+};
+
+static inline struct cell *cell_of(const struct shs_job *job) {
+  return &segment_in(job->page->block)->cells[job - job->page->jobs];
+}
+
+/* queues.c */
+
+int shs_holding_take(struct holding *holding, const struct shs_pool_message *message, size_t spare);
+void shs_holding_release(struct holding *holding);
+/* A job that has finished, or after a stop any job. It stays until shs_pool_retire. */
+struct shs_job *shs_pool_find_finished(struct shs_pool *pool);
+void shs_pool_retire(struct shs_pool *pool, struct shs_job *job);
+/* Lets go of every job and segment, and writes nothing that is shared. */
+void shs_pool_forget_jobs(struct shs_pool *pool);
+
+/* lifetime.c */
+
+void shs_pool_poke_supervisor(const struct shs_pool *pool);
+/* Stops the pool if its supervisor has died. */
+bool shs_pool_notice_loss(struct shs_pool *pool);
+/* Sets the message that says why a stopped pool takes no jobs. */
+int shs_pool_explain_stop(const struct shs_pool *pool);
+/* For a stopped pool with no job left. */
+void shs_pool_let_go(struct shs_pool *pool);
+
+#endif

@@ -1,0 +1,130 @@
+/* Reading queues, filling cells and waking their readers: what every side of a pool does. */
+#include "core/error.h"
+#include "core/heap.h"
+#include "core/kinds.h"
+#include "ipc/pool/shared.h"
+#include "os/bell.h"
+#include "os/probe.h"
+
+/* The caller moves the anchor on before it frees a segment, so a reader that finds the next one
+ * gone has fallen behind, and the anchor is ahead. */
+static bool enter_next_segment(struct cursor *cursor) {
+  _Atomic uint64_t *anchor = anchor_of(control_in(cursor->control), cursor->queue);
+  uint64_t id = cursor->segment != NULL ? segment_in(cursor->segment)->next : *anchor;
+  struct shs_memory *next = NULL;
+  while (id != 0) {
+    int status = shs_heap_open_block(cursor->control, id, &next);
+    cursor->is_stuck = status < 0;
+    if (status == 0)
+      break;
+    uint64_t newer = *anchor;
+    id = status == -ESTALE && newer != id ? newer : 0;
+  }
+  if (id == 0)
+    return false;
+  shs_memory_release(cursor->segment);
+  cursor->segment = next;
+  cursor->index = 0;
+  return true;
+}
+
+struct cell *shs_cursor_peek(struct cursor *cursor) {
+  for (;;) {
+    if (cursor->segment == NULL || cursor->index == segment_in(cursor->segment)->capacity) {
+      if (!enter_next_segment(cursor))
+        return NULL;
+    }
+    struct segment *segment = segment_in(cursor->segment);
+    struct cell *cell = &segment->cells[cursor->index];
+    enum cell_state state = cell_state(cell->word);
+    if (state == CELL_EMPTY || state == CELL_QUEUED)
+      return state == CELL_QUEUED ? cell : NULL;
+    uint32_t hint = atomic_load_explicit(&segment->first_unclaimed, memory_order_relaxed);
+    cursor->index = hint > cursor->index ? hint : cursor->index + 1;
+  }
+}
+
+bool shs_cursor_claim(struct cursor *cursor, struct cell *cell, uint32_t worker) {
+  struct post *post = post_of(control_in(cursor->control), worker);
+  atomic_store_explicit(&post->segment, shs_heap_block_id(cursor->segment), memory_order_release);
+  atomic_store_explicit(&post->cell, cursor->index, memory_order_release);
+  SHS_STEP("pool.claim_announced");
+  uint32_t queued = cell_word(CELL_QUEUED, 0);
+  if (!atomic_compare_exchange_strong(&cell->word, &queued, cell_word(CELL_RUNNING, worker)))
+    return false;
+  SHS_STEP("pool.job_claimed");
+  atomic_store_explicit(&segment_in(cursor->segment)->first_unclaimed, ++cursor->index,
+                        memory_order_relaxed);
+  return true;
+}
+
+int shs_cell_write(struct cell *cell, const void *bytes, size_t length,
+                   const struct shs_custody *custody, struct shs_memory **block) {
+  *block = NULL;
+  if (length <= sizeof cell->bytes) {
+    if (length > 0)
+      memcpy(cell->bytes, bytes, length);
+    cell->length = (uint16_t)length;
+    return 0;
+  }
+  int status = shs_heap_alloc_beside(custody->queue, length, block);
+  if (status < 0)
+    return status;
+  memcpy((*block)->base, bytes, length);
+  struct shs_writer reference = shs_writer_on(cell->bytes, sizeof cell->bytes);
+  status = shs_reference_write(*block, custody, &reference);
+  if (status < 0) {
+    shs_memory_release(*block);
+    *block = NULL;
+    return status;
+  }
+  cell->length = (uint16_t)(reference.at - (uint8_t *)cell->bytes);
+  cell->flags |= CELL_SPILLED;
+  return 0;
+}
+
+void shs_cell_write_text(struct cell *cell, enum shs_outcome outcome, const char *text) {
+  cell->flags = 0;
+  cell->outcome = (uint8_t)outcome;
+  cell->length = (uint16_t)strnlen(text, sizeof cell->bytes);
+  memcpy(cell->bytes, text, cell->length);
+}
+
+int shs_cell_read(const struct cell *cell, struct shs_delivery *delivery) {
+  delivery->block = NULL;
+  delivery->bytes = cell->bytes;
+  delivery->length = cell->length;
+  if (!(cell->flags & CELL_SPILLED))
+    return 0;
+  int status = shs_reference_resolve(cell->bytes, cell->length, NULL, &delivery->block);
+  if (status < 0)
+    return status;
+  delivery->bytes = delivery->block->base;
+  delivery->length = delivery->block->bytes;
+  return 0;
+}
+
+void shs_delivery_release(struct shs_delivery *delivery) {
+  shs_memory_release(delivery->block);
+  delivery->block = NULL;
+}
+
+void shs_pool_wake_worker(struct control *control, uint32_t worker) {
+  set_remove(&control->asleep, worker);
+  SHS_STEP("pool.sleeper_chosen");
+  post_of(control, worker)->alarm++;
+  shs_os_wake(&post_of(control, worker)->alarm, 1);
+}
+
+/* If this process dies between a flag and its system call, the supervisor makes both calls. */
+void shs_pool_wake_caller(struct control *control) {
+  if (control->bell_armed && atomic_exchange(&control->bell_armed, false)) {
+    SHS_STEP("pool.bell_disarmed");
+    shs_os_bell_ring(control->bell);
+    control->bell_rung = true;
+  }
+  if (control->caller_sleeps && atomic_exchange(&control->caller_sleeps, false)) {
+    SHS_STEP("pool.caller_flag_cleared");
+    shs_os_wake(&control->caller_sleeps, 1);
+  }
+}

@@ -1,0 +1,271 @@
+/* The caller's end of the queues: adding jobs, and finding those that have finished. */
+#include "core/error.h"
+#include "core/heap.h"
+#include "ipc/pool/caller.h"
+#include "os/probe.h"
+
+/* With their header, the segments fill 64 KiB and 8 KiB. */
+#define COMMON_CELLS 255
+#define OWN_CELLS 31
+
+static struct shs_memory **memories_of(struct holding *holding) {
+  return holding->count > 1 ? holding->many : &holding->one;
+}
+
+/* The last `spare` places start as NULL. */
+int shs_holding_take(struct holding *holding, const struct shs_pool_message *message,
+                     size_t spare) {
+  *holding = (struct holding){.count = message->memory_count + spare};
+  if (holding->count > 1) {
+    holding->many = shs_os_alloc_zeroed(holding->count, sizeof(struct shs_memory *));
+    if (holding->many == NULL) {
+      holding->count = 0;
+      return shs_fail_system(-ENOMEM, "out of memory: cannot keep track of a job's storages");
+    }
+  }
+  for (size_t i = 0; i < message->memory_count; i++)
+    memories_of(holding)[i] = shs_memory_retain(message->memories[i]);
+  return 0;
+}
+
+void shs_holding_release(struct holding *holding) {
+  struct holding held = *holding;
+  holding->count = 0;
+  for (size_t i = 0; i < held.count; i++)
+    shs_memory_release(memories_of(&held)[i]);
+  if (held.count > 1)
+    shs_os_free(held.many);
+}
+
+static void free_page(struct page *page) {
+  shs_memory_release(page->block);
+  shs_os_free(page);
+}
+
+static int new_page(const struct shs_pool *pool, uint32_t queue, struct page **made) {
+  uint32_t capacity = queue == 0 ? COMMON_CELLS : OWN_CELLS;
+  struct page *page = shs_os_alloc(sizeof *page + capacity * sizeof *page->jobs);
+  if (page == NULL)
+    return shs_fail_system(-ENOMEM, "out of memory: cannot queue another job");
+  *page = (struct page){.queue = queue};
+  int status = shs_heap_alloc_beside(
+      pool->block, sizeof(struct segment) + capacity * sizeof(struct cell), &page->block);
+  if (status < 0) {
+    shs_os_free(page);
+    return status;
+  }
+  shs_heap_count_as_overhead(page->block);
+  struct segment *segment = segment_in(page->block);
+  memset(segment, 0, sizeof *segment);
+  segment->capacity = capacity;
+  for (uint32_t i = 0; i < capacity; i++)
+    atomic_store_explicit(&segment->cells[i].word, CELL_EMPTY, memory_order_relaxed);
+  *made = page;
+  return 0;
+}
+
+static int make_room(struct shs_pool *pool, uint32_t number) {
+  struct queue *queue = &pool->queues[number];
+  struct page *last = queue->last, *page = NULL;
+  if (last != NULL && last->used < segment_in(last->block)->capacity)
+    return 0;
+  int status = new_page(pool, number, &page);
+  if (status < 0)
+    return status;
+  if (last != NULL) {
+    last->next = page;
+    segment_in(last->block)->next = shs_heap_block_id(page->block);
+  } else {
+    queue->first = page;
+    *anchor_of(pool->control, number) = shs_heap_block_id(page->block);
+  }
+  queue->last = page;
+  return 0;
+}
+
+/* Makes sure that as many workers are awake as there may be unfinished jobs. One more for each job
+ * is enough, since a worker sleeps only when it finds the common queue empty. */
+static void wake_for_common_queue(struct shs_pool *pool) {
+  struct control *control = pool->control;
+  uint32_t awake = pool->workers, sleeper = 0;
+  bool has_vacancy = false;
+  for (uint32_t i = (pool->workers + 63) / 64; i-- > 0;) {
+    uint64_t asleep = control->asleep.words[i], absent = control->absent.words[i];
+    for (uint64_t idle = asleep | absent; idle != 0; idle &= idle - 1)
+      awake--;
+    sleeper = asleep != 0 ? i * 64 + (uint32_t)__builtin_ctzll(asleep) + 1 : sleeper;
+    has_vacancy |= control->vacant.words[i] != 0;
+  }
+  if (pool->outstanding <= awake)
+    return;
+  if (sleeper != 0)
+    shs_pool_wake_worker(control, sleeper);
+  else if (has_vacancy)
+    shs_pool_poke_supervisor(pool);
+}
+
+static void announce(struct shs_pool *pool, uint32_t worker) {
+  struct control *control = pool->control;
+  if (worker != 0 && set_has(&control->asleep, worker))
+    shs_pool_wake_worker(control, worker);
+  else if (pool->outstanding_in_common > 0)
+    wake_for_common_queue(pool);
+  if ((worker != 0 && set_has(&control->vacant, worker)) ||
+      (control->supervisor_dozes && atomic_exchange(&control->supervisor_dozes, false)))
+    shs_pool_poke_supervisor(pool);
+}
+
+static int fill(const struct shs_pool *pool, struct shs_job *job,
+                const struct shs_pool_message *message) {
+  struct cell *cell = cell_of(job);
+  bool spills = message->length > sizeof cell->bytes;
+  int status = shs_holding_take(&job->holding, message, spills);
+  if (status < 0)
+    return status;
+  struct shs_custody custody = {.keeper = SHS_KEEPER_NONE, .queue = pool->block};
+  struct shs_memory *block = NULL;
+  cell->flags = message->memory_count > 0 ? CELL_HAS_MEMORIES : 0;
+  status = shs_cell_write(cell, message->bytes, message->length, &custody, &block);
+  if (status < 0)
+    shs_holding_release(&job->holding);
+  else if (spills)
+    memories_of(&job->holding)[message->memory_count] = block;
+  return status;
+}
+
+int shs_pool_submit(struct shs_pool *pool, uint32_t worker, const struct shs_pool_message *message,
+                    struct shs_job **job) {
+  int status = pool->has_stopped ? shs_pool_explain_stop(pool) : make_room(pool, worker);
+  if (status < 0)
+    return status;
+  struct queue *queue = &pool->queues[worker];
+  *job = &queue->last->jobs[queue->last->used];
+  (*job)->page = queue->last;
+  status = fill(pool, *job, message);
+  if (status < 0)
+    return status;
+  struct cell *cell = cell_of(*job);
+  (*job)->number = cell->number = ++pool->submitted;
+  cell->word = cell_word(CELL_QUEUED, 0);
+  SHS_STEP("pool.job_queued");
+  queue->last->used++;
+  queue->last->unfinished++;
+  pool->outstanding++;
+  pool->outstanding_in_common += worker == 0;
+  if (!queue->is_listed) {
+    queue->is_listed = true;
+    queue->next_listed = pool->unscanned;
+    pool->unscanned = queue;
+  }
+  announce(pool, worker);
+  return 0;
+}
+
+uint64_t shs_pool_number(const struct shs_job *job) {
+  return job->number;
+}
+
+static void end_job(struct shs_pool *pool, struct shs_job *job) {
+  struct page *page = job->page;
+  pool->outstanding--;
+  pool->outstanding_in_common -= page->queue == 0;
+  shs_holding_release(&job->holding);
+  if (--page->unfinished == 0 && page->is_scanned)
+    free_page(page);
+}
+
+bool shs_pool_withdraw(struct shs_pool *pool, struct shs_job *job) {
+  uint32_t queued = cell_word(CELL_QUEUED, 0);
+  if (pool->has_stopped ||
+      !atomic_compare_exchange_strong(&cell_of(job)->word, &queued, cell_word(CELL_DROPPED, 0)))
+    return false;
+  end_job(pool, job);
+  return true;
+}
+
+void shs_pool_doom(struct shs_pool *pool, struct shs_job *job) {
+  struct cell *cell = cell_of(job);
+  uint32_t worker = cell_worker(cell->word), running = cell_word(CELL_RUNNING, worker);
+  if (atomic_compare_exchange_strong(&cell->word, &running, cell_word(CELL_DOOMED, worker)))
+    shs_pool_poke_supervisor(pool);
+}
+
+static void turn_page(struct shs_pool *pool, struct queue *queue) {
+  struct page *page = queue->first;
+  queue->first = page->next;
+  queue->scanned = 0;
+  if (!pool->has_stopped)
+    *anchor_of(pool->control, page->queue) = shs_heap_block_id(page->next->block);
+  page->is_scanned = true;
+  if (page->unfinished == 0)
+    free_page(page);
+}
+
+/* The next job that has left the queued state, which joins the running list; or NULL. */
+static struct shs_job *scan(struct shs_pool *pool, struct queue *queue) {
+  for (;;) {
+    if (queue->scanned == queue->first->used) {
+      if (queue->first->next == NULL)
+        return NULL;
+      turn_page(pool, queue);
+      continue;
+    }
+    struct shs_job *job = &queue->first->jobs[queue->scanned];
+    enum cell_state state = cell_state(cell_of(job)->word);
+    if (state == CELL_QUEUED && !pool->has_stopped)
+      return NULL;
+    queue->scanned++;
+    if (state != CELL_DROPPED) {
+      job->next_running = pool->running;
+      pool->running = job;
+      return job;
+    }
+  }
+}
+
+static bool has_ended(const struct shs_pool *pool, const struct shs_job *job) {
+  return pool->has_stopped || cell_state(cell_of(job)->word) == CELL_FINISHED;
+}
+
+struct shs_job *shs_pool_find_finished(struct shs_pool *pool) {
+  struct shs_job *oldest = NULL;
+  for (struct shs_job *job = pool->running; job != NULL; job = job->next_running)
+    oldest = has_ended(pool, job) ? job : oldest;
+  if (oldest != NULL)
+    return oldest;
+  for (struct queue **link = &pool->unscanned, *queue; (queue = *link) != NULL;) {
+    for (struct shs_job *job; (job = scan(pool, queue)) != NULL;)
+      if (has_ended(pool, job))
+        return job;
+    queue->is_listed = queue->scanned < queue->first->used;
+    if (queue->is_listed)
+      link = &queue->next_listed;
+    else
+      *link = queue->next_listed;
+  }
+  return NULL;
+}
+
+void shs_pool_retire(struct shs_pool *pool, struct shs_job *job) {
+  struct shs_job **link = &pool->running;
+  while (*link != job)
+    link = &(*link)->next_running;
+  *link = job->next_running;
+  end_job(pool, job);
+}
+
+void shs_pool_forget_jobs(struct shs_pool *pool) {
+  while (pool->running != NULL)
+    shs_pool_retire(pool, pool->running);
+  for (uint32_t number = 0; number <= pool->workers; number++) {
+    for (struct page *page = pool->queues[number].first, *next; page != NULL; page = next) {
+      next = page->next;
+      for (uint32_t i = 0; i < page->used; i++)
+        shs_holding_release(&page->jobs[i].holding);
+      free_page(page);
+    }
+    pool->queues[number] = (struct queue){0};
+  }
+  pool->unscanned = NULL;
+  pool->outstanding = 0;
+}

@@ -1,0 +1,175 @@
+/* What a pool's processes share. docs/architecture.md explains the protocol, and
+ * spec/models/pool.pml checks it.
+ *
+ * A queue is a chain of segments, which only the caller extends and frees. A cell holds a job and
+ * then its result, and its state says who may write it. */
+#ifndef SHS_IPC_POOL_SHARED_H
+#define SHS_IPC_POOL_SHARED_H
+
+#include "ipc/pool.h"
+#include "os/sync.h"
+#include "os/system.h"
+
+enum cell_state {
+  CELL_EMPTY,
+  CELL_QUEUED,
+  CELL_DROPPED, /* cancelled before any worker claimed it */
+  /* From here on the state also names a worker. */
+  CELL_RUNNING,
+  CELL_OVERDUE, /* its worker is being killed, for the time limit or by cancelling */
+  CELL_DOOMED,
+  CELL_FINISHED,
+};
+
+enum cell_flag {
+  CELL_SPILLED = 1, /* `bytes` is a reference to a block that holds the message */
+  CELL_HAS_MEMORIES = 2,
+  CELL_HAS_DESCRIPTORS = 4,
+};
+
+struct cell {
+  _Atomic uint32_t word;
+  uint16_t length;
+  uint8_t flags, outcome;
+  uint64_t number; /* written once, since rivals for the cell read it while its claimer works */
+  char bytes[SHS_POOL_INLINE_BYTES];
+};
+_Static_assert(sizeof(struct cell) == 256, "cells do not share cache lines");
+
+static inline uint32_t cell_word(enum cell_state state, uint32_t worker) {
+  return state | worker << 8;
+}
+static inline enum cell_state cell_state(uint32_t word) {
+  return (enum cell_state)(word & 0xff);
+}
+static inline uint32_t cell_worker(uint32_t word) {
+  return word >> 8;
+}
+
+struct segment {
+  _Atomic uint64_t next; /* a block id, or 0 */
+  uint32_t capacity;
+  /* A hint, for workers that were busy: the cells before this one are claimed. */
+  _Alignas(SHS_CACHE_LINE) _Atomic uint32_t first_unclaimed;
+  _Alignas(SHS_CACHE_LINE) struct cell cells[];
+};
+
+enum worker_phase {
+  PHASE_STARTING,
+  PHASE_IN_INIT,
+  PHASE_WORKING,
+  PHASE_BROKEN,   /* its init failed, and no job has been told yet */
+  PHASE_REPORTED, /* one has, so the next try waits for another job */
+};
+
+/* One for each worker id, kept by its replacements. */
+struct post {
+  _Alignas(SHS_CACHE_LINE) _Atomic uint64_t anchor; /* of the queue for this worker alone */
+  _Atomic uint32_t alarm;                           /* what it sleeps on */
+  _Atomic int32_t pid;
+  _Atomic uint32_t phase, restarts;
+  /* The cell that it last tried to claim, written before the attempt, and the time before that. */
+  _Alignas(SHS_CACHE_LINE) _Atomic uint64_t segment;
+  _Atomic uint32_t cell;
+  _Atomic int64_t started_at; /* 0 between jobs, and in a pool without a time limit */
+};
+
+struct worker_set {
+  _Atomic uint64_t words[SHS_POOL_MAX_WORKERS / 64];
+};
+
+enum pool_order { ORDER_NONE, ORDER_CLOSE, ORDER_KILL };
+
+struct control {
+  uint32_t workers;
+  int32_t caller_pid;
+  int64_t job_timeout;
+  uint64_t max_jobs, seed, init_block;
+  int bell, socket; /* as the supervisor and workers know them */
+  uint32_t kept_count;
+  int kept_fds[SHS_POOL_MAX_KEPT_FDS + 1];
+
+  /* The supervisor holds this for life, from when it sets `is_supervised`. */
+  struct shs_os_robust life;
+  _Atomic bool is_supervised;
+  _Atomic int start_failure;
+  struct shs_os_robust socket_lock;
+
+  /* Every job reads these, but only sleeping and waking write them. */
+  _Alignas(SHS_CACHE_LINE) _Atomic uint32_t order;
+  _Atomic uint32_t caller_sleeps;
+  /* The supervisor has no time limit to watch, until it is told of a job. */
+  _Atomic bool supervisor_dozes;
+  /* The next result is to ring the bell; and the bell has been rung. */
+  _Atomic bool bell_armed, bell_rung;
+  /* A worker in neither of these sets is running a job or looking for one. */
+  struct worker_set asleep, absent;
+  /* Of the absent, those that the supervisor starts only when there is a job for them. */
+  struct worker_set vacant;
+
+  /* A segment of the common queue from which every unclaimed job can be reached. */
+  _Alignas(SHS_CACHE_LINE) _Atomic uint64_t anchor;
+  struct post posts[];
+};
+
+static inline struct post *post_of(struct control *control, uint32_t worker) {
+  return &control->posts[worker - 1];
+}
+
+static inline _Atomic uint64_t *anchor_of(struct control *control, uint32_t queue) {
+  return queue == 0 ? &control->anchor : &post_of(control, queue)->anchor;
+}
+
+static inline uint64_t worker_bit(uint32_t worker) {
+  return UINT64_C(1) << (worker - 1) % 64;
+}
+
+static inline bool set_has(const struct worker_set *set, uint32_t worker) {
+  return (set->words[(worker - 1) / 64] & worker_bit(worker)) != 0;
+}
+
+static inline void set_add(struct worker_set *set, uint32_t worker) {
+  set->words[(worker - 1) / 64] |= worker_bit(worker);
+}
+
+/* Returns whether it was there. */
+static inline bool set_remove(struct worker_set *set, uint32_t worker) {
+  uint64_t bit = worker_bit(worker);
+  return (atomic_fetch_and(&set->words[(worker - 1) / 64], ~bit) & bit) != 0;
+}
+
+static inline struct control *control_in(const struct shs_memory *block) {
+  return (struct control *)block->base;
+}
+
+static inline struct segment *segment_in(const struct shs_memory *block) {
+  return (struct segment *)block->base;
+}
+
+/* A reader's place in a queue. It starts with only `control` and `queue` set. */
+struct cursor {
+  struct shs_memory *control, *segment;
+  uint32_t queue, index;
+  bool is_stuck; /* the next segment could not be mapped */
+};
+
+/* The first queued cell from here on, or NULL. */
+struct cell *shs_cursor_peek(struct cursor *cursor);
+/* Claims the cell that was peeked at, for `worker`. */
+bool shs_cursor_claim(struct cursor *cursor, struct cell *cell, uint32_t worker);
+
+/* Puts a message in a cell. If it spills, `*block` has it, held as `custody` says. */
+int shs_cell_write(struct cell *cell, const void *bytes, size_t length,
+                   const struct shs_custody *custody, struct shs_memory **block);
+void shs_cell_write_text(struct cell *cell, enum shs_outcome outcome, const char *text);
+int shs_cell_read(const struct cell *cell, struct shs_delivery *delivery);
+
+void shs_pool_wake_worker(struct control *control, uint32_t worker);
+/* After a cell has finished. */
+void shs_pool_wake_caller(struct control *control);
+
+_Noreturn void shs_pool_supervise(struct shs_memory *control, shs_worker_main *run, void *context);
+_Noreturn void shs_pool_work(struct shs_memory *control, uint32_t id, shs_worker_main *run,
+                             void *context);
+
+#endif

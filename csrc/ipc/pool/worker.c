@@ -1,0 +1,224 @@
+/* A worker's side of a pool: finding jobs, sleeping when there are none, and answering. */
+#include <stdio.h>
+
+#include "core/error.h"
+#include "core/heap.h"
+#include "core/message.h"
+#include "ipc/pool/shared.h"
+#include "ipc/spin.h"
+#include "os/probe.h"
+#include "os/process.h"
+
+/* How soon a worker that could not map its queue tries again. */
+#define RETRY_INTERVAL (50 * SHS_MILLISECOND)
+
+struct shs_worker {
+  struct shs_memory *block;
+  struct control *control;
+  struct post *post;
+  uint32_t id;
+  struct cursor common, own;
+  struct shs_spin spin;
+  struct cell *job;
+  bool lost_race, sent_descriptors, must_end;
+  uint64_t jobs_done;
+};
+
+void shs_pool_work(struct shs_memory *control, uint32_t id, shs_worker_main *run, void *context) {
+  struct shs_worker worker = {.block = control,
+                              .control = control_in(control),
+                              .post = post_of(control_in(control), id),
+                              .id = id,
+                              .common = {.control = control},
+                              .own = {.control = control, .queue = id}};
+  char title[24];
+  (void)snprintf(title, sizeof title, "shstore-w%u", id);
+  shs_os_set_title(title);
+  run(&worker, context);
+  shs_os_leave(0);
+}
+
+static uint64_t mix(uint64_t bits) {
+  bits = (bits ^ (bits >> 32)) * UINT64_C(0x9e3779b97f4a7c15);
+  bits = (bits ^ (bits >> 29)) * UINT64_C(0xd6e8feb86659fd93);
+  return bits ^ (bits >> 32);
+}
+
+struct shs_worker_identity shs_worker_identity(const struct shs_worker *worker) {
+  uint32_t restarts = worker->post->restarts;
+  uint64_t life = (uint64_t)restarts << 32 | worker->id;
+  return (struct shs_worker_identity){worker->id, restarts, mix(mix(worker->control->seed) + life)};
+}
+
+int shs_worker_begin_init(struct shs_worker *worker, struct shs_delivery *init) {
+  *init = (struct shs_delivery){0};
+  if (worker->control->init_block == 0)
+    return 0;
+  worker->post->phase = PHASE_IN_INIT;
+  int status = shs_heap_open_block(worker->block, worker->control->init_block, &init->block);
+  if (status == 0) {
+    init->bytes = init->block->base;
+    init->length = init->block->bytes;
+  }
+  return status;
+}
+
+void shs_worker_end_init(struct shs_worker *worker, bool succeeded) {
+  worker->post->phase = succeeded ? PHASE_WORKING : PHASE_BROKEN;
+  SHS_STEP("pool.worker_ready");
+  set_remove(&worker->control->absent, worker->id);
+}
+
+void shs_worker_restart_clock(struct shs_worker *worker) {
+  if (worker->control->job_timeout != 0)
+    worker->post->started_at = shs_os_now();
+}
+
+static void stop_clock(struct shs_worker *worker) {
+  if (worker->control->job_timeout != 0)
+    worker->post->started_at = 0;
+}
+
+/* The older job of the two queues' first. The common queue is read last, so that a job put there
+ * before one of this worker's own is seen too. */
+static struct cell *peek(struct shs_worker *worker, struct cursor **cursor) {
+  struct cell *own = shs_cursor_peek(&worker->own), *common = shs_cursor_peek(&worker->common);
+  bool is_own = own != NULL && (common == NULL || own->number < common->number);
+  *cursor = is_own ? &worker->own : &worker->common;
+  return is_own ? own : common;
+}
+
+static bool claim(struct shs_worker *worker) {
+  struct cursor *cursor = NULL;
+  for (struct cell *cell; (cell = peek(worker, &cursor)) != NULL;) {
+    shs_worker_restart_clock(worker);
+    if (shs_cursor_claim(cursor, cell, worker->id)) {
+      worker->job = cell;
+      return true;
+    }
+    stop_clock(worker);
+    worker->lost_race = true;
+  }
+  return false;
+}
+
+/* Losing a race for the only job shows that another worker is spinning, and one is enough. */
+static bool ends_spin(void *context) {
+  struct shs_worker *worker = context;
+  return claim(worker) || worker->lost_race;
+}
+
+/* The caller queues a job and then looks for sleepers; this says that it sleeps and then looks for
+ * jobs. Both use sequentially consistent operations, so at least one sees the other. */
+static int sleep_once(struct shs_worker *worker, int64_t deadline) {
+  struct control *control = worker->control;
+  uint32_t alarm = worker->post->alarm;
+  set_add(&control->asleep, worker->id);
+  SHS_STEP("pool.sleep_announced");
+  struct cursor *cursor = NULL;
+  int status = 0;
+  if (peek(worker, &cursor) == NULL && control->order == ORDER_NONE) {
+    bool is_stuck = worker->own.is_stuck || worker->common.is_stuck;
+    status = shs_os_wait(&worker->post->alarm, alarm,
+                         is_stuck ? shs_os_now() + RETRY_INTERVAL : deadline);
+  }
+  if (set_has(&control->asleep, worker->id))
+    set_remove(&control->asleep, worker->id);
+  return status;
+}
+
+static int find_job(struct shs_worker *worker, int64_t deadline) {
+  if (claim(worker))
+    return 0;
+  if (deadline == 0)
+    return -ETIMEDOUT;
+  worker->lost_race = false;
+  if (shs_spin_until(&worker->spin, ends_spin, worker, SHS_FOREVER) && worker->job != NULL)
+    return 0;
+  deadline = deadline < 0 ? shs_os_now() - deadline : deadline;
+  while (worker->control->order == ORDER_NONE) {
+    int status = sleep_once(worker, deadline);
+    if (claim(worker))
+      return 0;
+    if (status == -ETIMEDOUT && deadline != SHS_FOREVER)
+      return status;
+  }
+  return -EPIPE;
+}
+
+int shs_worker_take(struct shs_worker *worker, int64_t deadline, struct shs_delivery *job) {
+  while (!worker->must_end) {
+    int status = find_job(worker, deadline);
+    if (status < 0)
+      return status;
+    worker->jobs_done += worker->job->length > 0;
+    if (shs_cell_read(worker->job, job) == 0)
+      return 0;
+    shs_worker_finish(worker, SHS_JOB_UNDELIVERED, shs_error_message(), 0);
+  }
+  return -EPIPE;
+}
+
+bool shs_worker_job_has_memories(const struct shs_worker *worker) {
+  return (worker->job->flags & CELL_HAS_MEMORIES) != 0;
+}
+
+struct shs_custody shs_worker_custody(const struct shs_worker *worker) {
+  return (struct shs_custody){
+      .keeper = SHS_KEEPER_QUEUE, .queue = worker->block, .tag = (uint32_t)worker->job->number};
+}
+
+int shs_worker_send_descriptors(struct shs_worker *worker, const struct shs_descriptors *list) {
+  struct control *control = worker->control;
+  int status = shs_os_robust_lock(&control->socket_lock, SHS_FOREVER);
+  if (status < 0)
+    return status;
+  struct shs_os_parcel parcel = {
+      .tag = worker->job->number, .fds = list->fds, .count = list->count};
+  status = shs_os_parcel_send(control->socket, &parcel, 0);
+  SHS_STEP("pool.descriptors_sent");
+  shs_os_robust_unlock(&control->socket_lock);
+  worker->sent_descriptors = status == 0;
+  return status;
+}
+
+static void write_result(struct shs_worker *worker, enum shs_outcome outcome, const void *bytes,
+                         size_t length) {
+  struct cell *cell = worker->job;
+  if (outcome == SHS_JOB_UNDELIVERED) {
+    shs_cell_write_text(cell, outcome, bytes);
+    return;
+  }
+  struct shs_custody custody = shs_worker_custody(worker);
+  struct shs_memory *block = NULL;
+  cell->flags = 0;
+  cell->outcome = (uint8_t)outcome;
+  if (shs_cell_write(cell, bytes, length, &custody, &block) < 0) {
+    shs_cell_write_text(cell, SHS_JOB_UNDELIVERED, shs_error_message());
+    shs_message_discard(bytes, length);
+  }
+  shs_memory_release(block);
+}
+
+void shs_worker_finish(struct shs_worker *worker, enum shs_outcome outcome, const void *bytes,
+                       size_t length) {
+  struct control *control = worker->control;
+  struct cell *cell = worker->job;
+  shs_os_flush_output();
+  write_result(worker, outcome, bytes, length);
+  cell->flags |= worker->sent_descriptors ? CELL_HAS_DESCRIPTORS : 0;
+  worker->sent_descriptors = false;
+  worker->job = NULL;
+  bool is_broken = atomic_load_explicit(&worker->post->phase, memory_order_relaxed) == PHASE_BROKEN;
+  if (is_broken)
+    worker->post->phase = PHASE_REPORTED;
+  SHS_STEP("pool.result_written");
+  uint32_t running = cell_word(CELL_RUNNING, worker->id);
+  bool is_doomed =
+      !atomic_compare_exchange_strong(&cell->word, &running, cell_word(CELL_FINISHED, worker->id));
+  SHS_STEP("pool.result_published");
+  stop_clock(worker);
+  shs_pool_wake_caller(control);
+  worker->must_end =
+      is_broken || is_doomed || (control->max_jobs != 0 && worker->jobs_done >= control->max_jobs);
+}

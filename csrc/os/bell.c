@@ -1,0 +1,39 @@
+#include "os/bell.h"
+
+#include <errno.h>
+#include <stddef.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+
+#include "os/memory.h"
+#include "os/probe.h"
+
+int shs_os_bell_open(void) {
+  return SHS_FAULT("eventfd") ? -EMFILE : shs_os_lift(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+}
+
+void shs_os_bell_ring(int bell) {
+  eventfd_write(bell, 1);
+}
+
+bool shs_os_bell_hush(int bell) {
+  eventfd_t rings;
+  return eventfd_read(bell, &rings) == 0;
+}
+
+int shs_os_listener_open(int bell, int socket) {
+  int listener = SHS_FAULT("epoll_create") ? -EMFILE : shs_os_lift(epoll_create1(EPOLL_CLOEXEC));
+  if (listener < 0)
+    return listener;
+  struct epoll_event ringing = {.events = EPOLLIN}, hanging_up = {.events = EPOLLHUP};
+  if (epoll_ctl(listener, EPOLL_CTL_ADD, bell, &ringing) == 0 &&
+      (socket < 0 || epoll_ctl(listener, EPOLL_CTL_ADD, socket, &hanging_up) == 0))
+    return listener;
+  int status = -errno;
+  shs_os_close(listener);
+  return status;
+}
+
+void shs_os_listener_forget(int listener, int socket) {
+  epoll_ctl(listener, EPOLL_CTL_DEL, socket, NULL);
+}

@@ -1,0 +1,130 @@
+--- The Lua side of a worker: who it is, and how it accounts for an error.
+local native = require "shstore.native.worker"
+
+local worker = {}
+
+local LONGEST_TRACEBACK = 24
+
+---@class shstore.Worker
+---@field id integer from 1 to the number of workers
+---@field restarts integer how many workers had this id before
+---@field [any] any whatever the jobs keep
+
+--- The table that `shstore.worker()` gives.
+---@type shstore.Worker?
+worker.current = nil
+
+--- Gives the running job its whole `job_timeout` again. For jobs that are batches of smaller ones.
+---@type fun()
+worker.restart_clock = native.restart_clock
+
+--- Runs first in each new worker.
+---@param id integer
+---@param restarts integer
+---@param seed number
+function worker.begin(id, restarts, seed)
+  worker.current = { id = id, restarts = restarts }
+  math.randomseed(seed)
+  -- Closing the state would run the finalizers of the caller's objects.
+  local exit = os.exit
+  rawset(os, "exit", function(status)
+    exit(status)
+  end)
+end
+
+--- The whole script of a spawned supervisor.
+---@param invitation string
+function worker.accept(invitation)
+  require "shstore"
+  native.accept(invitation, worker)
+end
+
+---@param frame debuginfo
+---@return string
+local function describe_frame(frame)
+  local place = frame.currentline > 0 and frame.short_src .. ":" .. frame.currentline
+    or frame.short_src
+  if frame.name then
+    return ("%s: in function '%s'"):format(place, frame.name)
+  elseif frame.what == "C" then
+    return place .. ": in a function"
+  end
+  return ("%s: in function <%s:%d>"):format(place, frame.short_src, frame.linedefined)
+end
+
+--- Stops at the job: in a forked worker, the frames below it are those that made the pool.
+---@param level integer
+---@return string
+local function traceback(level)
+  local lines = { "stack traceback:" }
+  for depth = level + 1, math.huge do
+    local frame = debug.getinfo(depth, "Slnf")
+    if frame == nil or native.is_boundary(frame.func) then
+      break
+    elseif #lines > LONGEST_TRACEBACK then
+      lines[#lines + 1] = "..."
+      break
+    end
+    lines[#lines + 1] = describe_frame(frame)
+  end
+  lines[2] = lines[2] or "(outside the job's function)"
+  return table.concat(lines, "\n\t")
+end
+
+---@class (exact) shstore.Caught
+---@field value any
+---@field traceback string
+local Caught = {}
+
+--- The message handler of jobs and of `init`.
+---@param value any
+---@return shstore.Caught
+function worker.on_error(value)
+  return setmetatable({ value = value, traceback = traceback(2) }, Caught)
+end
+
+---@param value any
+---@return string
+local function describe(value)
+  if type(value) == "string" or type(value) == "number" then
+    return tostring(value)
+  end
+  local has_text = type(value) == "table" and rawget(debug.getmetatable(value) or {}, "__tostring")
+  local converted, text = pcall(tostring, value)
+  if converted and type(text) == "string" and (has_text or type(value) ~= "table") then
+    return has_text and text or "the error value is " .. text
+  end
+  return "the error value is a table that cannot be sent"
+end
+
+--- What the caller is to raise: a table as it is, if it can be sent, and otherwise text.
+---@param caught any from `on_error`, or a bare message if that could not run
+---@param in_init boolean
+---@param sends_tables boolean
+---@return any
+function worker.account(caught, in_init, sends_tables)
+  if getmetatable(caught) ~= Caught then
+    caught = { value = caught, traceback = "stack traceback: lost" }
+  end
+  if sends_tables and type(caught.value) == "table" then
+    return caught.value
+  end
+  return (in_init and "init failed: " or "") .. describe(caught.value) .. "\n" .. caught.traceback
+end
+
+--- The job behind `pool:map`.
+---@param fn fun(item: any): any
+---@param items any[]
+---@param count integer
+---@return any[]
+function worker.run_items(fn, items, count)
+  local restart_clock = require("shstore.pool.worker").restart_clock
+  local results = {}
+  for i = 1, count do
+    restart_clock()
+    results[i] = fn(items[i])
+  end
+  return results
+end
+
+return worker
