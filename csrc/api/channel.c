@@ -151,7 +151,7 @@ int shstore_channel_receive(shstore_channel *channel, double timeout, shstore_me
   shstore_message *received = shs_os_alloc(sizeof *received);
   if (received == NULL)
     return shs_fail_system(-ENOMEM, "cannot allocate a message");
-  received->parcel.spill = NULL;
+  shs_parcel_init(&received->parcel);
   received->objects = NULL;
   received->object_count = 0;
   int status;

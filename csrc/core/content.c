@@ -19,10 +19,10 @@ static int check_header(const struct shs_content_ops *ops, const struct shs_memo
   if (memory->bytes < sizeof *header || memcmp(header->magic, ours->magic, sizeof ours->magic) != 0)
     return shs_fail(EBADMSG, "the memory does not hold a %s", ops->name);
   if (header->version != ours->version)
-    return shs_fail(EPROTO, "the %s has format version %u, and this shstore reads version %u",
+    return shs_fail(ENOTSUP, "the %s has format version %u, and this shstore reads version %u",
                     ops->name, header->version, ours->version);
   if (header->lock_bytes != ours->lock_bytes)
-    return shs_fail(EPROTO, "the %s was made for another architecture or C library", ops->name);
+    return shs_fail(ENOTSUP, "the %s was made for another architecture or C library", ops->name);
   if (memory->bytes < ops->min_bytes)
     return shs_fail(EBADMSG, "the %s is cut short", ops->name);
   return 0;

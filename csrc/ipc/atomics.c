@@ -52,9 +52,11 @@ void shs_atomic_store(const struct shs_storage *storage, int64_t index, int64_t 
 }
 
 int64_t shs_atomic_add(const struct shs_storage *storage, int64_t index, int64_t amount) {
+  uint64_t wide = (uint64_t)amount;
+  uint32_t narrow = (uint32_t)amount;
   if (is_wide(storage))
-    return (int64_t)(*wide_at(storage, index) += (uint64_t)amount);
-  return widen(storage, *narrow_at(storage, index) += (uint32_t)amount);
+    return (int64_t)(atomic_fetch_add(wide_at(storage, index), wide) + wide);
+  return widen(storage, atomic_fetch_add(narrow_at(storage, index), narrow) + narrow);
 }
 
 int64_t shs_atomic_cas(const struct shs_storage *storage, int64_t index, int64_t expected,

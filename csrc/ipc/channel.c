@@ -47,42 +47,35 @@ static int await_room(const struct shs_storage *channel, struct shs_wait *wait) 
   }
 }
 
-static int try_send(struct shs_memory *memory, const struct shs_packed *packed, const void *message,
-                    size_t length, int64_t deadline) {
+static int try_send(struct shs_memory *memory, const struct shs_outgoing *message,
+                    int64_t deadline) {
   struct shs_queue_end *senders = &shs_queue_of(memory)->senders;
   int status = shs_queue_lock(memory, senders, deadline);
   if (status < 0)
     return status;
-  status = shs_queue_push(memory, packed, message, length);
+  status = shs_queue_push(memory, message);
   shs_queue_unlock(senders);
   if (status == 0)
     shs_event_wake(&senders->done, 1);
   return status;
 }
 
-static int pack_and_send(const struct shs_storage *channel, const void *message, size_t length,
-                         struct shs_wait *wait) {
-  struct shs_memory *memory = channel->memory;
-  struct shs_packed packed;
-  int status = shs_pack(&packed, message, length, shs_queue_of(memory)->slot_bytes, memory);
-  if (status < 0)
-    return status;
-  do
-    status = try_send(memory, &packed, message, length, wait->deadline);
-  while (status == -EAGAIN && (status = await_room(channel, wait)) == 0);
-  if (status < 0)
-    shs_packed_drop_spill(&packed);
-  return status;
-}
-
 int shs_channel_send(const struct shs_storage *channel, const void *message, size_t length,
                      struct shs_wait *wait) {
-  /* A blocked sender takes up no shared memory, and does not spill again after each signal. */
-  bool spills = !shs_slot_fits(shs_queue_of(channel->memory)->slot_bytes, length);
-  int status = spills ? await_room(channel, wait) : 0;
-  if (status == 0)
-    status = pack_and_send(channel, message, length, wait);
-  return explain(status, "room in the channel");
+  struct shs_outgoing outgoing;
+  shs_outgoing_init(&outgoing, message, length);
+  int status;
+  while ((status = try_send(channel->memory, &outgoing, wait->deadline)) < 0) {
+    if (status == -EAGAIN)
+      status = await_room(channel, wait);
+    else if (status == -EMSGSIZE)
+      status = shs_outgoing_spill(&outgoing, channel->memory);
+    if (status < 0) {
+      shs_slot_drop_spill(&outgoing.spill);
+      return explain(status, "room in the channel");
+    }
+  }
+  return 0;
 }
 
 static int await_message(struct shs_memory *memory, struct shs_wait *wait) {
@@ -116,7 +109,7 @@ static int try_receive(struct shs_memory *memory, struct shs_parcel *parcel, int
 
 int shs_channel_receive(const struct shs_storage *channel, struct shs_parcel *parcel,
                         struct shs_wait *wait) {
-  parcel->spill = NULL;
+  shs_parcel_init(parcel);
   int status;
   do {
     status = await_message(channel->memory, wait);

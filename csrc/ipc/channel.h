@@ -8,15 +8,21 @@
 
 #define SHS_CHANNEL_DEFAULT_CAPACITY 64
 #define SHS_CHANNEL_MAX_CAPACITY (1 << 24)
-#define SHS_CHANNEL_MAX_SLOT 4096
 
 /* A received message. `bytes` points into the parcel, or into memory that it holds. */
 struct shs_parcel {
   const void *bytes;
   size_t length;
   struct shs_memory *spill;
-  uint8_t copy[SHS_CHANNEL_MAX_SLOT];
+  void *allocated;
+  uint8_t room[4096];
 };
+
+/* Makes one that can be released. Receiving does this too. */
+static inline void shs_parcel_init(struct shs_parcel *parcel) {
+  parcel->spill = NULL;
+  parcel->allocated = NULL;
+}
 
 /* The placement's method is SHS_HEAP or SHS_NAME. */
 int shs_channel_create(const struct shs_placement *placement, int64_t capacity,

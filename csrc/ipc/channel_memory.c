@@ -4,12 +4,11 @@
 #include "core/name.h"
 #include "ipc/queue.h"
 
-/* What the slots of a small channel add up to. A named one gets more, since a spill costs it a
- * dozen system calls, and a heap channel none. */
-enum { HEAP_RING_BYTES = 32 << 10, NAMED_RING_BYTES = 256 << 10 };
+/* A named channel gets more, since a spill costs it many system calls, and a heap channel none. */
+enum { HEAP_ARENA_BYTES = 16 << 10, NAMED_ARENA_BYTES = 256 << 10 };
 
-static size_t size_of(uint32_t slot_count, uint32_t slot_bytes) {
-  return sizeof(struct shs_queue) + (size_t)slot_count * slot_bytes;
+static size_t size_of(uint32_t slot_count, uint32_t arena_bytes) {
+  return sizeof(struct shs_queue) + slot_count * sizeof(struct shs_slot) + arena_bytes;
 }
 
 static uint32_t slot_count_for(uint32_t capacity) {
@@ -19,17 +18,11 @@ static uint32_t slot_count_for(uint32_t capacity) {
   return count;
 }
 
-static uint32_t slot_bytes_for(uint32_t slot_count, enum shs_method method) {
-  uint32_t bytes = (method == SHS_NAME ? NAMED_RING_BYTES : HEAP_RING_BYTES) / slot_count;
-  if (bytes < SHS_MIN_SLOT)
-    return SHS_MIN_SLOT;
-  return bytes < SHS_CHANNEL_MAX_SLOT ? bytes : SHS_CHANNEL_MAX_SLOT;
-}
-
 /* An empty channel in private memory, which shs_os_free frees. */
 static int make_image(uint32_t capacity, enum shs_method method, struct shs_queue **image) {
-  uint32_t slot_count = slot_count_for(capacity), slot_bytes = slot_bytes_for(slot_count, method);
-  size_t bytes = size_of(slot_count, slot_bytes);
+  uint32_t slot_count = slot_count_for(capacity);
+  uint32_t arena_bytes = method == SHS_NAME ? NAMED_ARENA_BYTES : HEAP_ARENA_BYTES;
+  size_t bytes = size_of(slot_count, arena_bytes);
   struct shs_queue *queue = bytes <= shs_heap_limit() ? shs_os_alloc_aligned(bytes) : NULL;
   if (queue == NULL)
     return shs_fail(ENOMEM,
@@ -39,7 +32,7 @@ static int make_image(uint32_t capacity, enum shs_method method, struct shs_queu
   memset(queue, 0, bytes);
   queue->capacity = capacity;
   queue->slot_count = slot_count;
-  queue->slot_bytes = slot_bytes;
+  queue->arena_bytes = arena_bytes;
   shs_lock_init(&queue->senders.lock);
   shs_lock_init(&queue->receivers.lock);
   *image = queue;
@@ -65,7 +58,7 @@ static void empty_if_last(struct shs_memory *memory) {
 
 static int install(struct shs_queue *image, const struct shs_placement *placement,
                    struct shs_storage *channel) {
-  size_t bytes = size_of(image->slot_count, image->slot_bytes);
+  size_t bytes = size_of(image->slot_count, image->arena_bytes);
   int status = shs_content_create(SHS_CHANNEL, placement, image, bytes, channel);
   if (status == 0)
     channel->memory->farewell = empty_if_last;
@@ -88,9 +81,9 @@ int shs_channel_create(const struct shs_placement *placement, int64_t capacity,
 static bool is_sound(const struct shs_queue *queue, size_t bytes) {
   return queue->capacity >= 1 && queue->capacity <= SHS_CHANNEL_MAX_CAPACITY &&
          queue->slot_count == slot_count_for(queue->capacity) &&
-         queue->slot_bytes >= SHS_MIN_SLOT && queue->slot_bytes <= SHS_CHANNEL_MAX_SLOT &&
-         queue->slot_bytes % SHS_CACHE_LINE == 0 &&
-         size_of(queue->slot_count, queue->slot_bytes) == bytes;
+         queue->arena_bytes > SHS_SLOT_ROOM &&
+         (queue->arena_bytes & (queue->arena_bytes - 1)) == 0 &&
+         size_of(queue->slot_count, queue->arena_bytes) == bytes;
 }
 
 static int accept(struct shs_memory *memory) {
@@ -100,16 +93,23 @@ static int accept(struct shs_memory *memory) {
   return 0;
 }
 
+static int append(struct shs_queue *image, const struct shs_parcel *parcel) {
+  struct shs_outgoing message;
+  shs_outgoing_init(&message, parcel->bytes, parcel->length);
+  while (!shs_slot_fill(image, &message)) {
+    int status = shs_outgoing_spill(&message, NULL);
+    if (status < 0)
+      return status;
+  }
+  shs_event_advance(&image->senders.done);
+  return 0;
+}
+
 static int copy_message(struct shs_queue *from, uint32_t number, struct shs_queue *image) {
   struct shs_parcel parcel;
-  struct shs_packed packed;
-  int status = shs_slot_read(shs_queue_slot(from, number), from->slot_bytes, &parcel);
+  int status = shs_slot_read(from, number, &parcel);
   if (status == 0)
-    status = shs_pack(&packed, parcel.bytes, parcel.length, image->slot_bytes, NULL);
-  if (status == 0) {
-    shs_slot_fill(shs_queue_slot(image, shs_queue_next(&image->senders)), &packed);
-    shs_event_advance(&image->senders.done);
-  }
+    status = append(image, &parcel);
   shs_parcel_release(&parcel);
   return status;
 }
@@ -134,14 +134,14 @@ static void hand_over(struct shs_queue *from, struct shs_memory *to) {
   }
   uint32_t taken = shs_queue_next(receivers), count = shs_queue_length(from);
   for (uint32_t number = 0; number < count; number++) {
-    const struct shs_slot *slot = shs_queue_slot(from, shs_queue_next(&from->receivers));
+    uint32_t old_number = shs_queue_next(&from->receivers);
     struct shs_parcel parcel;
     if (number >= taken) {
-      bool is_read = shs_slot_read(slot, from->slot_bytes, &parcel) == 0;
+      bool is_read = shs_slot_read(from, old_number, &parcel) == 0;
       shs_queue_adopt(to, number, is_read ? parcel.bytes : "", is_read ? parcel.length : 0);
       shs_parcel_release(&parcel);
     }
-    shs_slot_drop_spill(slot);
+    shs_slot_drop_spill(shs_queue_slot(from, old_number));
     shs_event_advance(&from->receivers.done);
   }
   shs_queue_unlock(receivers);

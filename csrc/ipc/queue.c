@@ -27,7 +27,7 @@ static void drop_holds(struct shs_memory *memory, uint32_t number) {
   struct shs_queue *queue = shs_queue_of(memory);
   const struct shs_slot *slot = shs_queue_slot(queue, number);
   struct shs_parcel parcel;
-  if (shs_slot_read(slot, queue->slot_bytes, &parcel) == 0)
+  if (shs_slot_read(queue, number, &parcel) == 0)
     (void)shs_message_discard(parcel.bytes, parcel.length);
   else if (memory->kind->method == SHS_HEAP)
     shs_heap_drop_queued(memory, number);
@@ -106,25 +106,24 @@ static bool has_room(struct shs_queue *queue, uint32_t number) {
   return shs_event_distance(queue->senders.last_seen, number) < queue->capacity;
 }
 
-int shs_queue_push(struct shs_memory *memory, const struct shs_packed *packed, const void *message,
-                   size_t length) {
+int shs_queue_push(struct shs_memory *memory, const struct shs_outgoing *message) {
   struct shs_queue *queue = shs_queue_of(memory);
   uint32_t sent = shs_event_read(&queue->senders.done), number = shs_event_count(sent);
   if (sent & SHS_EVENT_CLOSED)
     return -EPIPE;
   if (!has_room(queue, number))
     return -EAGAIN;
-  struct shs_slot *slot = shs_queue_slot(queue, number);
-  shs_slot_fill(slot, packed);
+  if (!shs_slot_fill(queue, message))
+    return -EMSGSIZE;
   mark_unfinished(&queue->senders, number + 1);
-  shs_queue_adopt(memory, number, message, length);
+  shs_queue_adopt(memory, number, message->bytes, message->length);
   SHS_STEP("channel.adopted");
   if (shs_event_advance_if_open(&queue->senders.done)) {
     SHS_STEP("channel.sent");
     return 0;
   }
-  (void)shs_message_transfer(message, length, &this_process);
-  shs_slot_transfer_spill(slot, &this_process);
+  (void)shs_message_transfer(message->bytes, message->length, &this_process);
+  shs_slot_transfer_spill(&message->spill, &this_process);
   mark_unfinished(&queue->senders, 0);
   return -EPIPE;
 }
@@ -135,7 +134,7 @@ int shs_queue_pop(struct shs_memory *memory, struct shs_parcel *parcel) {
   if (number == shs_queue_next(&queue->senders))
     return -EAGAIN;
   const struct shs_slot *slot = shs_queue_slot(queue, number);
-  int status = shs_slot_read(slot, queue->slot_bytes, parcel);
+  int status = shs_slot_read(queue, number, parcel);
   if (status == -ESTALE || status == -EBADMSG)
     shs_queue_drop_oldest(memory);
   if (status < 0)

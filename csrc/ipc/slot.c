@@ -17,7 +17,7 @@ static int copy_out(const void *message, size_t length, const struct shs_memory 
   return status;
 }
 
-static int append_reference(struct shs_packed *packed, struct shs_memory *spill,
+static int append_reference(struct shs_slot *slot, struct shs_memory *spill,
                             enum shs_keeper keeper) {
   uint8_t reference[SHS_MAX_REFERENCE];
   struct shs_writer writer = shs_writer_on(reference, sizeof reference);
@@ -25,54 +25,88 @@ static int append_reference(struct shs_packed *packed, struct shs_memory *spill,
   if (status < 0)
     return status;
   size_t length = (size_t)(writer.at - reference);
-  if (length > sizeof packed->references - packed->length) {
+  if (length > SHS_SLOT_ROOM - slot->length) {
     shs_reference_discard(reference, length);
-    return shs_fail(EMSGSIZE, "the reference to a large message does not fit in the channel");
+    return shs_fail(EOVERFLOW, "the reference to a large message does not fit in the channel");
   }
-  memcpy(packed->references + packed->length, reference, length);
-  packed->length += (uint32_t)length;
+  memcpy(slot->bytes + slot->length, reference, length);
+  slot->length += (uint32_t)length;
   return 0;
 }
 
-static int refer_twice(struct shs_packed *packed, struct shs_memory *spill) {
-  packed->bytes = packed->references;
-  packed->length = 0;
-  int status = append_reference(packed, spill, SHS_KEEPER_NONE);
-  packed->hold_at = packed->length;
-  return status < 0 ? status : append_reference(packed, spill, SHS_KEEPER_PROCESS);
+static int refer_twice(struct shs_slot *slot, struct shs_memory *spill) {
+  slot->length = 0;
+  int status = append_reference(slot, spill, SHS_KEEPER_NONE);
+  uint32_t hold_at = slot->length;
+  if (status == 0)
+    status = append_reference(slot, spill, SHS_KEEPER_PROCESS);
+  if (status == 0)
+    slot->hold_at = hold_at;
+  return status;
 }
 
-int shs_pack(struct shs_packed *packed, const void *message, size_t length, size_t slot_bytes,
-             const struct shs_memory *channel) {
-  if (shs_slot_fits(slot_bytes, length)) {
-    packed->bytes = message;
-    packed->length = (uint32_t)length;
-    packed->hold_at = 0;
-    return 0;
-  }
+int shs_outgoing_spill(struct shs_outgoing *message, const struct shs_memory *channel) {
   struct shs_memory *spill;
-  int status = copy_out(message, length, channel, &spill);
+  int status = copy_out(message->bytes, message->length, channel, &spill);
   if (status < 0)
     return status;
-  status = refer_twice(packed, spill);
+  status = refer_twice(&message->spill, spill);
   shs_memory_release(spill);
   return status;
 }
 
-void shs_packed_drop_spill(const struct shs_packed *packed) {
-  if (packed->hold_at != 0)
-    shs_reference_discard(packed->references + packed->hold_at, packed->length - packed->hold_at);
+/* A run of the arena's bytes: `first` of them at `start`, and the rest wrapped round to `arena`. */
+struct run {
+  uint8_t *arena, *start;
+  size_t first;
+};
+
+static struct run run_at(struct shs_queue *queue, uint32_t at, size_t length) {
+  uint8_t *arena = (uint8_t *)&queue->slots[queue->slot_count];
+  size_t offset = at & (queue->arena_bytes - 1), before_the_end = queue->arena_bytes - offset;
+  return (struct run){arena, arena + offset, length < before_the_end ? length : before_the_end};
 }
 
-void shs_slot_fill(struct shs_slot *slot, const struct shs_packed *packed) {
-  slot->length = packed->length;
-  slot->hold_at = packed->hold_at;
-  memcpy(slot->bytes, packed->bytes, packed->length);
+/* Receivers keep no account of the arena: all is free that came before the oldest message. So is
+ * whatever a dead sender put there, once a later message is the oldest. */
+static size_t arena_room(struct shs_queue *queue, uint32_t next) {
+  uint32_t oldest = shs_queue_next(&queue->receivers);
+  if (oldest == next)
+    return queue->arena_bytes;
+  uint32_t used = queue->senders.arena_tail - shs_queue_slot(queue, oldest)->arena_at;
+  return used < queue->arena_bytes ? queue->arena_bytes - used : 0;
+}
+
+static void append_to_arena(struct shs_queue *queue, const uint8_t *bytes, size_t length) {
+  struct run run = run_at(queue, queue->senders.arena_tail, length);
+  memcpy(run.start, bytes, run.first);
+  memcpy(run.arena, bytes + run.first, length - run.first);
+  queue->senders.arena_tail += (uint32_t)length;
+}
+
+bool shs_slot_fill(struct shs_queue *queue, const struct shs_outgoing *message) {
+  uint32_t number = shs_queue_next(&queue->senders), hold_at = message->spill.hold_at;
+  const void *bytes = hold_at != 0 ? message->spill.bytes : message->bytes;
+  size_t length = hold_at != 0 ? message->spill.length : message->length;
+  if (length > SHS_SLOT_ROOM && length > arena_room(queue, number))
+    return false;
+  struct shs_slot *slot = shs_queue_slot(queue, number);
+  slot->length = (uint32_t)length;
+  slot->hold_at = hold_at;
+  slot->arena_at = queue->senders.arena_tail;
+  if (length <= SHS_SLOT_ROOM)
+    memcpy(slot->bytes, bytes, length);
+  else
+    append_to_arena(queue, bytes, length);
+  return true;
 }
 
 static bool is_spilled(const struct shs_slot *slot) {
-  return slot->hold_at != 0 && slot->hold_at < slot->length &&
-         shs_slot_fits(SHS_MIN_SLOT, slot->length);
+  return slot->hold_at != 0 && slot->hold_at < slot->length && slot->length <= SHS_SLOT_ROOM;
+}
+
+static int refuse_damaged(void) {
+  return shs_fail(EBADMSG, "a message in the channel is damaged");
 }
 
 static int read_spill(const struct shs_slot *slot, struct shs_parcel *parcel) {
@@ -83,30 +117,45 @@ static int read_spill(const struct shs_slot *slot, struct shs_parcel *parcel) {
     return status;
   if (parcel->spill->device != SHS_HOST) {
     shs_parcel_release(parcel);
-    return shs_fail(EBADMSG, "a message in the channel is damaged");
+    return refuse_damaged();
   }
   parcel->bytes = parcel->spill->base;
   parcel->length = parcel->spill->bytes;
   return 0;
 }
 
-int shs_slot_read(const struct shs_slot *slot, size_t slot_bytes, struct shs_parcel *parcel) {
-  parcel->spill = NULL;
+static int read_arena(struct shs_queue *queue, uint32_t at, struct shs_parcel *parcel) {
+  uint8_t *copy = parcel->room;
+  if (parcel->length > sizeof parcel->room) {
+    parcel->bytes = parcel->allocated = copy = shs_os_alloc(parcel->length);
+    if (copy == NULL)
+      return shs_fail_system(-ENOMEM, "cannot receive a message of %zu bytes", parcel->length);
+  }
+  struct run run = run_at(queue, at, parcel->length);
+  memcpy(copy, run.start, run.first);
+  memcpy(copy + run.first, run.arena, parcel->length - run.first);
+  return 0;
+}
+
+int shs_slot_read(struct shs_queue *queue, uint32_t number, struct shs_parcel *parcel) {
+  const struct shs_slot *slot = shs_queue_slot(queue, number);
+  shs_parcel_init(parcel);
   if (is_spilled(slot))
     return read_spill(slot, parcel);
-  size_t length = slot->length;
-  if (slot->hold_at != 0 || !shs_slot_fits(slot_bytes, length))
-    return shs_fail(EBADMSG, "a message in the channel is damaged");
-  memcpy(parcel->copy, slot->bytes, length);
-  parcel->bytes = parcel->copy;
-  parcel->length = length;
+  parcel->bytes = parcel->room;
+  parcel->length = slot->length;
+  if (slot->hold_at != 0 || parcel->length > queue->arena_bytes)
+    return refuse_damaged();
+  if (parcel->length > SHS_SLOT_ROOM)
+    return read_arena(queue, slot->arena_at, parcel);
+  memcpy(parcel->room, slot->bytes, parcel->length);
   return 0;
 }
 
 void shs_parcel_release(struct shs_parcel *parcel) {
-  if (parcel->spill != NULL)
-    shs_memory_release(parcel->spill);
-  parcel->spill = NULL;
+  shs_memory_release(parcel->spill);
+  shs_os_free(parcel->allocated);
+  shs_parcel_init(parcel);
 }
 
 void shs_slot_transfer_spill(const struct shs_slot *slot, const struct shs_custody *custody) {

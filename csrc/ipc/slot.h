@@ -1,42 +1,35 @@
-/* One place in a channel's ring. A message that fits lies in it. A larger one is spilled into
- * memory of its own, which lasts as the channel does, and the slot has two references to that: a
- * plain one to read it by, any number of times, and one with the hold that keeps it. */
+/* Where a queued message's bytes lie. A small one is in its slot. A larger one is in the arena, a
+ * ring of bytes, if that has room. Any other is spilled into memory of its own, and the slot has
+ * two references to that: a plain one to read it by, any number of times, and one with a hold. */
 #ifndef SHS_IPC_SLOT_H
 #define SHS_IPC_SLOT_H
 
 #include "ipc/channel.h"
+#include "ipc/channel_layout.h"
 
-#define SHS_MIN_SLOT 256
-
-struct shs_slot {
-  uint32_t length;
-  uint32_t hold_at; /* where the second reference starts; 0 if the message is here */
-  uint8_t bytes[];
-};
-
-/* A message in the form that a slot takes. Packing comes before the lock, since spilling is slow.
- */
-struct shs_packed {
+/* A message on its way into a channel. */
+struct shs_outgoing {
   const void *bytes;
-  uint32_t length, hold_at;
-  uint8_t references[SHS_MIN_SLOT - sizeof(struct shs_slot)];
+  size_t length;
+  struct shs_slot spill; /* the slot that it will get, if its `hold_at` is set */
 };
 
-static inline bool shs_slot_fits(size_t slot_bytes, size_t length) {
-  return length <= slot_bytes - sizeof(struct shs_slot);
+static inline void shs_outgoing_init(struct shs_outgoing *message, const void *bytes,
+                                     size_t length) {
+  message->bytes = bytes;
+  message->length = length;
+  message->spill.hold_at = 0;
 }
 
-/* A spill goes on the heap of `channel`; into a name if that is named, or is NULL. This process
- * then holds it. */
-int shs_pack(struct shs_packed *packed, const void *message, size_t length, size_t slot_bytes,
-             const struct shs_memory *channel);
-/* For one that will not be queued. */
-void shs_packed_drop_spill(const struct shs_packed *packed);
+/* Copies it to the heap of `channel`; into a name if that is named, or is NULL. This process then
+ * holds the copy. It is slow, so it is best done without a lock. */
+int shs_outgoing_spill(struct shs_outgoing *message, const struct shs_memory *channel);
 
-void shs_slot_fill(struct shs_slot *slot, const struct shs_packed *packed);
-/* Leaves the slot and every hold as they are. */
-int shs_slot_read(const struct shs_slot *slot, size_t slot_bytes, struct shs_parcel *parcel);
-/* Both do nothing to a slot that has its message in it. */
+/* Fills the next slot, which must be free, under the senders' lock. False if it must be spilled. */
+bool shs_slot_fill(struct shs_queue *queue, const struct shs_outgoing *message);
+/* Leaves the slot and every hold as they are. A failure leaves nothing to release. */
+int shs_slot_read(struct shs_queue *queue, uint32_t number, struct shs_parcel *parcel);
+/* Both do nothing unless the message is spilled. */
 void shs_slot_transfer_spill(const struct shs_slot *slot, const struct shs_custody *custody);
 void shs_slot_drop_spill(const struct shs_slot *slot);
 

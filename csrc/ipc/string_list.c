@@ -5,7 +5,6 @@
 #include "core/content.h"
 #include "core/error.h"
 #include "core/heap.h"
-#include "os/system.h"
 
 /* Then come the strings, end to end; padding to a multiple of 8; and `count` + 1 offsets from the
  * start of the memory, between which they lie. */
@@ -16,27 +15,17 @@ struct list {
 
 #define OFFSET_BYTES sizeof(uint64_t)
 
-static int reserve(struct shs_growing *buffer, size_t more) {
-  if (more <= buffer->room - buffer->length)
-    return 0;
-  size_t needed, room;
+static int reserve(struct shs_buffer *buffer, size_t more) {
+  size_t needed;
   if (!shs_size(1, more, buffer->length, &needed) || needed > shs_heap_limit())
     return shs_fail(ENOMEM,
                     "not enough memory: the strings pass the limit of %" PRIu64
                     " bytes (see SHSTORE_HEAP_LIMIT)",
                     shs_heap_limit());
-  room = needed + needed / 2;
-  char *bytes = shs_os_realloc(buffer->bytes, room);
-  if (bytes == NULL)
-    return shs_fail_system(-ENOMEM, "cannot gather %zu bytes of strings", needed);
-  buffer->bytes = bytes;
-  buffer->room = room;
-  return 0;
-}
-
-static void append(struct shs_growing *buffer, const void *bytes, size_t length) {
-  memcpy(buffer->bytes + buffer->length, bytes, length);
-  buffer->length += length;
+  if (shs_buffer_reserve(buffer, more))
+    return 0;
+  buffer->failed = false;
+  return shs_fail_system(-ENOMEM, "cannot gather %zu bytes of strings", needed);
 }
 
 static int append_piece(struct shs_strings_builder *builder, const void *bytes, size_t length) {
@@ -45,8 +34,8 @@ static int append_piece(struct shs_strings_builder *builder, const void *bytes, 
     status = reserve(&builder->ends, OFFSET_BYTES);
   if (status < 0)
     return status;
-  append(&builder->text, bytes, length);
-  append(&builder->ends, &(uint64_t){builder->text.length}, OFFSET_BYTES);
+  shs_buffer_put(&builder->text, bytes, length);
+  shs_buffer_put(&builder->ends, &(uint64_t){builder->text.length}, OFFSET_BYTES);
   return 0;
 }
 
@@ -69,17 +58,16 @@ int shs_strings_create(struct shs_strings_builder *builder, const struct shs_pla
     status = reserve(&builder->text, OFFSET_BYTES + builder->ends.length);
   if (status < 0)
     return status;
-  struct shs_growing image = builder->text;
-  append(&image, &(uint64_t){0}, -image.length % OFFSET_BYTES);
-  append(&image, builder->ends.bytes, builder->ends.length);
+  struct shs_buffer image = builder->text;
+  shs_buffer_put(&image, &(uint64_t){0}, -image.length % OFFSET_BYTES);
+  shs_buffer_put(&image, builder->ends.bytes, builder->ends.length);
   ((struct list *)image.bytes)->count = builder->ends.length / OFFSET_BYTES - 1;
   return shs_content_create(SHS_STRINGS, placement, image.bytes, image.length, strings);
 }
 
 void shs_strings_builder_free(struct shs_strings_builder *builder) {
-  shs_os_free(builder->text.bytes);
-  shs_os_free(builder->ends.bytes);
-  memset(builder, 0, sizeof *builder);
+  shs_buffer_free(&builder->text);
+  shs_buffer_free(&builder->ends);
 }
 
 static uint64_t count_of(const struct shs_memory *memory) {

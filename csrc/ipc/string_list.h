@@ -2,14 +2,12 @@
 #ifndef SHS_IPC_STRING_LIST_H
 #define SHS_IPC_STRING_LIST_H
 
+#include "core/buffer.h"
 #include "core/storage.h"
 
 /* A list in the making, in private memory. It starts as zeros. */
 struct shs_strings_builder {
-  struct shs_growing {
-    char *bytes;
-    size_t length, room;
-  } text, ends;
+  struct shs_buffer text, ends;
 };
 
 int shs_strings_append(struct shs_strings_builder *builder, const char *bytes, size_t length);

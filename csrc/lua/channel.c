@@ -15,8 +15,11 @@ static int return_self(lua_State *L) {
   return 1;
 }
 
-static bool is_shortage(int status) {
-  return status == -ENOMEM || status == -ENOSPC;
+/* Running out of memory raises, as it does everywhere in Lua. */
+static int fail(lua_State *L, int status) {
+  if (status == -ENOMEM || status == -ENOSPC)
+    shs_lua_check(L, status);
+  return shs_lua_failure(L, status);
 }
 
 /* A hook may encode too, which would overwrite the message: it is dropped before one can run. */
@@ -57,9 +60,7 @@ static int channel_send(lua_State *L) {
   int status = send_through_signals(L, &wait);
   if (status < 0 && shs_lua_collect_for(L, status))
     status = send_through_signals(L, &wait);
-  if (is_shortage(status))
-    shs_lua_check(L, status);
-  return status < 0 ? shs_lua_failure(L, status) : return_self(L);
+  return status < 0 ? fail(L, status) : return_self(L);
 }
 
 struct delivery {
@@ -86,7 +87,7 @@ static int receive_through_signals(lua_State *L, struct shs_parcel *parcel, stru
 static int channel_receive(lua_State *L) {
   struct shs_wait wait = {.deadline = shs_lua_check_deadline(L, 2, "timeout")};
   struct delivery delivery __attribute__((cleanup(end_delivery)));
-  delivery.parcel.spill = NULL;
+  shs_parcel_init(&delivery.parcel);
   delivery.is_unused = false;
   int status = receive_through_signals(L, &delivery.parcel, &wait);
   if (status < 0 && shs_lua_collect_for(L, status))
@@ -96,7 +97,7 @@ static int channel_receive(lua_State *L) {
     status = shs_lua_decode(L, delivery.parcel.bytes, delivery.parcel.length, true, NULL);
     delivery.is_unused = status < 0;
   }
-  return status < 0 ? shs_lua_failure(L, status) : status;
+  return status < 0 ? fail(L, status) : status;
 }
 
 static int channel_close(lua_State *L) {

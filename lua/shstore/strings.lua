@@ -4,12 +4,12 @@ local native = require "shstore.native.strings"
 
 local count, find, to_string, type = native.ffi.count, native.ffi.find, ffi.string, type
 local metatable = native.metatable
+local methods = rawget(metatable, "__index")
 local found_length = ffi.new "size_t[1]"
 
 ---@class shstore.Strings: shstore.Object
 ---@field [integer] string
 ---@operator len: integer
-local methods = metatable.__index
 
 methods.share = require("shstore.native.sharing").share
 
@@ -31,6 +31,6 @@ function metatable.__len(self)
 end
 
 return {
-  ---@type fun(list: string[]|fun(): string?, options?: shstore.ObjectOptions): shstore.Strings
+  ---@type fun(list: string[]|function, options?: shstore.ObjectOptions): shstore.Strings
   strings = native.new,
 }

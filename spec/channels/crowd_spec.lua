@@ -15,9 +15,9 @@ local function new_crowd(place)
     received = shstore.new("int32", MOST_MESSAGES),
   }
 
-  -- Some are large, some have a storage, and some both.
+  -- They lie in slots, in the arena or in spills, and a third of them have a storage.
   local function text_of(number)
-    return (number .. " "):rep(number % 8 == 0 and 3000 or number % 7)
+    return (number .. " "):rep(number % 32 == 0 and 90000 or (number % 7) ^ 4)
   end
 
   local function send_one(number)

@@ -4,8 +4,10 @@ local support = require "spec.support"
 
 local helpers = {}
 
---- Larger than any slot, so that it spills.
-helpers.LARGE = ("0123456789"):rep(1000)
+--- Too large for a slot, but not for a channel's arena.
+helpers.MEDIUM = ("0123456789"):rep(500)
+--- Too large for any arena, so that it spills.
+helpers.LARGE = ("0123456789"):rep(27000)
 
 -- Several times the longest timed sleep that a blocked call takes.
 local QUIET_SECONDS = 0.2

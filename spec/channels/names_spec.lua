@@ -29,7 +29,7 @@ describe("a channel with a name", function()
     local script = [[
       local shstore = require "shstore"
       local channel = assert(shstore.channel(4, { name = ..., persist = true }))
-      channel:send(("0123456789"):rep(1000)):send(shstore.from("uint8", { 9 }, { shared = "name" }))
+      channel:send(("0123456789"):rep(27000)):send(shstore.from("uint8", { 9 }, { shared = "name" }))
     ]]
     local no_grace = { args = { name }, env = { SHSTORE_GRACE = 0 } }
     support.start(script, no_grace):get()
@@ -142,8 +142,8 @@ describe("opening a name whose header is wrong", function()
   for content in pairs(MAKERS) do
     it("refuses a " .. content .. " by its magic, its version or its architecture", function()
       assert.matches("^EBADMSG: .*does not hold a " .. content, open_with(content, 0, 0))
-      assert.matches("^EPROTO: .*version 2", open_with(content, VERSION, 2))
-      assert.matches("^EPROTO: .*architecture", open_with(content, LOCK_BYTES, 24))
+      assert.matches("^EOPNOTSUPP: .*version 2", open_with(content, VERSION, 2))
+      assert.matches("^EOPNOTSUPP: .*architecture", open_with(content, LOCK_BYTES, 24))
     end)
   end
 

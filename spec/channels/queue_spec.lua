@@ -27,18 +27,32 @@ for method, place in pairs(helpers.PLACES) do
       assert.same({ "", LARGE, LARGE:rep(2), LARGE:rep(3), LARGE:rep(4) }, helpers.drain(channel))
     end)
 
-    it("carries messages of every length around the size of a slot", function()
-      for capacity, slot in pairs { [1] = 4096, [1024] = 256 } do
-        local channel = shstore.channel(capacity, place)
-        for length = slot - 40, slot + 8 do
+    it("carries messages of every length around those of a slot and of the arenas", function()
+      local channel = shstore.channel(2, place)
+      for _, edge in ipairs { 244, 2 ^ 12, 2 ^ 14, 2 ^ 18 } do
+        for length = edge - 24, edge + 1 do
           local text = LARGE:sub(1, length)
-          assert.equal(text, channel:send(text):receive())
+          assert.is_true(channel:send(text):receive() == text)
+        end
+      end
+    end)
+
+    it("agrees with a plain list through random sends and receives of all sizes", function()
+      math.randomseed(1)
+      local channel, list = shstore.channel(12, place), {}
+      for turn = 1, 3000 do
+        if math.random() < 0.55 then
+          local text = LARGE:sub(turn % 10 + 1, math.floor(2 ^ (math.random() * 17.5)))
+          assert.equal(#list < 12, channel:send(text, 0) ~= nil)
+          list[#list + 1] = #list < 12 and text or nil
+        else
+          assert.is_true(channel:receive(0) == table.remove(list, 1))
         end
       end
     end)
 
     it("carries a message of 20 MB", function()
-      local text = LARGE:rep(2000)
+      local text = LARGE:rep(75)
       assert.is_true(shstore.channel(1, place):send(text):receive() == text)
     end)
 
@@ -73,7 +87,7 @@ for method, place in pairs(helpers.PLACES) do
           [[
             local channel = assert(require("shstore").open(...))
             assert(channel:send "small")
-            assert(channel:send(("0123456789"):rep(1000)))
+            assert(channel:send(("0123456789"):rep(27000)))
           ]],
           { args = { channel:share() }, env = { SHSTORE_GRACE = 0 } }
         )

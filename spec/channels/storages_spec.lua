@@ -58,15 +58,14 @@ for method, place in pairs(helpers.PLACES) do
         local function usage()
           return { live_bytes(), shstore.stats().descriptors, support.shm_names() }
         end
-        make(1):release()
-        local before = usage()
-        local channel = shstore.channel(2, place)
-        channel:send(make(4)):send { make(4), LARGE }
+        local channel = shstore.channel(3, place)
+        channel:send(make(1)):receive() -- starts whatever this kind needs in order to travel
         channel:release()
-        local after = usage()
-        -- The first descriptor that travels starts the machinery that keeps it.
-        after[2] = kind == "fd" and before[2] or after[2]
-        assert.same(before, after)
+        local before = usage()
+        channel = shstore.channel(3, place)
+        channel:send(make(4)):send({ make(4), helpers.MEDIUM }):send { make(4), LARGE }
+        channel:release()
+        assert.same(before, usage())
       end)
     end
 
@@ -127,6 +126,19 @@ for method, place in pairs(helpers.PLACES) do
       support.start(script, { args = { channel:share() } }):get()
       assert.equal("ESTALE", helpers.code(channel:receive()))
       assert.equal("next", channel:receive())
+    end)
+
+    it("give ESTALE for a name or a file that was removed", function()
+      local channel = shstore.channel(2, place)
+      local name, path = support.unique_name(), support.tmpdir() .. "/data"
+      local named = shstore.new("int32", 1, { name = name })
+      local mapped = assert(shstore.map("int32", path, { mode = "shared", count = 1 }))
+      channel:send(named):send(mapped)
+      named:release()
+      mapped:release()
+      assert(shstore.unlink(name) and os.remove(path))
+      assert.equal("ESTALE", helpers.code(channel:receive()))
+      assert.equal("ESTALE", helpers.code(channel:receive()))
     end)
 
     it("are not held by a send that failed", function()

@@ -148,7 +148,7 @@ describe("a signal during a blocking call", function()
         -- The handler is a C function that does no harm, and a timer calls it all the time.
         local child, shared = start_blocked([[
           local ffi = require "ffi"
-          ffi.cdef "void *signal(int, void *); int getpid(void); unsigned ualarm(unsigned, unsigned);"
+          ffi.cdef "void *signal(int, void *); int getpid(void); int ualarm(int, int);"
           ffi.C.signal(14, ffi.C.getpid)
           ffi.C.ualarm(500, 500)
           print "ready"

@@ -1,12 +1,15 @@
+local ffi = require "ffi"
 local helpers = require "spec.channels.helpers"
 local shstore = require "shstore"
 local support = require "spec.support"
 
+local int64, uint64 = ffi.typeof "int64_t", ffi.typeof "uint64_t"
+
 local EXTREMES = {
   int32 = { min = -2 ^ 31, max = 2 ^ 31 - 1 },
   uint32 = { min = 0, max = 2 ^ 32 - 1 },
-  int64 = { min = -0x7fffffffffffffffLL - 1, max = 0x7fffffffffffffffLL },
-  uint64 = { min = 0, max = 0xffffffffffffffffULL },
+  int64 = { min = int64(-2 ^ 63), max = int64(-2 ^ 63) - 1 },
+  uint64 = { min = 0, max = uint64(0) - 1 },
 }
 
 local function assert_identical(expected, value)
@@ -30,13 +33,13 @@ for name, range in pairs(EXTREMES) do
       local storage = shstore.new(name, 1):fill(range.max)
       assert_identical(range.min, storage:atomic_add(1, 1))
       assert_identical(range.max, storage:atomic_add(1, -1))
-      assert_identical(range.min, storage:atomic_add(1LL, 1ULL))
+      assert_identical(range.min, storage:atomic_add(int64(1), uint64(1)))
     end)
 
     it("swap only what was expected, and say what they found", function()
       local storage = shstore.new(name, 1):fill(5)
       assert.same({ false, 5 }, { storage:atomic_cas(1, 4, 9) })
-      assert.same({ true, 5 }, { storage:atomic_cas(1, 5ULL, range.max) })
+      assert.same({ true, 5 }, { storage:atomic_cas(1, uint64(5), range.max) })
       assert.is_false((storage:atomic_cas(1, range.max - 1, 0)))
       assert.is_true((storage:atomic_cas(1, range.max, range.min)))
       assert_identical(range.min, storage[1])
@@ -78,8 +81,8 @@ describe("atomics", function()
   it("give a number below 2^53 and cdata from there on", function()
     local storage = shstore.new("int64", 1):fill(2 ^ 53 - 2)
     assert_identical(2 ^ 53 - 1, storage:atomic_add(1, 1))
-    assert_identical(9007199254740992LL, storage:atomic_add(1, 1))
-    assert_identical(2ULL ^ 63, shstore.new("uint64", 1):atomic_add(1, 2 ^ 63))
+    assert_identical(int64(2 ^ 53), storage:atomic_add(1, 1))
+    assert_identical(uint64(2 ^ 63), shstore.new("uint64", 1):atomic_add(1, 2 ^ 63))
   end)
 
   it("refuse misuse at the caller's line, and change nothing", function()
@@ -94,7 +97,7 @@ describe("atomics", function()
       refuses("index", storage, "atomic_add", index, 1)
       refuses("index", storage, "notify", index)
     end
-    for _, value in ipairs { -1, 2 ^ 32, 0 / 0, -1LL, "1", false } do
+    for _, value in ipairs { -1, 2 ^ 32, 0 / 0, int64(-1), "1", false } do
       refuses("value", storage, "atomic_store", 1, value)
       refuses("new", storage, "atomic_cas", 1, 0, value)
       refuses("old", storage, "wait", 1, value)

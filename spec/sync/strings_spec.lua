@@ -1,3 +1,4 @@
+local ffi = require "ffi"
 local shstore = require "shstore"
 local support = require "spec.support"
 
@@ -15,7 +16,7 @@ describe("a string list", function()
   it("gives back what it was made from", function()
     assert.same(ITEMS, items_of(shstore.strings(ITEMS)))
     assert.equal(0, #shstore.strings {})
-    assert.equal("one", shstore.strings(ITEMS)[2LL])
+    assert.equal("one", shstore.strings(ITEMS)[ffi.new("int64_t", 2)])
   end)
 
   it("is made from an iterator, which may raise", function()

@@ -1,0 +1,59 @@
+/* The shared bytes of a channel. docs/formats/objects.md gives the offsets.
+ *
+ * Messages are numbered by two events: those from the receivers' count up to the senders' are
+ * queued, each in the slot of its number. Senders and receivers have a lock each, so a lone sender
+ * and a lone receiver never contend. */
+#ifndef SHS_IPC_CHANNEL_LAYOUT_H
+#define SHS_IPC_CHANNEL_LAYOUT_H
+
+#include "core/content.h"
+#include "ipc/event.h"
+#include "ipc/lock.h"
+
+/* Makes a slot four cache lines. */
+#define SHS_SLOT_ROOM 244
+
+struct shs_slot {
+  uint32_t length;
+  uint32_t hold_at;  /* 0 unless the message is spilled */
+  uint32_t arena_at; /* the arena's tail when the message came, whether or not it lies there */
+  uint8_t bytes[SHS_SLOT_ROOM];
+};
+
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): the other side polls `done` */
+struct shs_queue_end {
+  struct shs_lock lock;
+  _Atomic uint32_t unfinished; /* one more than the number of the last message begun */
+  uint32_t last_seen;          /* senders only: a past count of receipts, to spare reading it */
+  uint32_t arena_tail;         /* senders only: bytes ever put in the arena */
+  _Alignas(SHS_CACHE_LINE) struct shs_event done;
+};
+
+struct shs_queue {
+  struct shs_content_header header;
+  uint32_t capacity;
+  uint32_t slot_count, arena_bytes; /* powers of two, so that counts can wrap */
+  struct shs_queue_end senders, receivers;
+  struct shs_slot slots[]; /* and then the arena */
+};
+
+static inline struct shs_queue *shs_queue_of(const struct shs_memory *memory) {
+  return (struct shs_queue *)memory->base;
+}
+
+static inline struct shs_slot *shs_queue_slot(struct shs_queue *queue, uint32_t number) {
+  return &queue->slots[number & (queue->slot_count - 1)];
+}
+
+/* The number of the next message to be sent, or taken. */
+static inline uint32_t shs_queue_next(const struct shs_queue_end *end) {
+  return shs_event_count(shs_event_read(&end->done));
+}
+
+static inline uint32_t shs_queue_length(const struct shs_queue *queue) {
+  uint32_t taken = shs_queue_next(&queue->receivers);
+  uint32_t length = shs_event_distance(taken, shs_queue_next(&queue->senders));
+  return length < queue->capacity ? length : queue->capacity;
+}
+
+#endif
