@@ -1,4 +1,5 @@
 --- Device storages beside the runtime's own calls and PyTorch's. Run it with `make bench-gpu`.
+--- An argument gives the size of the large storages, in MiB.
 local bench = require "bench.support"
 local ffi = require "ffi"
 local gpu = require "spec.cuda.gpu"
@@ -6,7 +7,7 @@ local shstore = require "shstore"
 local support = require "spec.support"
 
 local MiB = gpu.MiB
-local BYTES = 64 * MiB
+local BYTES = (tonumber(arg[1]) or 64) * MiB
 
 local function succeed(status)
   assert(status == 0, "a call to the CUDA runtime failed")
@@ -143,7 +144,7 @@ local function raw_upload(host)
 end
 
 compare({
-  name = "copy 64 MiB to the device",
+  name = ("copy %d MiB to the device"):format(BYTES / MiB),
   bytes = BYTES,
   cases = {
     case("shstore, pageable", function()

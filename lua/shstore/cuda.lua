@@ -3,6 +3,11 @@ local check = require "shstore.check"
 local methods = require("shstore.native.storage").methods
 local native = require "shstore.native.cuda"
 
+---@class shstore.Storage
+---@field to fun(self: shstore.Storage, device: string): shstore.Storage
+---@field pin fun(self: shstore.Storage): shstore.Storage
+---@field is_pinned fun(self: shstore.Storage): boolean
+
 --- A copy on `device`, even if the storage is there already.
 ---@param device string "cpu", "cuda" or "cuda:N"
 function methods.to(self, device)
@@ -28,8 +33,8 @@ methods.is_pinned = native.is_pinned
 ---@field synchronize fun(device: shstore.Device?)
 ---@field empty_cache fun()
 ---@field stats fun(device: shstore.Device?): shstore.CudaStats
----@field export fun(storage: userdata): integer, string, integer, integer
----@field open fun(type: string, device: shstore.Device, handle: string, count: integer, offset: integer?): userdata?, string?, string?
+---@field export fun(storage: shstore.Storage): integer, string, integer, integer
+---@field open fun(type, device, handle: string, count, offset?): shstore.Storage?, string?, string?
 local cuda = {
   available = native.available,
   device_count = native.device_count,

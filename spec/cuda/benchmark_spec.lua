@@ -6,7 +6,8 @@ describe("the GPU benchmark", function()
   it("runs to its end on the test double", function()
     local quick = { BENCH_ROUNDS = 1, BENCH_SECONDS = 1e-6, SHSTORE_PYTHON = "false" }
     local env = gpu.environment { double = true, env = quick }
-    local output = support.start(support.root .. "/bench/gpu/cuda.lua", { env = env }):get()
+    local script = support.root .. "/bench/gpu/cuda.lua"
+    local output = support.start(script, { env = env, args = { 2 } }):get()
     assert.matches("allocate.*share.*open and close.*shstore, pinned", output)
   end)
 end)

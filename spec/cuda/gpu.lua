@@ -121,6 +121,7 @@ end
 ---@field double? boolean it depends on what only the double can do or show
 ---@field devices? integer
 ---@field env? table
+---@field seconds? number how long it may take, if it is slow by nature
 ---@field untidy? boolean skip `assert_clean`
 
 --- The environment for a process that uses CUDA. Makes the spec pending if it cannot run here.
@@ -152,12 +153,15 @@ function gpu.case(needs, body)
     needs, body = {}, needs
   end
   return function()
+    if needs.seconds then
+      support.allow_seconds(needs.seconds)
+    end
     support
       .fork(function()
         assert(body)()
         return needs.untidy or gpu.assert_clean()
       end, { env = gpu.environment(needs) })
-      :get()
+      :get(needs.seconds)
   end
 end
 

@@ -55,7 +55,9 @@ describe("the CUDA runtime", function()
       shstore.open(shstore.new("uint8", 1):share()):to("cpu"):is_pinned()
       shstore.cuda.empty_cache()
       shstore.cuda.stats()
-      local function is_loaded() return io.open("/proc/self/maps"):read("*a"):find "libcudart" ~= nil end
+      local function is_loaded()
+        return io.open("/proc/self/maps"):read("*a"):find "libcudart" ~= nil
+      end
       print(is_loaded(), shstore.cuda.available(), is_loaded())]]
     assert.equal("false\ttrue\ttrue\n", support.start(script, { env = gpu.environment() }):get())
   end)

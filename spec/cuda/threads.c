@@ -1,6 +1,7 @@
 /* A statically linked C program whose threads make, share and reopen device storages at once. */
 #include <pthread.h>
 #include <shstore.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -42,7 +43,7 @@ static void take_turn(int32_t value, shstore_storage *everyones) {
 static void *work(void *everyones) {
   static _Atomic int32_t next_value;
   for (int turn = 0; turn < TURNS; turn++)
-    take_turn(next_value += 7, everyones);
+    take_turn(atomic_fetch_add(&next_value, 7), everyones);
   return NULL;
 }
 
