@@ -129,7 +129,19 @@ static bool cache_if_anchored(struct heap *heap, uint32_t block) {
   return is_anchored;
 }
 
+/* If this fails, the pages stay with this process until its seat is swept. */
+static void give_up_pages(struct heap *heap, uint32_t block) {
+  if (shs_heap_lock_allocator(heap) < 0)
+    return;
+  shs_heap_punch_and_put_back(heap, block);
+  shs_heap_unlock_allocator(heap);
+}
+
 void shs_heap_free_owned(struct heap *heap, uint32_t block) {
+  if (state_of(record_at(heap, block)) == RECORD_UNBACKED) {
+    give_up_pages(heap, block);
+    return;
+  }
   for (uint32_t freed = 0; block != 0;) {
     struct record *record = shs_heap_lock_record(heap, block);
     bool is_queue = record->flags & RECORD_QUEUE, was_anchored = record->flags & RECORD_ANCHORED;
@@ -241,19 +253,10 @@ static int reserve(struct heap *heap, uint32_t block, uint64_t bytes) {
   uint64_t offset = extent->offset, size = extent->size;
   shs_process_unlock();
   int status = shs_os_reserve(fd, offset, size);
-  if (status < 0)
-    shs_os_punch(fd, offset, size);
   shs_process_lock();
   return status < 0
              ? shs_fail_system(status, "out of memory: cannot allocate %" PRIu64 " bytes", bytes)
              : 0;
-}
-
-static void give_up_pages(struct heap *heap, uint32_t block) {
-  if (shs_heap_lock_allocator(heap) < 0)
-    return;
-  shs_heap_put_back_cold(heap, block);
-  shs_heap_unlock_allocator(heap);
 }
 
 /* Gives 0 at the limit. A small block's pages go on the lists, for it and those that follow. */
@@ -266,13 +269,14 @@ static int take_fresh(struct heap *heap, uint64_t bytes, bool *is_zero) {
     uint32_t block = (uint32_t)taken;
     int status = reserve(heap, block, bytes);
     SHS_STEP("heap.pages_reserved");
-    *is_zero = status == 0 && size >= SMALLEST_GROWTH;
-    if (*is_zero)
-      return taken;
     if (status < 0) {
       give_up_pages(heap, block);
       return status;
     }
+    set_state(record_at(heap, block), RECORD_OWNED);
+    *is_zero = size >= SMALLEST_GROWTH;
+    if (*is_zero)
+      return taken;
     put_back_all(heap, &block, 1);
     taken = take_from_lists(heap, size);
     if (taken != 0)

@@ -222,11 +222,11 @@ static uint32_t find_fit(struct heap *heap, enum record_state state, uint64_t si
   return first_from_bin(heap, state, bin + 1);
 }
 
-static void own(struct heap *heap, uint32_t index) {
+static void own(struct heap *heap, uint32_t index, enum record_state state) {
   struct record *record = record_at(heap, index);
   heap->header->totals.taken += edit(heap, index)->size;
   atomic_store_explicit(&record->owner, (uint16_t)heap->seat.number, memory_order_relaxed);
-  set_state(record, RECORD_OWNED);
+  set_state(record, state);
 }
 
 static int take(struct heap *heap, enum record_state state, uint64_t size) {
@@ -240,7 +240,7 @@ static int take(struct heap *heap, enum record_state state, uint64_t size) {
     enlist(heap, split(heap, index, size), state);
   if (state == RECORD_WARM)
     heap->header->totals.warm -= size;
-  own(heap, index);
+  own(heap, index, state == RECORD_WARM ? RECORD_OWNED : RECORD_UNBACKED);
   end_change(heap);
   return (int)index;
 }
@@ -259,7 +259,7 @@ int shs_heap_take_cold(struct heap *heap, uint64_t size) {
   heap->header->top += size;
   begin_change(heap);
   uint32_t index = add_extent(heap, heap->header->totals.last, offset, size);
-  own(heap, index);
+  own(heap, index, RECORD_UNBACKED);
   end_change(heap);
   return (int)index;
 }
@@ -273,38 +273,54 @@ void shs_heap_put_back(struct heap *heap, uint32_t block) {
   end_change(heap);
 }
 
-void shs_heap_put_back_cold(struct heap *heap, uint32_t block) {
+bool shs_heap_punch_and_put_back(struct heap *heap, uint32_t block) {
+  const struct extent *extent = extent_at(heap, block);
+  int fd = shs_heap_file(heap);
+  if (fd < 0 || shs_os_punch(fd, extent->offset, extent->size) < 0)
+    return false;
   begin_change(heap);
-  heap->header->totals.taken -= extent_at(heap, block)->size;
+  heap->header->totals.taken -= extent->size;
   join_and_enlist(heap, block, RECORD_COLD);
   end_change(heap);
+  return true;
 }
 
-/* Punches up to a step of whole pages from the end of a warm extent. A death between the punch and
- * the change leaves a warm extent without pages, which only costs their faults. */
-static bool cool_extent(struct heap *heap, uint32_t index) {
+static uint32_t take_range(struct heap *heap, uint32_t index, uint64_t start, uint64_t end) {
   const struct extent *extent = extent_at(heap, index);
-  uint64_t page = shs_os_page_size();
-  uint64_t start = round_up(extent->offset, page), end = (extent->offset + extent->size) & -page;
-  if (start >= end)
-    return false;
-  start = end - start > COOLING_STEP ? end - COOLING_STEP : start;
-  int fd = shs_heap_file(heap);
-  if (fd < 0 || ensure_records(heap) < 0 || shs_os_punch(fd, start, end - start) < 0)
-    return false;
   begin_change(heap);
   delist(heap, index);
   if (end < extent->offset + extent->size)
     enlist(heap, split(heap, index, end - extent->offset), RECORD_WARM);
-  uint32_t cold = index;
+  uint32_t taken = index;
   if (start > extent->offset) {
-    cold = split(heap, index, start - extent->offset);
+    taken = split(heap, index, start - extent->offset);
     enlist(heap, index, RECORD_WARM);
   }
   heap->header->totals.warm -= end - start;
-  join_and_enlist(heap, cold, RECORD_COLD);
+  own(heap, taken, RECORD_UNBACKED);
   end_change(heap);
-  return true;
+  return taken;
+}
+
+/* Punches up to a step of whole pages from the end of a warm extent. They leave the warm lists
+ * first, so that no death can leave an extent there with nothing behind it. */
+static bool cool_extent(struct heap *heap, uint32_t index) {
+  const struct extent *extent = extent_at(heap, index);
+  uint64_t page = shs_os_page_size();
+  uint64_t start = round_up(extent->offset, page), end = (extent->offset + extent->size) & -page;
+  if (ensure_records(heap) < 0)
+    return false;
+  uint32_t block =
+      take_range(heap, index, end - start > COOLING_STEP ? end - COOLING_STEP : start, end);
+  if (shs_heap_punch_and_put_back(heap, block))
+    return true;
+  shs_heap_put_back(heap, block);
+  return false;
+}
+
+static bool covers_a_page(const struct extent *extent) {
+  uint64_t page = shs_os_page_size();
+  return round_up(extent->offset, page) + page <= extent->offset + extent->size;
 }
 
 /* From this bin on, every extent covers a whole page. */
@@ -326,7 +342,8 @@ void shs_heap_cool_small(struct heap *heap) {
     uint32_t head = list_head(RECORD_WARM, bin);
     for (uint32_t index = extent_at(heap, head)->next, next; index != head; index = next) {
       next = extent_at(heap, index)->next;
-      cool_extent(heap, index);
+      if (covers_a_page(extent_at(heap, index)) && !cool_extent(heap, index))
+        return;
     }
   }
 }

@@ -24,17 +24,18 @@
 #define HEAP_INDEX_BITS 28
 /* Eight for each power of two, up to an extent of 2^56 bytes. */
 #define HEAP_BINS 384
-/* Cooling the middle of an extent, the longest change, writes 31 entries. */
-#define HEAP_UNDO_ROOM 40
+/* Taking the middle of an extent, the longest change, writes 17 entries. */
+#define HEAP_UNDO_ROOM 24
 /* In the place of an entry's state: only `before` and `after` were saved. */
 #define UNDO_LINKS_ONLY UINT32_MAX
 
 enum record_state {
-  RECORD_SPARE,  /* describes nothing */
-  RECORD_WARM,   /* free, with pages behind it */
-  RECORD_COLD,   /* free, whole pages that read as zeros and cost nothing */
-  RECORD_OWNED,  /* on its way to or from the free lists, in the hands of `owner` */
-  RECORD_CACHED, /* free, but off the lists: the first to lock it may take it */
+  RECORD_SPARE,    /* describes nothing */
+  RECORD_WARM,     /* free, with pages behind it */
+  RECORD_COLD,     /* free, whole pages that read as zeros and cost nothing */
+  RECORD_OWNED,    /* on its way to or from the free lists, in the hands of `owner` */
+  RECORD_UNBACKED, /* the same, for whole pages that are being reserved or punched */
+  RECORD_CACHED,   /* free, but off the lists: the first to lock it may take it */
   RECORD_LIVE,
 };
 

@@ -135,11 +135,11 @@ int shs_heap_lock_allocator(struct heap *heap);
 void shs_heap_unlock_allocator(struct heap *heap);
 /* A block's number, 0 if nothing warm fits, or a failure. */
 int shs_heap_take_warm(struct heap *heap, uint64_t size);
-/* Whole pages, not yet reserved. The caller minds the limit. */
+/* Whole pages, in RECORD_UNBACKED. The caller minds the limit. */
 int shs_heap_take_cold(struct heap *heap, uint64_t size);
 void shs_heap_put_back(struct heap *heap, uint32_t block);
-/* For cold pages that were never written. */
-void shs_heap_put_back_cold(struct heap *heap, uint32_t block);
+/* For a block in RECORD_UNBACKED, which it stays in if this fails. */
+bool shs_heap_punch_and_put_back(struct heap *heap, uint32_t block);
 /* Gives the system some pages of the largest warm extent; false when it could not. */
 bool shs_heap_cool_large(struct heap *heap);
 /* Gives it the pages of the extents that are too small for that. */
@@ -151,7 +151,7 @@ void shs_heap_cool_small(struct heap *heap);
 int shs_heap_new_block(struct heap *heap, uint64_t bytes, uint32_t *hold, bool *is_zero);
 /* Unlocks a record, and frees its block if nothing holds it. */
 void shs_heap_settle(struct heap *heap, uint32_t block);
-/* Frees a block in RECORD_OWNED. */
+/* Frees a block in RECORD_OWNED or RECORD_UNBACKED. */
 void shs_heap_free_owned(struct heap *heap, uint32_t block);
 /* Frees a block in RECORD_CACHED, unless it is anchored. */
 void shs_heap_free_if_cached(struct heap *heap, uint32_t block);

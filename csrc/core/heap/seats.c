@@ -66,17 +66,21 @@ static int64_t sweep_holds(struct heap *heap, const struct seat_set *dead, int64
   return next_lapse;
 }
 
+static bool is_in_hand(enum record_state state) {
+  return state == RECORD_OWNED || state == RECORD_UNBACKED;
+}
+
 /* Finishes what the dead were doing to blocks. Reading a record without its lock is only a filter:
  * a live block that it passes has a hold, or a locker who will settle it. */
 static void sweep_records(struct heap *heap, const struct seat_set *dead) {
   for (uint32_t block = 1; block < heap->records.capacity; block++) {
     struct record *record = record_at(heap, block);
     enum record_state state = state_of(record);
-    if (record->lock == 0 && state != RECORD_OWNED && (state != RECORD_LIVE || record->holds > 0) &&
+    if (record->lock == 0 && !is_in_hand(state) && (state != RECORD_LIVE || record->holds > 0) &&
         !(record->flags & RECORD_DOUBTFUL))
       continue;
     shs_heap_lock_record(heap, block);
-    if (state_of(record) == RECORD_OWNED && has_seat(dead, record->owner)) {
+    if (is_in_hand(state_of(record)) && has_seat(dead, record->owner)) {
       record->owner = (uint16_t)heap->seat.number;
       SHS_STEP("heap.block_inherited");
       shs_heap_unlock_record(record);
