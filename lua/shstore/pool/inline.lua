@@ -16,11 +16,10 @@ local function pack(...)
   return { n = select("#", ...), ... }
 end
 
----@param fn function
 ---@param ... any
 ---@return table
-local function run_and_copy(fn, ...)
-  return pack(native.copy(nil, "result", fn(...)))
+local function copy_results(...)
+  return pack(native.copy(nil, "result", ...))
 end
 
 ---@param stand_in shstore.Inline
@@ -31,7 +30,7 @@ local function run_as_worker(stand_in, ...)
   local outer_worker, outer_stream = worker.current, stand_in.stream and random.save()
   worker.current = stand_in.worker
   random.restore(stand_in.stream)
-  local ok, outcome = xpcall(run_and_copy, worker.on_error, ...)
+  local ok, outcome = xpcall(worker.run_inline, worker.on_error, copy_results, ...)
   stand_in.stream = stand_in.stream and random.save()
   random.restore(outer_stream)
   worker.current = outer_worker

@@ -59,7 +59,7 @@ local function traceback(level)
   local lines = { "stack traceback:" }
   for depth = level + 1, math.huge do
     local frame = debug.getinfo(depth, "Slnf")
-    if frame == nil or native.is_boundary(frame.func) then
+    if frame == nil or frame.func == worker.run_inline or native.is_boundary(frame.func) then
       break
     elseif #lines > LONGEST_TRACEBACK then
       lines[#lines + 1] = "..."
@@ -110,6 +110,15 @@ function worker.account(caught, in_init, sends_tables)
     return caught.value
   end
   return (in_init and "init failed: " or "") .. describe(caught.value) .. "\n" .. caught.traceback
+end
+
+--- Runs a job in a pool with no workers. Its traceback ends here.
+---@param finish fun(...): table takes the job's results
+---@param fn function
+---@param ... any
+---@return table
+function worker.run_inline(finish, fn, ...)
+  return (finish(fn(...)))
 end
 
 --- The job behind `pool:map`.

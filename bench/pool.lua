@@ -1,0 +1,268 @@
+--- The pool beside the machine's limits, and how its costs grow.
+local bench = require "bench.support"
+local ffi = require "ffi"
+local shstore = require "shstore"
+local support = require "spec.support"
+
+ffi.cdef [[
+  int sched_getaffinity(int, size_t, void *);
+  int sched_setaffinity(int, size_t, const void *);
+]]
+
+local function nothing() end
+
+local function on_pool(name, workers, run)
+  local case, pool = { name = name }, nil
+  function case.setup()
+    pool = shstore.pool { workers = workers }
+  end
+  function case.run(n)
+    return run(pool, n)
+  end
+  function case.teardown()
+    pool:close()
+  end
+  return case
+end
+
+local function empty_calls(name, workers)
+  return on_pool(name, workers, function(pool, n)
+    for _ = 1, n do
+      pool:call(nothing)
+    end
+  end)
+end
+
+bench.compare {
+  name = "An empty job, there and back",
+  latency = true,
+  cases = {
+    empty_calls("pool:call", 2),
+    empty_calls("with 16 workers", 16),
+    bench.limits.socket_round_trip(),
+  },
+  targets = {
+    { case = "pool:call", against = "Unix socket", faster = 8 },
+    { case = "with 16 workers", against = "Unix socket", faster = 1 },
+  },
+}
+
+local function on_one_core(measure)
+  local all, one = ffi.new "uint8_t[1024]", ffi.new "uint8_t[1024]"
+  ffi.C.sched_getaffinity(0, 1024, all)
+  local cpu = tonumber(support.read_file("/proc/self/status"):match "Cpus_allowed_list:%s*(%d+)")
+  one[math.floor(cpu / 8)] = 2 ^ (cpu % 8)
+  ffi.C.sched_setaffinity(0, 1024, one)
+  measure()
+  ffi.C.sched_setaffinity(0, 1024, all)
+end
+
+on_one_core(function()
+  bench.compare {
+    name = "An empty job, all on one core",
+    latency = true,
+    cases = { empty_calls("pool:call", 2), bench.limits.socket_round_trip() },
+    targets = { { case = "pool:call", against = "Unix socket", within = 1.5 } },
+  }
+end)
+
+local function calls_with_storage(name, bytes)
+  local storage
+  return on_pool(name, 2, function(pool, n)
+    storage = storage or shstore.new("uint8", bytes)
+    for _ = 1, n do
+      pool:call(nothing, storage)
+    end
+  end)
+end
+
+bench.compare {
+  name = "A job given an existing storage",
+  cases = {
+    empty_calls("empty job", 2),
+    calls_with_storage("4 KiB", 4096),
+    calls_with_storage("1 GiB", 2 ^ 30),
+  },
+  targets = {
+    { case = "4 KiB", against = "empty job", within = 2 },
+    { case = "1 GiB", against = "empty job", within = 2 },
+  },
+}
+collectgarbage()
+
+local function make_and_fill(bytes)
+  return shstore.new("uint8", bytes):fill(7)
+end
+
+for _, size in ipairs { { "4 KiB", 4096 }, { "1 MiB", 2 ^ 20 }, { "38.5 MB", 38535168, 1.25 } } do
+  local label, bytes, within = unpack(size)
+  bench.compare {
+    name = "A worker makes, fills and returns " .. label,
+    bytes = bytes,
+    cases = {
+      on_pool("pool:call", 2, function(pool, n)
+        for _ = 1, n do
+          assert(pool:call(make_and_fill, bytes)[bytes] == 7)
+        end
+      end),
+      bench.limits.memset(bytes),
+    },
+    targets = { { case = "pool:call", against = "memset", within = within } },
+  }
+end
+
+local function compute(first, last, results)
+  for i = first, last do
+    local x = i
+    for _ = 1, 200 do
+      x = math.sqrt(x + 1.5)
+    end
+    results[i] = x
+  end
+end
+
+local results = shstore.new("float64", 20000)
+bench.compare {
+  name = "Compute-bound work",
+  items = #results,
+  cases = {
+    on_pool("parallel_for, 2 workers", 2, function(pool, n)
+      for _ = 1, n do
+        pool:parallel_for(#results, compute, results)
+      end
+    end),
+    {
+      name = "plain loop",
+      run = function(n)
+        for _ = 1, n do
+          compute(1, #results, results)
+        end
+      end,
+    },
+  },
+  targets = { { case = "parallel_for, 2 workers", against = "plain loop", faster = 1.8 } },
+}
+
+local function hold_until_set(gate)
+  gate:wait(1, 0)
+end
+
+-- Every job is queued before the first may start. Returns the bytes that each took meanwhile.
+local function queue_and_drain(pool, jobs)
+  local gate, futures = shstore.new("int32", 1), {}
+  collectgarbage()
+  local before = collectgarbage "count" * 1024 + shstore.stats().overhead_bytes
+  local start = bench.now()
+  for id = 1, #pool do
+    pool:submit_to(id, hold_until_set, gate)
+  end
+  for i = 1, jobs do
+    futures[i] = pool:submit(nothing)
+  end
+  local seconds = bench.now() - start
+  local bytes = collectgarbage "count" * 1024 + shstore.stats().overhead_bytes - before
+  start = bench.now()
+  gate:atomic_store(1, 1)
+  gate:notify(1)
+  for i = 1, jobs do
+    futures[i]:get()
+  end
+  return (seconds + bench.now() - start) / jobs, bytes / jobs
+end
+
+local bytes_per_job = {}
+local function queued(name, workers, jobs)
+  return on_pool(name, workers, function(pool, n)
+    local seconds
+    seconds, bytes_per_job[name] = queue_and_drain(pool, jobs)
+    return seconds * n
+  end)
+end
+
+if
+  bench.compare {
+    name = "Each of many queued jobs",
+    rounds = 5,
+    cases = {
+      queued("of 100,000", 2, 1e5),
+      queued("of 1,000,000", 2, 1e6),
+      queued("of 100,000, 20 workers", 20, 1e5),
+    },
+    targets = {
+      { case = "of 1,000,000", against = "of 100,000", within = 1.5 },
+      { case = "of 100,000, 20 workers", against = "of 100,000", within = 1.5 },
+    },
+  }
+then
+  local usual = bytes_per_job["of 100,000"]
+  bench.figure { name = "Memory for each of 100,000 queued jobs", value = usual, unit = "B" }
+  bench.figure {
+    name = "Memory for each of 1,000,000 queued jobs",
+    value = bytes_per_job["of 1,000,000"],
+    unit = "B",
+    at_most = usual * 1.25,
+  }
+end
+
+-- These depend on the size of the process, so they are measured in a new one.
+local function in_new_process(source)
+  local output = io.popen(("%s -e '%s'"):format(support.luajit, source))
+  local number = tonumber(output:read "*a")
+  output:close()
+  return number
+end
+
+local TIMED = 'local now = require("spec.support.posix").now %s local t = now() %s print(now() - t)'
+
+local function timed_alone(name, setup, work)
+  return {
+    name = name,
+    run = function(n)
+      return in_new_process(TIMED:format(setup, work)) * n
+    end,
+  }
+end
+
+local REQUIRE = 'local shstore = require "shstore"'
+bench.compare {
+  name = "Starting",
+  cases = {
+    timed_alone('require "shstore"', "", REQUIRE),
+    timed_alone("a pool of 2", REQUIRE, "local pool = shstore.pool { workers = 2 }"),
+    timed_alone("a pool of 20", REQUIRE, "local pool = shstore.pool { workers = 20 }"),
+    timed_alone(
+      "2, spawned",
+      REQUIRE,
+      'local pool = shstore.pool { workers = 2, start = "spawn" }'
+    ),
+  },
+}
+
+local function nanoseconds_run(pid)
+  return tonumber(support.read_file(("/proc/%d/schedstat"):format(pid)):match "%d+")
+end
+
+if bench.is_wanted "An idle pool" then
+  local pool = shstore.pool { workers = 2, job_timeout = 0.05, start = "spawn" }
+  pool:map(make_and_fill, { 1, 2, 3, 4 })
+  local function total_run_after(seconds)
+    shstore.new("int32", 1):wait(1, 0, seconds)
+    local total = 0
+    for _, pid in ipairs(support.descendants()) do
+      total = total + nanoseconds_run(pid)
+    end
+    return total
+  end
+  local settled = total_run_after(0.3)
+  local used = total_run_after(1) - settled
+  bench.figure {
+    name = "An idle pool's CPU time in a second",
+    value = used,
+    unit = "ns",
+    at_most = 0,
+  }
+  local rollup = support.read_file(("/proc/%d/smaps_rollup"):format(pool:pids()[1]))
+  local private = tonumber(rollup:match "Private_Dirty:%s*(%d+)")
+  bench.figure { name = "An idle worker's private memory", value = private, unit = "KiB" }
+  pool:close()
+end

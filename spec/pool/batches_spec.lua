@@ -1,0 +1,169 @@
+local helpers = require "spec.pool.helpers"
+local shstore = require "shstore"
+local support = require "spec.support"
+
+local error_of = helpers.error_of
+
+local function square(n)
+  return n * n
+end
+
+local function count_to(n)
+  local list = {}
+  for i = 1, n do
+    list[i] = i
+  end
+  return list
+end
+
+local function describe_batches(new_pool)
+  it("maps in order, whatever the length", function()
+    local pool = new_pool()
+    for _, length in ipairs { 0, 1, 7, 9, 20000 } do
+      local results = pool:map(square, count_to(length))
+      assert.equal(length, #results)
+      for i = 1, length do
+        assert(results[i] == i * i)
+      end
+    end
+  end)
+
+  it("keeps nil and false results of map in their places", function()
+    local results = new_pool():map(function(n)
+      return ({ [2] = false, [30] = "last" })[n]
+    end, count_to(30))
+    assert.same({ [2] = false, [30] = "last" }, results)
+  end)
+
+  it("fills the caller's own storages through map, and returns new ones", function()
+    local own = {}
+    for i = 1, 4 do
+      own[i] = shstore.new("float32", 5)
+    end
+    local made = new_pool():map(function(storage)
+      return storage:fill(4):clone():fill(5)
+    end, own)
+    for i = 1, 4 do
+      assert.same({ 4, 5 }, { own[i][5], made[i][5] })
+    end
+  end)
+
+  it("names the item of map that cannot be sent", function()
+    local pool, list = new_pool(), count_to(100)
+    list[57] = { co = coroutine.create(print) }
+    assert.matches("list[57].co is a coroutine", error_of(pool.map, pool, type, list), 1, true)
+  end)
+
+  it("covers each index once in parallel_for", function()
+    local pool = new_pool()
+    for _, n in ipairs { 0, 1, 3, 1001 } do
+      local visits = shstore.new("int32", n)
+      pool:parallel_for(n, function(first, last, gap, step)
+        assert(gap == nil and first <= last)
+        for i = first, last do
+          visits:atomic_add(i, step)
+        end
+      end, nil, 2)
+      assert.same(shstore.new("int32", n):fill(2):totable(), visits:totable())
+    end
+  end)
+
+  it("draws only prefetch items ahead in imap, and works after a break", function()
+    local pool, drawn, taken = new_pool(), 0, {}
+    local function endless()
+      drawn = drawn + 1
+      return drawn
+    end
+    for index, result in pool:imap(square, endless, { prefetch = 4 }) do
+      taken[index] = result
+      if index == 10 then
+        break
+      end
+    end
+    assert.same({ 1, 4, 9, 16, 25, 36, 49, 64, 81, 100 }, taken)
+    assert.is_true(drawn <= 14)
+    assert.equal(9, pool:call(square, 3))
+  end)
+
+  it("raises at the failed item of imap, and not before", function()
+    local results = new_pool():imap(square, { 2, {}, 4 })
+    assert.same({ 1, 4 }, { results() })
+    assert.matches("arithmetic", error_of(results))
+    assert.same({ 3, 16 }, { results() })
+    assert.is_nil(results())
+  end)
+
+  it("gives each item once from an unordered imap", function()
+    local seen = {}
+    for index, result in new_pool():imap(square, count_to(300), { ordered = false }) do
+      assert.is_nil(seen[index])
+      seen[index] = math.sqrt(result)
+    end
+    assert.same(count_to(300), seen)
+  end)
+end
+
+describe("a pool's batches (no workers)", function()
+  describe_batches(function()
+    return helpers.maker "fork" { workers = 0 }
+  end)
+end)
+
+helpers.each_start(describe, "a pool's batches", function(new_pool, start)
+  describe_batches(new_pool)
+
+  it("broadcasts once to each worker", function()
+    local pool = new_pool { workers = 3 }
+    assert.equal(3, #pool)
+    assert.same(pool:pids(), pool:broadcast(helpers.pid))
+  end)
+
+  it("lets a fast item pass a slow one in an unordered imap", function()
+    local gate = helpers.gate()
+    local results = new_pool():imap(function(item)
+      return item == "slow" and helpers.pass(gate, item) or item
+    end, { "slow", "fast" }, { ordered = false })
+    assert.same({ 2, "fast" }, { results() })
+    helpers.open(gate)
+    assert.same({ 1, "slow" }, { results() })
+  end)
+
+  it("raises a failure only once none of its jobs is running", function()
+    local pool = new_pool()
+    for _, method in ipairs { "map", "parallel_for", "broadcast" } do
+      local gate, ended = helpers.gate(), shstore.new("int32", 1)
+      local function job(n)
+        if (n or shstore.worker().id) == 1 then
+          while gate:atomic_load(1) == 0 do
+            gate:wait(1, 0, 0.001)
+          end
+          error "the first fails"
+        end
+        gate:atomic_add(1, 1)
+        gate:wait(2, 0, 0.05)
+        ended:atomic_store(1, 1)
+      end
+      local arguments = { map = { job, { 1, 2 } }, parallel_for = { 2, job }, broadcast = { job } }
+      assert.matches("the first fails", error_of(pool[method], pool, unpack(arguments[method])))
+      assert.equal(1, ended:atomic_load(1))
+    end
+  end)
+
+  it("returns 100,000 storages under a limit of 64 descriptors", function()
+    local added = support
+      .fork(function()
+        local pool = shstore.pool { workers = 2, start = start }
+        local mappings = support.count_mappings()
+        local storages = pool:map(function(n)
+          return shstore.new("int32", 1):fill(n)
+        end, count_to(100000))
+        pool:close()
+        for i = 1, 100000 do
+          assert(storages[i][1] == i)
+        end
+        return support.count_mappings() - mappings
+      end, { limits = { nofile = 64 } })
+      :get()
+    assert.is_true(added < 40)
+  end)
+end)

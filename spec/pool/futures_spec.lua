@@ -1,0 +1,189 @@
+local helpers = require "spec.pool.helpers"
+local shstore = require "shstore"
+local support = require "spec.support"
+
+local error_of = helpers.error_of
+
+local function nothing() end
+
+helpers.each_start(describe, "futures", function(new_pool)
+  it("are pending until their job ends", function()
+    local gate = helpers.gate()
+    local future = new_pool():submit(helpers.pass, gate, 3)
+    assert.same({ false, false, "pending" }, { future:wait(0), future:wait(0.01), future:status() })
+    helpers.open(gate)
+    support.wait_until(function()
+      return future:status() == "done"
+    end)
+    assert.same({ true, 3, 3 }, { future:wait(0), future:get(), future:get() })
+  end)
+
+  it("drop a waiting job when cancelled, with its arguments", function()
+    local pool, gate, ran = new_pool { workers = 1 }, helpers.gate(), shstore.new("int32", 1)
+    local argument = shstore.new("int8", 1)
+    local weak = argument:weak()
+    pool:submit(helpers.pass, gate)
+    local future = pool:submit(function()
+      ran[1] = 1
+    end, argument)
+    argument:release()
+    assert.same({ true, false, "cancelled" }, { future:cancel(), future:cancel(), future:status() })
+    assert.is_true(weak:expired())
+    assert.matches("cancelled", error_of(future.get, future))
+    helpers.open(gate)
+    pool:close()
+    assert.equal(0, ran[1])
+  end)
+
+  it("can be cancelled by the thousand, in any order", function()
+    local pool, gate, futures = new_pool { workers = 1 }, helpers.gate(), {}
+    pool:submit(helpers.pass, gate)
+    for i = 1, 3000 do
+      futures[i] = pool:submit(math.abs, -i)
+    end
+    for i = 2999, 2, -1 do
+      assert.is_true(futures[i]:cancel())
+    end
+    helpers.open(gate)
+    assert.same({ 1, 3000 }, { futures[1]:get(), futures[3000]:get() })
+  end)
+
+  it("let a cancelled job finish, and drop its result", function()
+    local pool, gate = new_pool { workers = 1 }, helpers.gate()
+    local pid = pool:pids()[1]
+    local future = pool:submit(function()
+      return helpers.pass(gate, shstore.new("int8", 1e6), shstore.new("int8", 1, { shared = "fd" }))
+    end)
+    helpers.await_arrivals(gate, 1)
+    assert.is_true(future:cancel())
+    helpers.open(gate)
+    assert.equal(pid, pool:call(helpers.pid))
+    assert.equal("cancelled", future:status())
+    support.wait_until(function()
+      return shstore.stats().live_bytes < 1e6
+    end)
+  end)
+
+  it("kill a running job's worker when asked to", function()
+    local pool, gate = new_pool { workers = 1 }, helpers.gate()
+    local pid, future = pool:pids()[1], pool:submit(helpers.pass, gate)
+    helpers.await_arrivals(gate, 1)
+    assert.is_true(future:cancel { kill = true })
+    assert.not_equal(pid, pool:call(helpers.pid))
+    assert.equal("cancelled", future:status())
+  end)
+
+  it("are cancelled when their pool is killed", function()
+    local pool, gate = new_pool { workers = 1 }, helpers.gate()
+    local finished = pool:submit(math.abs, -1)
+    local running, waiting = pool:submit(helpers.pass, gate), pool:submit(nothing)
+    helpers.await_arrivals(gate, 1)
+    pool:kill()
+    assert.same(
+      { 1, "cancelled", "cancelled" },
+      { finished:get(), running:status(), waiting:status() }
+    )
+    assert.same({}, support.descendants())
+  end)
+
+  it("run callbacks once, for any outcome, only inside poll, wait, get and close", function()
+    local pool, gate, seen = new_pool(), helpers.gate(), {}
+    local function note(future)
+      seen[#seen + 1] = future:status()
+    end
+    local done = pool:submit(nothing):on_done(note)
+    support.wait_until(function()
+      return done:status() == "done"
+    end)
+    pool:submit(helpers.pass, gate):on_done(note):cancel { kill = true }
+    assert.same({}, seen)
+    assert.equal(2, pool:poll())
+    pool:submit(error):on_done(note):wait()
+    pool:submit(helpers.crash):on_done(note)
+    done:on_done(note)
+    pool:close()
+    assert.same({ "done", "cancelled", "error", "done", "died" }, seen)
+  end)
+
+  it("pass a callback's error on, and run the other callbacks later", function()
+    local pool, ran = new_pool(), 0
+    local future = pool:submit(nothing):on_done(function()
+      error "in a callback"
+    end)
+    future:on_done(function()
+      ran = ran + 1
+    end)
+    assert.matches("in a callback", error_of(future.get, future))
+    assert.equal(0, ran)
+    pool:poll()
+    pool:poll()
+    assert.equal(1, ran)
+  end)
+
+  it("let callbacks submit, wait and yield", function()
+    local pool, total = new_pool(), 0
+    local function chain(future)
+      total = total + future:get() + pool:call(math.abs, -1)
+      coroutine.yield()
+      if total < 20 then
+        pool:submit(math.abs, -1):on_done(chain)
+      end
+    end
+    pool:submit(math.abs, -1):on_done(chain)
+    local closing = coroutine.create(pool.close)
+    while coroutine.status(closing) ~= "dead" do
+      assert(coroutine.resume(closing, pool))
+    end
+    assert.equal(20, total)
+  end)
+
+  it("make the pool's descriptor readable exactly while poll has work", function()
+    local pool, gate = new_pool(), helpers.gate()
+    local fd, held = pool:fd(), pool:submit(helpers.pass, gate)
+    for _ = 1, 300 do
+      assert.is_false(helpers.is_readable(fd))
+      pool:submit(nothing)
+      assert.is_true(helpers.is_readable(fd, 30))
+      assert.equal(1, pool:poll())
+    end
+    held:on_done(nothing):cancel()
+    assert.is_true(helpers.is_readable(fd))
+    assert.equal(1, pool:poll())
+    assert.is_false(helpers.is_readable(fd))
+  end)
+
+  it("make it readable for a job that ended before it was asked for, or that died", function()
+    local pool, gate = new_pool { workers = 1 }, helpers.gate()
+    pool:submit(nothing)
+    pool:submit(function()
+      helpers.pass(gate)
+      helpers.crash()
+    end)
+    helpers.await_arrivals(gate, 1)
+    assert.is_true(helpers.is_readable(pool:fd()))
+    assert.equal(1, pool:poll())
+    helpers.open(gate)
+    assert.is_true(helpers.is_readable(pool:fd(), 30))
+    assert.equal(1, pool:poll())
+  end)
+
+  it("let poll wait for the first of them", function()
+    local pool, gate = new_pool(), helpers.gate()
+    pool:submit(helpers.pass, gate)
+    assert.equal(0, pool:poll(0.01))
+    helpers.open(gate)
+    assert.equal(1, pool:poll(30))
+  end)
+end)
+
+describe("futures of a pool with no workers", function()
+  it("are done at once, and leave their callbacks to poll", function()
+    local pool, ran = helpers.maker "fork" { workers = 0 }, false
+    local future = pool:submit(math.abs, -2):on_done(function()
+      ran = true
+    end)
+    assert.same({ "done", false, true }, { future:status(), ran, helpers.is_readable(pool:fd()) })
+    assert.equal(1, pool:poll())
+    assert.same({ true, false }, { ran, helpers.is_readable(pool:fd()) })
+  end)
+end)

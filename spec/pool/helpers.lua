@@ -1,0 +1,84 @@
+--- What the pool's specs share. Jobs may use this module too, under either start method.
+local ffi = require "ffi"
+local shstore = require "shstore"
+
+local helpers = {}
+
+ffi.cdef [[
+  int pool_spec_getpid(void) __asm__("getpid");
+  int pool_spec_getppid(void) __asm__("getppid");
+  int pool_spec_raise(int) __asm__("raise");
+  int pool_spec_poll(void *, unsigned long, int) __asm__("poll");
+]]
+
+function helpers.pid()
+  return ffi.C.pool_spec_getpid()
+end
+
+function helpers.supervisor_pid()
+  return ffi.C.pool_spec_getppid()
+end
+
+function helpers.crash()
+  ffi.C.pool_spec_raise(11)
+end
+
+function helpers.is_readable(fd, seconds)
+  local watched = ffi.new("struct { int fd; short events, found; }", fd, 1)
+  return ffi.C.pool_spec_poll(watched, 1, (seconds or 0) * 1000) == 1
+end
+
+--- A place where jobs wait until it is opened. It counts those that have arrived.
+function helpers.gate()
+  return shstore.new("int32", 2)
+end
+
+function helpers.pass(gate, ...)
+  gate:atomic_add(1, 1)
+  while gate:atomic_load(2) == 0 do
+    gate:wait(2, 0)
+  end
+  return ...
+end
+
+function helpers.open(gate)
+  gate:atomic_store(2, 1)
+  gate:notify(2)
+end
+
+function helpers.await_arrivals(gate, count)
+  require("spec.support").wait_until(function()
+    return gate:atomic_load(1) >= count
+  end, "jobs to start")
+end
+
+--- Raises unless `fn(...)` does, and gives the error.
+function helpers.error_of(fn, ...)
+  local ok, problem = pcall(fn, ...)
+  assert(not ok, "expected an error")
+  return problem
+end
+
+--- Makes pools that are killed when the spec ends.
+function helpers.maker(start)
+  return function(options)
+    options = options or {}
+    options.start, options.workers = start, options.workers or 2
+    local pool = shstore.pool(options)
+    require("spec.support").defer(function()
+      pool:kill()
+    end)
+    return pool
+  end
+end
+
+--- Describes `body(new_pool, start)` once for each start method.
+function helpers.each_start(describe, name, body)
+  for _, start in ipairs { "fork", "spawn" } do
+    describe(("%s (%s)"):format(name, start), function()
+      body(helpers.maker(start), start)
+    end)
+  end
+end
+
+return helpers

@@ -1,0 +1,149 @@
+local helpers = require "spec.pool.helpers"
+local probes = require "spec.support.probes"
+local shstore = require "shstore"
+local support = require "spec.support"
+
+local JOBS = 4
+
+local function job(runs, i)
+  runs:atomic_add(i, 1)
+  local method = i == 2 and "fd" or "heap"
+  return shstore.new("int32", 1, { shared = method }):fill(i), ("x"):rep(i == 3 and 1000 or 0)
+end
+
+-- Each job ran at most once, and either has its own result or died.
+local function count_deaths(futures, runs)
+  local deaths = 0
+  for i, future in ipairs(futures) do
+    assert(future:wait(30), "a job hangs")
+    if future:status() == "done" then
+      assert(future:get()[1] == i and runs[i] == 1)
+    else
+      assert(future:status() == "died" and runs[i] <= 1, select(2, pcall(future.get, future)))
+      deaths = deaths + 1
+    end
+  end
+  return deaths
+end
+
+local function await_sleep(pool)
+  for _, pid in pairs(pool:pids()) do
+    support.wait_until(function()
+      return support.process_state(pid) ~= "R"
+    end)
+  end
+end
+
+-- The results are announced by the descriptor alone, so a lost ring would hang.
+local function run_jobs(pool)
+  local runs, futures = shstore.new("int32", JOBS), {}
+  await_sleep(pool)
+  for i = 1, JOBS do
+    futures[i] = i == 1 and pool:submit_to(1, job, runs, i) or pool:submit(job, runs, i)
+  end
+  local left = JOBS
+  while left > 0 do
+    assert(helpers.is_readable(pool:fd(), 30), "the descriptor stays silent")
+    left = left - pool:poll()
+  end
+  return count_deaths(futures, runs)
+end
+
+-- Gives nil if the probe struck the pool as it started.
+local function start_under(probe, options)
+  probe:arm "children"
+  local started, pool = pcall(helpers.maker "fork", options)
+  assert(started or pool:find "supervisor" or pool:find "died" or pool:find "could not", pool)
+  return started and pool or nil
+end
+
+describe("a pool", function()
+  it("loses at most one job when a worker or the supervisor dies at any step", function()
+    local steps = probes.each_step(function(probe)
+      local pool = start_under(probe, { job_timeout = 60 })
+      local ran, deaths = pcall(run_jobs, pool)
+      if not pool then
+        return
+      end
+      local slow, problem = pcall(pool.call, pool, function()
+        helpers.gate():wait(1, 0, 0.002)
+      end)
+      probe:disarm()
+      if pcall(pool.broadcast, pool, os.time) then
+        assert(ran and deaths <= 1, deaths)
+        assert(slow or problem:find "died", problem)
+      else
+        assert(ran or deaths:find "supervisor", deaths)
+      end
+    end)
+    support.note("killed at %d steps of running jobs", steps)
+  end)
+
+  it("does not hang when the supervisor dies while it recovers from a crash", function()
+    local steps = probes.each_step({ prefix = "pool." }, function(probe)
+      local pool = start_under(probe, { workers = 1 })
+      local submitted, crashed = pcall(pool and pool.submit, pool, helpers.crash)
+      if submitted then
+        assert(crashed:wait(30) and crashed:status() == "died")
+      end
+    end)
+    support.note("killed at %d steps of recovery", steps)
+  end)
+
+  it("leaves nothing behind when the caller dies at any step", function()
+    local steps = probes.each_step({ prefix = "pool." }, function(probe)
+      local pids = support.pipe()
+      probe:run(function()
+        local pool = shstore.pool { workers = 1 }
+        pids:send(pool:pids()[1])
+        await_sleep(pool)
+        pool:call(job, shstore.new("int32", JOBS), 1)
+        pool:close()
+      end)
+      support.wait_until(function()
+        return shstore.stats().overhead_bytes == 0
+      end)
+    end)
+    support.note("killed at %d steps of the caller", steps)
+  end)
+
+  for _, start in ipairs { "fork", "spawn" } do
+    it("raises a clear error when any call of the caller fails (" .. start .. ")", function()
+      local calls = probes.each_call(function(probe)
+        local pool
+        local ok, problem = probe:pcall(function()
+          pool = shstore.pool { workers = 1, start = start, init = os.clock }
+          pool:fd()
+          for i = 1, JOBS do
+            assert(
+              pool:call(job, shstore.new("int32", JOBS), i, ("x"):rep(500), helpers.gate())[1] == i
+            )
+          end
+        end)
+        assert(
+          ok or problem:find "cannot" or problem:find "could not" or problem:find "memory",
+          problem
+        )
+        if pool then
+          assert.equal(1, pool:call(math.abs, -1))
+          pool:close()
+        end
+      end)
+      support.note("failed %d calls", calls)
+    end)
+  end
+
+  it("never hangs when any call of a worker or the supervisor fails", function()
+    local calls = probes.each_call(function(probe)
+      local pool = start_under(probe, { workers = 1, init = os.clock })
+      for i = 0, pool and JOBS or -1 do
+        local runs = shstore.new("int32", JOBS)
+        local ok, result =
+          pcall(pool.call, pool, i == 0 and helpers.crash or job, runs, i, ("x"):rep(500))
+        assert(not ok or result[1] == i)
+        assert(ok or result:find "worker 1" or result:find "supervisor", result)
+      end
+    end)
+    support.note("failed %d calls", calls)
+  end)
+end)
