@@ -144,16 +144,24 @@ int shs_elements_read(struct shs_stream *stream, const struct shs_stored_array *
   return status;
 }
 
-static int write_chunks(struct shs_stream *stream, const struct shs_storage *storage) {
+/* The address is taken afresh each time, since the host may move the memory in its turn. */
+static int write_from_host(struct shs_stream *stream, const struct shs_storage *storage) {
+  size_t bytes = shs_storage_bytes(storage);
+  int status = 0;
+  for (size_t done = 0; status == 0 && done < bytes;)
+    status = shs_stream_write_some(stream, shs_storage_data(storage) + done, chunk_of(bytes - done),
+                                   &done);
+  return status;
+}
+
+static int write_from_device(struct shs_stream *stream, const struct shs_storage *storage) {
   size_t bytes = shs_storage_bytes(storage);
   char *bounce = NULL;
-  int status = shs_storage_on_device(storage) ? resize_buffer(&bounce, CHUNK) : 0;
+  int status = resize_buffer(&bounce, CHUNK);
   for (size_t done = 0; status == 0 && done < bytes; done += CHUNK) {
-    size_t part = chunk_of(bytes - done);
-    if (bounce != NULL)
-      status = shs_storage_get_bytes(storage, done, bounce, part);
+    status = shs_storage_get_bytes(storage, done, bounce, chunk_of(bytes - done));
     if (status == 0)
-      status = shs_stream_write(stream, bounce ? bounce : shs_storage_data(storage) + done, part);
+      status = shs_stream_write(stream, bounce, chunk_of(bytes - done));
   }
   shs_os_free(bounce);
   return status;
@@ -164,7 +172,10 @@ int shs_elements_write(struct shs_stream *stream, const void *header, size_t hea
   size_t bytes = shs_storage_bytes(storage);
   if (header_bytes + bytes > SMALL_WRITE) {
     int status = shs_stream_write(stream, header, header_bytes);
-    return status < 0 ? status : write_chunks(stream, storage);
+    if (status < 0)
+      return status;
+    return shs_storage_on_device(storage) ? write_from_device(stream, storage)
+                                          : write_from_host(stream, storage);
   }
   char whole[SMALL_WRITE];
   memcpy(whole, header, header_bytes);

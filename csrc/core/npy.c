@@ -74,7 +74,7 @@ static int check_mappable(struct shs_stream *stream, const struct shs_stored_arr
     obstacle = "big-endian";
   else if (array->column_major)
     obstacle = "column-major (Fortran order)";
-  else if (stream->moved % shs_types[array->layout.type].size != 0)
+  else if (stream->consumed % shs_types[array->layout.type].size != 0)
     obstacle = "not padded to align its elements";
   if (obstacle != NULL)
     return shs_fail(ENOTSUP, "it is %s, so it cannot be mapped: load it without a mode", obstacle);
@@ -99,7 +99,7 @@ int shs_npy_map(struct shs_stream *stream, enum shs_map_mode mode, struct shs_st
   struct shs_map_request request = {.path = stream->path,
                                     .mode = mode,
                                     .type = array.layout.type,
-                                    .offset = stream->moved,
+                                    .offset = stream->consumed,
                                     .count = SHS_MAP_REST,
                                     .existing = true};
   struct shs_storage rest;

@@ -44,7 +44,7 @@ static int open_path(struct shs_stream *stream) {
 int shs_stream_open(struct shs_stream *stream) {
   stream->drafting = false;
   stream->unsettled = stream->file;
-  stream->moved = 0;
+  stream->consumed = 0;
   if (stream->file != NULL)
     stream->fd = shs_os_stdio_descriptor(stream->file);
   if (stream->path != NULL) {
@@ -81,49 +81,55 @@ static int settle(struct shs_stream *stream) {
   return file != NULL ? shs_os_stdio_settle(file) : 0;
 }
 
-/* One read or write, tried until it moves something, fails, or the host has had enough. */
+/* One read or write, which may give -EAGAIN. The host's turn comes last, so that whatever it does
+ * cannot spoil an address that is in use. */
 static int64_t move(struct shs_stream *stream, void *to, const void *from, size_t bytes) {
-  int64_t result;
-  do {
-    if (!may_proceed(stream))
-      return -EINTR;
-    result = stream->regular ? 0 : shs_os_stream_wait(stream->fd, stream->writing);
-    /* Flushing may have filled the pipe again, so it calls for another wait. */
-    if (result == 0 && stream->unsettled != NULL && (result = settle(stream)) == 0)
-      result = -EAGAIN;
-    if (result == 0)
-      result = stream->writing ? shs_os_stream_write(stream->fd, from, bytes)
-                               : shs_os_stream_read(stream->fd, to, bytes);
-  } while (is_transient(result));
-  return result;
+  int64_t result = stream->regular ? 0 : shs_os_stream_wait(stream->fd, stream->writing);
+  /* Flushing may have filled the pipe again, so it calls for another wait. */
+  if (result == 0 && stream->unsettled != NULL && (result = settle(stream)) == 0)
+    result = -EAGAIN;
+  if (result == 0)
+    result = stream->writing ? shs_os_stream_write(stream->fd, from, bytes)
+                             : shs_os_stream_read(stream->fd, to, bytes);
+  if (!may_proceed(stream))
+    return -EINTR;
+  return is_transient(result) ? -EAGAIN : result;
 }
 
 int shs_stream_read(struct shs_stream *stream, void *to, size_t bytes, const char *what) {
   size_t done = stream->unsettled != NULL ? shs_os_stdio_take(stream->unsettled, to, bytes) : 0;
   while (done < bytes) {
     int64_t moved = move(stream, (char *)to + done, NULL, bytes - done);
+    if (moved == -EAGAIN)
+      continue;
     if (moved < 0)
       return fail(stream, (int)moved);
-    if (moved == 0 && stream->moved + done == 0)
+    if (moved == 0 && stream->consumed + done == 0)
       return shs_fail(ENODATA, "end of file: there is no array to read");
     if (moved == 0)
       return shs_fail(EBADMSG, "truncated: it is cut off in the %s, after %" PRIu64 " bytes", what,
-                      stream->moved + done);
+                      stream->consumed + done);
     done += (size_t)moved;
   }
-  stream->moved += done;
+  stream->consumed += done;
+  return 0;
+}
+
+int shs_stream_write_some(struct shs_stream *stream, const void *from, size_t bytes, size_t *done) {
+  int64_t moved = move(stream, NULL, from, bytes);
+  if (moved == -EAGAIN)
+    return 0;
+  if (moved <= 0)
+    return fail(stream, moved < 0 ? (int)moved : -EIO);
+  *done += (size_t)moved;
   return 0;
 }
 
 int shs_stream_write(struct shs_stream *stream, const void *from, size_t bytes) {
-  for (size_t done = 0; done < bytes;) {
-    int64_t moved = move(stream, NULL, (const char *)from + done, bytes - done);
-    if (moved <= 0)
-      return fail(stream, moved < 0 ? (int)moved : -EIO);
-    done += (size_t)moved;
-  }
-  stream->moved += bytes;
-  return 0;
+  int status = 0;
+  for (size_t done = 0; status == 0 && done < bytes;)
+    status = shs_stream_write_some(stream, (const char *)from + done, bytes - done, &done);
+  return status;
 }
 
 int shs_stream_holds(struct shs_stream *stream, uint64_t bytes) {

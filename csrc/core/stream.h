@@ -26,8 +26,8 @@ struct shs_stream {
   struct shs_stream_host *host;
 
   bool regular, drafting;
-  FILE *unsettled; /* `file`, until its buffer is out of the way */
-  uint64_t moved;  /* bytes, since it was opened */
+  FILE *unsettled;   /* `file`, until its buffer is out of the way */
+  uint64_t consumed; /* bytes read since it was opened */
   struct shs_draft draft;
 };
 
@@ -44,6 +44,8 @@ bool shs_stream_reclaim(const struct shs_stream *stream, int status);
  * otherwise -EBADMSG, as being cut off in `what`. */
 int shs_stream_read(struct shs_stream *stream, void *to, size_t bytes, const char *what);
 int shs_stream_write(struct shs_stream *stream, const void *from, size_t bytes);
+/* Writes what it can at one try, perhaps nothing, and adds that to `*done`. */
+int shs_stream_write_some(struct shs_stream *stream, const void *from, size_t bytes, size_t *done);
 /* 1 if `bytes` more are there to be read, -EBADMSG if they are not, and 0 if only reading can tell.
  */
 int shs_stream_holds(struct shs_stream *stream, uint64_t bytes);

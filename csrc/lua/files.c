@@ -16,15 +16,21 @@ struct call {
   struct shs_stream_host host; /* first */
   struct shs_stream stream;
   lua_State *L;
+  FILE *const *file; /* in the Lua file, if it is one */
   bool raised;
   int shortage; /* for `collect`, which clears it unless a second try might succeed */
 };
+
+/* The Lua code that ran may have closed the file. */
+static bool can_go_on(const struct call *call) {
+  return !call->raised && (call->file == NULL || *call->file != NULL);
+}
 
 /* A handler for Ctrl-C sets a debug hook, which raises. */
 static bool proceed(struct shs_stream_host *host) {
   struct call *call = (struct call *)host;
   call->raised = call->raised || !shs_lua_try_hook(call->L);
-  return !call->raised;
+  return can_go_on(call);
 }
 
 static int collect(lua_State *L) {
@@ -38,12 +44,12 @@ static bool reclaim(struct shs_stream_host *host, int status) {
   struct call *call = (struct call *)host;
   call->shortage = status;
   call->raised = call->raised || lua_cpcall(call->L, collect, call) != 0;
-  return !call->raised && call->shortage != 0;
+  return can_go_on(call) && call->shortage != 0;
 }
 
 static struct call check_call(lua_State *L, int index, bool writing) {
-  struct call call = {.host = {proceed, reclaim}, .stream.writing = writing, .L = L};
-  FILE **file = luaL_testudata(L, index, LUA_FILEHANDLE);
+  FILE *const *file = luaL_testudata(L, index, LUA_FILEHANDLE);
+  struct call call = {.host = {proceed, reclaim}, .stream.writing = writing, .L = L, .file = file};
   if (file != NULL && *file == NULL)
     shs_lua_raise(L, "file is closed");
   if (file != NULL)

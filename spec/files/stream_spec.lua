@@ -286,21 +286,56 @@ describe("one Ctrl-C", function()
   end)
 end)
 
-describe("an error in a debug hook", function()
-  it("ends a save, leaving the old file and nothing else", function()
-    local path, storage = file_of "kept", counting(4e6)
-    local calls = 0
-    local ok, problem = pcall(function()
-      debug.sethook(function()
-        calls = calls + 1
-        assert(calls ~= 6, "enough")
-      end, "c")
-      storage:save(path)
-    end)
+describe("a debug hook, as a signal handler sets,", function()
+  --- Saves, and runs `action` from a hook some way into that.
+  local function save_and(action, storage, file)
+    -- Looking up a method, or a global under busted, makes calls that would be counted.
+    local calls, save, protected = 0, storage.save, pcall
+    debug.sethook(function()
+      calls = calls + 1
+      if calls == 6 then
+        action()
+      end
+    end, "c")
+    local results = { protected(save, storage, file) }
     debug.sethook()
+    assert(calls >= 6, "the hook did not run")
+    return unpack(results, 1, 4)
+  end
+
+  it("can raise, which leaves the old file and nothing else", function()
+    local path = file_of "kept"
+    local ok, problem = save_and(function()
+      error "enough"
+    end, counting(4e6), path)
     assert.is_false(ok)
     assert.matches("enough", problem)
     assert.equal("kept", support.read_file(path))
     assert.same({ "array" }, support.list_directory(path:match "(.*)/"))
+  end)
+
+  it("can move and release the storage that is being saved", function()
+    local path, original = file_of "", counting(1e7)
+    local storage = original:clone { shared = false }
+    local _, saved = save_and(function()
+      storage:share()
+      storage:release()
+    end, storage, path)
+    assert(rawequal(storage, saved))
+    assert(original:bytes() == shstore.load(path):bytes())
+  end)
+
+  it("can close the file, which ends the call", function()
+    local file = assert(io.open(file_of "", "wb"))
+    assert_fails(
+      "EINTR",
+      "cannot write",
+      select(
+        2,
+        save_and(function()
+          file:close()
+        end, counting(4e6), file)
+      )
+    )
   end)
 end)
