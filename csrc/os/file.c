@@ -40,9 +40,14 @@ int shs_os_file_open(const char *path, int flags) {
   return lifted;
 }
 
+/* Not /proc/self, which is empty once the first thread of a process has ended. */
+void shs_os_descriptor_path(int fd, char path[static 48]) {
+  (void)snprintf(path, 48, "/proc/thread-self/fd/%d", fd);
+}
+
 int shs_os_file_reopen(int fd, int flags) {
   char path[48];
-  (void)snprintf(path, sizeof path, "/proc/thread-self/fd/%d", fd);
+  shs_os_descriptor_path(fd, path);
   return shs_os_file_open(path, flags);
 }
 

@@ -47,7 +47,9 @@ static inline bool shs_file_is_same(const struct shs_file_id *a, const struct sh
 
 /* Opening never waits, not even for the other end of a pipe. */
 int shs_os_file_open(const char *path, int flags);
-/* Opens the file behind one of this process's descriptors, a pinned one included. */
+/* A path that leads to the file behind one of this process's descriptors. */
+void shs_os_descriptor_path(int fd, char path[static 48]);
+/* Opens the file behind such a descriptor, a pinned one included. */
 int shs_os_file_reopen(int fd, int flags);
 int shs_os_file_duplicate(int fd);
 /* Whether a descriptor was opened for reading and, if asked, for writing. */

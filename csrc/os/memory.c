@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "os/file.h"
 #include "os/probe.h"
 
 /* A signal undoes a whole fallocate, so a process under a fast timer needs small steps. */
@@ -44,25 +45,8 @@ int shs_os_anonymous_file(const char *label) {
   return status;
 }
 
-static int open_path(const char *path, int flags) {
-  if (SHS_FAULT("open"))
-    return -EMFILE;
-  int fd;
-  do
-    fd = shs_os_lift(open(path, flags | O_CLOEXEC | O_NOCTTY));
-  while (fd == -EINTR);
-  return fd;
-}
-
-/* Not /proc/self, which is empty once the first thread of a process has ended. */
-static void name_own_descriptor(char path[static 48], int fd) {
-  (void)snprintf(path, 48, "/proc/thread-self/fd/%d", fd);
-}
-
 int shs_os_reopen(int fd) {
-  char path[48];
-  name_own_descriptor(path, fd);
-  return open_path(path, O_RDWR);
+  return shs_os_file_reopen(fd, SHS_OPEN_WRITE);
 }
 
 static int check_label(const char *path, const char *label) {
@@ -77,7 +61,7 @@ static int check_label(const char *path, const char *label) {
 static int check_anonymous_file(int fd, const char *label) {
   char path[48];
   struct shs_file_info info;
-  name_own_descriptor(path, fd);
+  shs_os_descriptor_path(fd, path);
   int status = check_label(path, label);
   if (status == 0)
     status = shs_os_file_info(fd, &info);
@@ -92,7 +76,7 @@ int shs_os_open_anonymous_file(int32_t pid, int fd, const char *label) {
     return status;
   /* The number may be reused after that check. O_PATH fixes the file without opening it, which
    * for a device or a pipe would have effects. */
-  int pinned = open_path(path, O_PATH);
+  int pinned = shs_os_file_open(path, SHS_OPEN_PIN);
   if (pinned < 0)
     return pinned == -ENOENT || pinned == -ESRCH ? -ESTALE : pinned;
   status = check_anonymous_file(pinned, label);
