@@ -5,7 +5,6 @@
 #include "core/error.h"
 #include "core/kinds.h"
 #include "core/route.h"
-#include "os/system.h"
 
 #define LABEL "shstore"
 
@@ -85,6 +84,13 @@ static int open_passed(const struct shs_route *route, const struct shs_descripto
   return fd < 0 ? shs_fail_system(fd, "cannot receive an \"fd\" storage") : fd;
 }
 
+/* In another container the same user can have another number. */
+static bool is_another_users(const struct shs_os_issuer *issuer) {
+  struct shs_os_issuer self;
+  shs_os_issuer_self(&self);
+  return issuer->uid != self.uid && issuer->space == self.space;
+}
+
 static int open_issuers(const struct shs_route *route, struct shs_file_facts *facts) {
   int pinned = shs_os_issuer_pin(&route->issuer, route->fd);
   int status = pinned < 0 ? pinned : shs_file_verify(pinned, &route->extent.file, facts);
@@ -94,7 +100,7 @@ static int open_issuers(const struct shs_route *route, struct shs_file_facts *fa
     return shs_fail(ESTALE, "the \"fd\" storage is gone: process %d has released it or ended%s",
                     route->issuer.pid,
                     route->passed >= 0 ? ", and its descriptor was not given in fds" : "");
-  if (fd == -EACCES && route->issuer.uid != shs_os_uid())
+  if (fd == -EACCES && is_another_users(&route->issuer))
     return shs_fail(EACCES, "the \"fd\" storage belongs to another user");
   if (fd == -EACCES)
     return shs_fail(EACCES,
