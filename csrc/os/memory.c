@@ -60,7 +60,7 @@ static int check_label(const char *path, const char *label) {
 
 static int check_anonymous_file(int fd, const char *label) {
   char path[48];
-  struct shs_file_info info;
+  struct shs_file_info info = {0};
   shs_os_descriptor_path(fd, path);
   int status = check_label(path, label);
   if (status == 0)
