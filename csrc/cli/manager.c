@@ -204,9 +204,6 @@ int command_manager(const struct invocation *invocation) {
     (void)printf("ERROR: %s\n", shs_error_message());
   else
     (void)puts(manager.address.socket);
-  (void)fflush(stdout);
-  /* The starter may be dead by now, which is all the more reason to stay. */
-  clearerr(stdout);
   shs_os_daemon_fall_silent();
   if (status > 0)
     run(&manager);

@@ -36,7 +36,7 @@ static int connect_to(const char *path, struct shs_libshm **connection) {
   int status = socket < 0 ? socket : shs_os_file_info(socket, &info);
   if (status == 0 && (*connection = shs_os_alloc(sizeof **connection)) == NULL)
     status = -ENOMEM;
-  if (status < 0) {
+  if (status != 0) {
     shs_os_close(socket);
     return status;
   }

@@ -104,34 +104,37 @@ static int create(const struct shs_placement *placement, const struct shs_layout
   return status;
 }
 
+static int attach_afresh(struct shs_segment_file *file, struct shs_memory **memory) {
+  struct shs_memory *fresh = new_memory();
+  if (fresh == NULL)
+    return -ENOMEM;
+  int status = adopt(shs_tenure_begin(file, shs_name_tenure(fresh)), fresh, memory);
+  if (status == 0 && !shs_name_persists(*memory))
+    shs_manager_summon();
+  return status;
+}
+
 int shs_name_attach(struct shs_segment_file *file, struct shs_memory **memory) {
   /* Even memory that this process has would fault where the file has been cut. */
   int status = shs_segment_check_size(file->name, &file->header, file->info.size);
-  *memory = status == 0 ? shs_name_find(file->header.id, file->info.inode) : NULL;
-  struct shs_memory *fresh = status == 0 && *memory == NULL ? new_memory() : NULL;
-  if (fresh == NULL) {
-    shs_segment_close(file);
-    return status == 0 && *memory == NULL ? -ENOMEM : status;
-  }
-  shs_memory_mark(fresh, SHS_MEMORY_PUBLISHED);
-  status = adopt(shs_tenure_begin(file, shs_name_tenure(fresh)), fresh, memory);
-  if (status == 0 && !shs_name_persists(*memory))
-    shs_manager_summon();
+  if (status == 0 && (*memory = shs_name_find(file->header.id, file->info.inode)) == NULL)
+    status = attach_afresh(file, memory);
+  shs_segment_close(file);
+  if (status == 0)
+    shs_memory_mark(*memory, SHS_MEMORY_PUBLISHED);
   return status;
 }
 
 static int open_now(const char *name, struct shs_memory **memory, struct shs_layout *layout) {
   struct shs_segment_file file;
   int status = shs_segment_open(name, &file);
-  if (status < 0 || (status = shs_name_attach(&file, memory)) < 0)
+  if (status != 0 || (status = shs_name_attach(&file, memory)) != 0)
     return status;
   const struct shs_tenure *tenure = shs_name_tenure(*memory);
   status =
       shs_segment_layout(name, tenure->header, shs_tenure_trailer(tenure), tenure->bytes, layout);
   if (status < 0)
     shs_memory_release(*memory);
-  else
-    shs_memory_mark(*memory, SHS_MEMORY_PUBLISHED);
   return status;
 }
 

@@ -83,7 +83,7 @@ static int lock_and_map(int fd, const void *contents, struct shs_tenure *tenure)
     status = shs_os_file_lock(fd, SHS_LOCK_SHARED);
   if (status == 0)
     status = shs_os_map(fd, 0, shs_segment_size(tenure->bytes), SHS_MAP_SHARED, &address);
-  if (status < 0)
+  if (status != 0)
     return shs_fail_system(status, "cannot map %" PRIu64 " bytes of named memory", tenure->bytes);
   tenure->header = address;
   tenure->inode = info.inode;

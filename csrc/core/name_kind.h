@@ -32,11 +32,11 @@ void shs_name_get_text(struct shs_reader *reference, char *text, size_t room);
 
 int shs_name_refer(struct shs_memory *memory, const struct shs_custody *custody,
                    struct shs_writer *reference);
-int shs_name_resolve(struct shs_reader *reference, const struct shs_descriptors *descriptors,
+int shs_name_resolve(struct shs_reader *reader, const struct shs_descriptors *descriptors,
                      struct shs_memory **memory);
-int shs_name_peek(struct shs_reader *reference, const struct shs_descriptors *descriptors,
+int shs_name_peek(struct shs_reader *reader, const struct shs_descriptors *descriptors,
                   struct shs_memory **memory);
-void shs_name_discard(struct shs_reader *reference);
-void shs_name_transfer(struct shs_reader *reference, const struct shs_custody *custody);
+void shs_name_discard(struct shs_reader *reader);
+void shs_name_transfer(struct shs_reader *reader, const struct shs_custody *custody);
 
 #endif

@@ -99,14 +99,14 @@ static int find_or_attach(const struct reference *reference, struct shs_memory *
   return status;
 }
 
-static int follow(struct shs_reader *reader, bool keeps_hold, struct shs_memory **memory) {
+static int open_reference(struct shs_reader *reader, bool use_hold, struct shs_memory **memory) {
   if (take_pytorch_mark(reader))
-    return shs_pytorch_resolve(reader, keeps_hold, memory);
+    return shs_pytorch_resolve(reader, use_hold, memory);
   struct reference reference;
   int status = parse(reader, &reference);
   if (status == 0)
     status = find_or_attach(&reference, memory);
-  if (status == 0 && !keeps_hold)
+  if (status == 0 && use_hold && reference.stub.serial != 0)
     shs_ticket_drop(tickets_of(shs_name_tenure(*memory)), reference.stub);
   return status;
 }
@@ -114,20 +114,20 @@ static int follow(struct shs_reader *reader, bool keeps_hold, struct shs_memory 
 int shs_name_resolve(struct shs_reader *reader, const struct shs_descriptors *descriptors,
                      struct shs_memory **memory) {
   (void)descriptors;
-  return follow(reader, false, memory);
+  return open_reference(reader, true, memory);
 }
 
 int shs_name_peek(struct shs_reader *reader, const struct shs_descriptors *descriptors,
                   struct shs_memory **memory) {
   (void)descriptors;
-  return follow(reader, true, memory);
+  return open_reference(reader, false, memory);
 }
 
 void shs_name_transfer(struct shs_reader *reader, const struct shs_custody *custody) {
   struct reference reference;
   struct shs_memory *memory = NULL;
   if (take_pytorch_mark(reader)) {
-    if (custody->keeper == SHS_KEEPER_NONE && shs_pytorch_resolve(reader, false, &memory) == 0)
+    if (custody->keeper == SHS_KEEPER_NONE && shs_pytorch_resolve(reader, true, &memory) == 0)
       shs_memory_release(memory);
     return;
   }
@@ -144,6 +144,6 @@ void shs_name_transfer(struct shs_reader *reader, const struct shs_custody *cust
   shs_memory_release(memory);
 }
 
-void shs_name_discard(struct shs_reader *reference) {
-  shs_name_transfer(reference, &(struct shs_custody){.keeper = SHS_KEEPER_NONE});
+void shs_name_discard(struct shs_reader *reader) {
+  shs_name_transfer(reader, &(struct shs_custody){.keeper = SHS_KEEPER_NONE});
 }

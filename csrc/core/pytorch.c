@@ -217,7 +217,7 @@ int shs_pytorch_open(const char *manager, const char *name, uint64_t bytes,
   return status == -EINVAL ? open_theirs(&address, 0, bytes, memory) : status;
 }
 
-int shs_pytorch_resolve(struct shs_reader *reference, bool keeps_hold, struct shs_memory **memory) {
+int shs_pytorch_resolve(struct shs_reader *reference, bool use_hold, struct shs_memory **memory) {
   struct shs_pytorch_address address;
   char text[sizeof address.name - 1];
   const char *name = text;
@@ -231,7 +231,7 @@ int shs_pytorch_resolve(struct shs_reader *reference, bool keeps_hold, struct sh
   int status = *memory != NULL ? 0 : open_theirs(&address, inode, 0, memory);
   if (status == -ENOENT)
     return shs_fail(ESTALE, "the PyTorch segment '%s' is gone", address.name);
-  if (status == 0 && holds && !keeps_hold)
+  if (status == 0 && holds && use_hold)
     (void)tally(*memory, &header_of(*memory)->messages, -1);
   return status;
 }

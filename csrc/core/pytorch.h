@@ -19,7 +19,7 @@ int shs_pytorch_open(const char *manager, const char *name, uint64_t bytes,
                      struct shs_memory **memory);
 
 /* For shs_name_kind, which has the same method and so receives these references. */
-int shs_pytorch_resolve(struct shs_reader *reference, bool keeps_hold, struct shs_memory **memory);
+int shs_pytorch_resolve(struct shs_reader *reference, bool use_hold, struct shs_memory **memory);
 const char *shs_pytorch_name_of(const struct shs_memory *memory);
 
 #endif

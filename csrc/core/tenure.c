@@ -46,8 +46,7 @@ static int explain_refusal(struct shs_segment_file *file, int status) {
 }
 
 int shs_segment_open(const char *name, struct shs_segment_file *file) {
-  file->name = name;
-  file->fd = shs_os_shm_open(name);
+  *file = (struct shs_segment_file){.name = name, .fd = shs_os_shm_open(name)};
   if (file->fd < 0)
     return explain_refusal(file, file->fd);
   int status = shs_os_file_info(file->fd, &file->info);
@@ -64,9 +63,18 @@ void shs_segment_close(struct shs_segment_file *file) {
   file->fd = -1;
 }
 
+static int try_lock(struct shs_segment_file *file, enum shs_file_lock lock) {
+  int status = shs_os_file_lock(file->fd, lock);
+  if (status == 0 || status == -EAGAIN)
+    file->locked = status == 0;
+  return status;
+}
+
 /* Closing would not do: a child that another thread forked meanwhile has the descriptor too. */
-static void unlock(const struct shs_segment_file *file) {
-  (void)shs_os_file_lock(file->fd, SHS_UNLOCKED);
+static void unlock(struct shs_segment_file *file) {
+  if (file->locked)
+    (void)shs_os_file_lock(file->fd, SHS_UNLOCKED);
+  file->locked = false;
 }
 
 int shs_segment_read_trailer(const struct shs_segment_file *file,
@@ -140,7 +148,7 @@ static int judge(struct shs_segment_file *file, struct shs_census *census) {
 
 /* Leaves the exclusive lock taken, if it was free. */
 static int lock_and_judge(struct shs_segment_file *file, struct shs_census *census) {
-  int status = shs_os_file_lock(file->fd, SHS_LOCK_EXCLUSIVE);
+  int status = try_lock(file, SHS_LOCK_EXCLUSIVE);
   if (status < 0)
     return status == -EAGAIN ? SHS_NAME_HELD : fail_to(status, "lock", file->name);
   SHS_STEP("name.judging");
@@ -190,10 +198,10 @@ int shs_segment_collect(struct shs_segment_file *file, struct shs_census *census
   return state;
 }
 
-static int lock_shared(const struct shs_segment_file *file) {
+static int lock_shared(struct shs_segment_file *file) {
   int64_t deadline = shs_os_now() + LOCK_PATIENCE;
   for (int64_t pause = 20 * SHS_MICROSECOND;; pause += pause < SHS_MILLISECOND ? pause : 0) {
-    int status = shs_os_file_lock(file->fd, SHS_LOCK_SHARED);
+    int status = try_lock(file, SHS_LOCK_SHARED);
     if (status != -EAGAIN)
       return status < 0 ? fail_to(status, "lock", file->name) : 0;
     if (shs_os_now() > deadline)
@@ -215,7 +223,7 @@ int shs_segment_collect_patiently(struct shs_segment_file *file) {
 
 int shs_segment_remove(struct shs_segment_file *file) {
   int status;
-  if (shs_os_file_lock(file->fd, SHS_LOCK_EXCLUSIVE) == 0)
+  if (try_lock(file, SHS_LOCK_EXCLUSIVE) == 0)
     status = bury(file);
   else if ((status = lock_shared(file)) == 0)
     status = unlink_locked(file);
@@ -249,11 +257,19 @@ int shs_segment_each(int (*visit)(struct shs_segment_file *, struct shs_census *
   return status < 0 ? shs_fail_system(status, "cannot go through " SHS_SHM_MOUNT) : 0;
 }
 
+/* Cheaper than check_still_named, and enough for a holder, which removes nothing. */
+static int check_still_linked(struct shs_segment_file *file) {
+  int status = shs_os_file_info(file->fd, &file->info);
+  if (status == 0 && file->info.links == 0)
+    status = -ENOENT;
+  return status < 0 ? fail_to(status, "check", file->name) : 0;
+}
+
 static int lock_and_map(struct shs_segment_file *file, void **address) {
   int status = lock_and_collect(file, NULL);
   if (status < 0 || status == SHS_NAME_DEAD)
     return status < 0 ? status : fail_absent(file->name);
-  if ((status = lock_shared(file)) < 0 || (status = check_still_named(file)) < 0 ||
+  if ((status = lock_shared(file)) < 0 || (status = check_still_linked(file)) < 0 ||
       (status = shs_segment_check_size(file->name, &file->header, file->info.size)) < 0)
     return status;
   SHS_STEP("name.locked");
@@ -277,12 +293,15 @@ int shs_tenure_begin(struct shs_segment_file *file, struct shs_tenure *tenure) {
   return 0;
 }
 
-/* The grace period starts now. This writes through the descriptor, since the mapping faults if
- * another program has cut the file. */
+/* Opens the name if it still leads to this segment, and starts the grace period. The header is not
+ * read, since a holder that is not the last has no need of it. */
 static bool reopen_to_leave(const struct shs_tenure *tenure, struct shs_segment_file *file) {
-  if (shs_segment_open(tenure->name, file) < 0 || file->info.inode != tenure->inode)
+  *file = (struct shs_segment_file){.name = tenure->name, .fd = shs_os_shm_open(tenure->name)};
+  /* The mapping would fault if another program had cut the file to nothing. */
+  if (file->fd < 0 || shs_os_file_info(file->fd, &file->info) < 0 ||
+      file->info.inode != tenure->inode || file->info.size == 0)
     return false;
-  mark_held(file);
+  shs_tenure_renew(tenure);
   return true;
 }
 

@@ -3,7 +3,7 @@
  * A holder maps the segment from a descriptor with a shared lock, so the kernel knows of it for
  * exactly as long as the mapping lasts in any process. The rules that make this safe:
  *  - A name is removed only under a lock, after checking that it still leads to the locked file.
- *  - Whoever takes a shared lock makes the same check before relying on it.
+ *  - Whoever takes a shared lock then checks that the file has not lost its name.
  *  - Whoever gives one up then tries for the exclusive lock, and with it decides the name's fate.
  * So of several that leave at once, the last removes the name. Nothing here takes the process lock.
  * Names are checked ones, with no slash. */
@@ -15,10 +15,12 @@
 #include "core/segment.h"
 #include "os/memory.h"
 
-/* A segment of this user and this version, open but not locked. `header` is a copy. */
+/* A segment of this user and this version, open and, between calls, not locked. `header` is a copy.
+ */
 struct shs_segment_file {
   const char *name;
   int fd;
+  bool locked;
   struct shs_file_info info;
   struct shs_segment_header header;
 };

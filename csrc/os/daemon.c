@@ -6,6 +6,7 @@
 #include <sched.h>
 #include <signal.h>
 #include <spawn.h>
+#include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -116,6 +117,9 @@ void shs_os_daemon_settle(const char *title) {
 }
 
 void shs_os_daemon_fall_silent(void) {
+  /* The reader may be dead by now, which is no failure of this program. */
+  (void)fflush(stdout);
+  clearerr(stdout);
   int nowhere = open("/dev/null", O_WRONLY | O_CLOEXEC);
   if (nowhere < 0 || dup2(nowhere, STDOUT_FILENO) < 0)
     close(STDOUT_FILENO);

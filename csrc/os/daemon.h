@@ -13,7 +13,7 @@ int shs_os_daemon_start(const char *const arguments[]);
 
 /* For the program itself: takes a title, and lets go of whatever it inherited but its streams. */
 void shs_os_daemon_settle(const char *title);
-/* Lets go of standard output too. */
+/* Flushes standard output, and lets go of it too. */
 void shs_os_daemon_fall_silent(void);
 
 #endif

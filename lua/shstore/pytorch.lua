@@ -9,6 +9,6 @@ return {
   export = native.export,
 
   --- Opens what `_share_filename_cpu_()` returned, as a flat storage.
-  ---@type fun(type: string, manager: string, name: string, nbytes: integer): shstore.Storage?, string?, string?
+  ---@type fun(type: string, manager: string, name: string, nbytes: integer): shstore.Storage?, ...
   open = native.open,
 }

@@ -115,6 +115,19 @@ describe("a message", function()
     assert.is_false(exists "n")
   end)
 
+  it_apart("keeps it through a decode that fails", function()
+    local s, other = named(), shstore.new("uint8", 1, { name = "other" })
+    local bytes = shstore.encode { s, other }
+    shstore.unlink "other"
+    s:release()
+    other:release()
+    refused("ESTALE", "'other' is gone", shstore.decode(bytes))
+    collectgarbage()
+    assert.is_true(exists "n")
+    shstore.discard(bytes)
+    assert.is_false(exists "n")
+  end)
+
   it_apart("lets the name go when it is discarded", function()
     assert.is_truthy(shstore.discard(message()))
     assert.is_false(exists "n")
