@@ -15,7 +15,7 @@ local COMPUTING = [[
 ]]
 local ALLOWED = {
   lua = "lua[%w_]+",
-  cli = "v?f?printf f?puts f?putc putchar fwrite fflush ferror stdout stderr",
+  cli = "v?f?printf f?puts f?putc putchar fwrite fflush ferror stdout stderr exit",
 }
 
 local failed = false

@@ -37,13 +37,14 @@ static bool take_pytorch_mark(struct shs_reader *reader) {
 
 static int parse(struct shs_reader *reader, struct reference *reference) {
   const char *name = reference->name;
-  shs_get(reader, &reference->id, sizeof reference->id);
+  const uint8_t *id = shs_take(reader, sizeof reference->id);
   reference->inode = shs_get_varint(reader);
   reference->stub.slot = (uint32_t)shs_get_varint(reader);
   reference->stub.serial = (uint32_t)shs_get_varint(reader);
   shs_name_get_text(reader, reference->name, sizeof reference->name);
   if (reader->failed || shs_name_check(&name) < 0 || name != reference->name)
     return shs_fail(EBADMSG, "the reference to named memory is damaged");
+  memcpy(&reference->id, id, sizeof reference->id);
   return 0;
 }
 
