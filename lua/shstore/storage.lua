@@ -101,9 +101,9 @@ end
 ---@param owner? any
 ---@return shstore.Storage
 local function wrap(element_type, pointer, size, owner)
-  local is_address = type(pointer) == "cdata" or type(pointer) == "userdata"
+  local is_light = type(pointer) == "userdata" and debug.getfenv(pointer) == nil
   local ok, address = pcall(ffi.cast, "void *", pointer)
-  if not ok or not is_address or class_of(pointer) then
+  if not ok or not (is_light or type(pointer) == "cdata") then
     check.refuse(pointer, "pointer", "an FFI pointer or array, or a light userdata")
   end
   return (native.wrap(element_type, address, size, { owner, pointer }, known_bytes(pointer)))

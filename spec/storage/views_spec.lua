@@ -128,12 +128,13 @@ end)
 
 describe("every method", function()
   local methods = require("shstore.native.storage").methods
+  local SECOND_ARGUMENTS = { to = "cpu" }
 
   it("but release raises on a released storage", function()
     local s = shstore.new("int32", 4):release():release()
     for name, method in pairs(methods) do
       if name ~= "release" then
-        refuses("released", method, s)
+        refuses("released", method, s, SECOND_ARGUMENTS[name])
       end
     end
     refuses("src is a released storage", s.copy, shstore.new("int32", 4), s)
@@ -146,9 +147,9 @@ describe("every method", function()
   end)
 
   it("raises when it is called with a dot", function()
-    for _, method in pairs(methods) do
-      refuses("self must be", method)
-      refuses("self must be", method, io.stdout)
+    for name, method in pairs(methods) do
+      refuses("self must be", method, nil, SECOND_ARGUMENTS[name])
+      refuses("self must be", method, io.stdout, SECOND_ARGUMENTS[name])
     end
   end)
 end)
