@@ -20,6 +20,14 @@
 
 #define STACK_BYTES ((size_t)256 << 10)
 
+#ifdef __GLIBC__
+/* ThreadSanitizer takes any clone() for a fork, and so forgets this thread in the memory that the
+ * child borrows. It does not watch the function's other name. */
+extern __typeof__(clone) unwatched_clone __asm__("__clone");
+#else
+#define unwatched_clone clone
+#endif
+
 struct launch {
   char *const *arguments;
   posix_spawn_file_actions_t streams;
@@ -46,10 +54,11 @@ static int run_go_between(struct launch *launch, char *stack) {
   sigset_t all, before;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &before);
-  pid_t pid = clone(spawn_and_leave, stack + STACK_BYTES, CLONE_VM | CLONE_VFORK, launch);
+  pid_t pid = unwatched_clone(spawn_and_leave, stack + STACK_BYTES, CLONE_VM | CLONE_VFORK, launch);
   /* Emulators know only the usual kind of child. */
   if (pid < 0 && errno == EINVAL)
-    pid = clone(spawn_and_leave, stack + STACK_BYTES, CLONE_VM | CLONE_VFORK | SIGCHLD, launch);
+    pid = unwatched_clone(spawn_and_leave, stack + STACK_BYTES, CLONE_VM | CLONE_VFORK | SIGCHLD,
+                          launch);
   int status = pid < 0 ? -errno : 0, ending = 0;
   if (pid > 0 && TEMP_FAILURE_RETRY(waitpid(pid, &ending, __WALL)) == pid && WIFEXITED(ending))
     status = -WEXITSTATUS(ending);

@@ -45,6 +45,22 @@ void shs_os_robust_init(struct shs_os_robust *lock) {
 /* These locks are mostly held for less time than going to sleep takes. */
 #define TRIES_BEFORE_SLEEP 32
 
+/* NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+extern void __tsan_init(void) __attribute__((weak));
+
+/* An older ThreadSanitizer does not see pthread_mutex_clocklock, and would report each unlock after
+ * it to the host. Under one, the wait goes by the wall clock. */
+static int take_until(pthread_mutex_t *mutex, int64_t deadline) {
+  struct timespec until = to_timespec(deadline);
+  if (__tsan_init == NULL)
+    return pthread_mutex_clocklock(mutex, CLOCK_MONOTONIC, &until);
+  int64_t left = deadline - shs_os_now();
+  clock_gettime(CLOCK_REALTIME, &until);
+  struct timespec rest = to_timespec(until.tv_nsec + (left > 0 ? left : 0));
+  until = (struct timespec){until.tv_sec + rest.tv_sec, rest.tv_nsec};
+  return pthread_mutex_timedlock(mutex, &until);
+}
+
 static int take_robust(pthread_mutex_t *mutex, int64_t deadline) {
   int error = pthread_mutex_trylock(mutex);
   for (int i = 0; error == EBUSY && deadline != 0 && i < TRIES_BEFORE_SLEEP; i++) {
@@ -57,8 +73,7 @@ static int take_robust(pthread_mutex_t *mutex, int64_t deadline) {
     return ETIMEDOUT;
   if (deadline == SHS_FOREVER)
     return pthread_mutex_lock(mutex);
-  struct timespec until = to_timespec(deadline);
-  return pthread_mutex_clocklock(mutex, CLOCK_MONOTONIC, &until);
+  return take_until(mutex, deadline);
 }
 
 int shs_os_robust_lock(struct shs_os_robust *lock, int64_t deadline) {
