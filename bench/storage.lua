@@ -7,7 +7,8 @@ local LARGE_BYTES = 38.5e6
 
 -- Each case gets code of its own, since a trace is specialised to the types that it first saw.
 local function loop(name, body, s, t)
-  local source = "local s, t, kept = ... return function(n) local sum = 0 for k = 1, n do %s end kept = sum end"
+  local source =
+    "local s, t, kept = ... return function(n) local sum = 0 for k = 1, n do %s end kept = sum end"
   return { name = name, run = assert(load(source:format(body), "=" .. name))(s, t) }
 end
 
@@ -22,8 +23,9 @@ for _, element_type in ipairs { "float32", "uint8", "int64", "float16" } do
       loop("FFI pointer", raw, s, s:data()),
     },
     -- A pointer to 16-bit floats gives their bits, so it does less.
-    targets = element_type ~= "float16" and { { case = "s[i]", against = "FFI pointer", within = 4 } }
-      or nil,
+    targets = element_type ~= "float16" and {
+      { case = "s[i]", against = "FFI pointer", within = 4 },
+    } or nil,
   }
 end
 
@@ -48,7 +50,12 @@ do
       loop("copy", "t:copy(s, 1 / 255)", rows:row(1), out),
       loop("row", "s:row(k % 1024 + 1)", rows),
       loop("copy of a row", "t:copy(s:row(k % 1024 + 1), 1 / 255)", rows, out),
-      loop("gather", "t:gather(s[1], s[2])", { rows, shstore.from("int64", { 5 }) }, out:reshape { 1, 16 }),
+      loop(
+        "gather",
+        "t:gather(s[1], s[2])",
+        { rows, shstore.from("int64", { 5 }) },
+        out:reshape { 1, 16 }
+      ),
       loop("new, dropped", "s.new('float32', 16)", shstore),
       loop("new, released", "s.new('float32', 16):release()", shstore),
     },

@@ -82,13 +82,14 @@ end
 local function wide_integer_access(ctype, min)
   local access = integer_access(ctype, min, EXACT)
   local pointer, boxed, store_number = access.pointer, ffi.typeof(ctype), access.store
+  local ctype_id = tonumber(boxed) -- `istype` is also true of the ctype itself, which reads as this
   function access.load(data, at)
     local value = cast(pointer, data)[at]
     local number = tonumber(value)
     return number > -EXACT and number < EXACT and number or value
   end
   function access.store(data, at, value)
-    if type(value) == "cdata" and istype(boxed, value) then
+    if type(value) == "cdata" and istype(boxed, value) and tonumber(value) ~= ctype_id then
       cast(pointer, data)[at] = value
       return true
     end

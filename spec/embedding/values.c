@@ -76,8 +76,8 @@ void scene_wrapped(void) {
   for (int i = 0; i < FRAMES; i++) {
     uint8_t *frame = malloc(FRAME_BYTES);
     shstore_storage *storage;
-    EXPECT(shstore_storage_wrap(SHSTORE_UINT8, 1, (int64_t[]){FRAME_BYTES}, frame, free_frame, frame,
-                                &storage) == 0);
+    EXPECT(shstore_storage_wrap(SHSTORE_UINT8, 1, (int64_t[]){FRAME_BYTES}, frame, free_frame,
+                                frame, &storage) == 0);
     EXPECT(++frames_held <= MOST_FRAMES_HELD);
     shstore_lua_push_storage(L, storage);
     run(L, 1, "(...):row(2):fill(7)");

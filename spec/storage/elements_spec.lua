@@ -107,7 +107,7 @@ describe("an element", function()
   it("takes only numbers", function()
     for _, name in ipairs(helpers.TYPES) do
       local s = shstore.new(name, 1)
-      for _, value in ipairs { "1", true, {}, s, ffi.new "int[1]" } do
+      for _, value in ipairs { "1", true, {}, s, ffi.new "int[1]", ffi.typeof "int64_t" } do
         refuses("value must be a number", function()
           s[1] = value
         end)

@@ -3,7 +3,9 @@ local support = require "spec.support"
 
 -- In a program of its own, so that the specs' own Lua heap plays no part.
 local function run(source, env)
-  return tonumber(support.start('local shstore = require "shstore" ' .. source, { env = env }):get())
+  return tonumber(
+    support.start('local shstore = require "shstore" ' .. source, { env = env }):get()
+  )
 end
 
 local CHURN = [[
@@ -34,7 +36,7 @@ describe("a loop that makes and drops storages", function()
     } do
       local setup = 'local s = shstore.new("uint8", 8e6) '
         .. "local message = shstore.encode(s, { copy = true }) "
-      local peak = run(setup .. CHURN:gsub('shstore.new%b()', make):gsub("100", "30"))
+      local peak = run(setup .. CHURN:gsub("shstore.new%b()", make):gsub("100", "30"))
       assert(peak <= 64e6, make)
     end
   end)
