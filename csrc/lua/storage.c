@@ -156,22 +156,31 @@ static int storage_gather(lua_State *L) {
   return return_self(L);
 }
 
+/* The view comes first, since making it may run a finalizer that changes self. */
+static struct shs_storage *push_view(lua_State *L, int arguments) {
+  check_self(L);
+  lua_settop(L, arguments);
+  return shs_lua_push_view(L, 1);
+}
+
 static int storage_slice(lua_State *L) {
-  const struct shs_storage *self = check_self(L);
+  struct shs_storage *view = push_view(L, 3);
+  const struct shs_storage *self = lua_touserdata(L, 1);
   int64_t first = 1, rows = self->layout.shape[0];
   if (!lua_isnoneornil(L, 2))
     first = shs_lua_check_integer(L, 2, "first", 1, rows + 1);
   rows -= first - 1;
   if (!lua_isnoneornil(L, 3))
     rows = shs_lua_check_integer(L, 3, "count", 0, rows);
-  shs_storage_slice(self, first - 1, rows, shs_lua_push_view(L, 1));
+  shs_storage_slice(self, first - 1, rows, view);
   return 1;
 }
 
 static int storage_row(lua_State *L) {
-  const struct shs_storage *self = check_self(L);
+  struct shs_storage *view = push_view(L, 2);
+  const struct shs_storage *self = lua_touserdata(L, 1);
   int64_t row = shs_lua_check_integer(L, 2, "row index", 1, self->layout.shape[0]);
-  shs_storage_row(self, row - 1, shs_lua_push_view(L, 1));
+  shs_storage_row(self, row - 1, view);
   return 1;
 }
 

@@ -202,7 +202,8 @@ local size = methods.size
 ---@param self shstore.Storage
 ---@return integer
 function elements.length(self)
-  local count = tonumber(cast(fields_of, self).count)
+  local fields = cast(fields_of, self) --[[@as table]]
+  local count = tonumber(fields.count)
   return count > 0 and count or size(self)
 end
 

@@ -22,7 +22,7 @@ local methods = native.methods
 ---@field device fun(self: shstore.Storage): string
 ---@field fill fun(self: shstore.Storage, value: number|ffi.cdata*): shstore.Storage
 ---@field copy fun(self, src: shstore.Storage, scale?: number, bias?: number): shstore.Storage
----@field gather fun(self, src: shstore.Storage, rows, scale?: number, bias?: number): shstore.Storage
+---@field gather fun(self, src, rows, scale?: number, bias?: number): shstore.Storage
 ---@field slice fun(self: shstore.Storage, first?: integer, count?: integer): shstore.Storage
 ---@field row fun(self: shstore.Storage, index: integer): shstore.Storage
 ---@field reshape fun(self: shstore.Storage, size: shstore.Size): shstore.Storage

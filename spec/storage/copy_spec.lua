@@ -1,7 +1,9 @@
+local ffi = require "ffi"
 local helpers = require "spec.storage.helpers"
 local shstore = require "shstore"
 local support = require "spec.support"
 
+local int64, uint64 = ffi.typeof "int64_t", ffi.typeof "uint64_t"
 local refuses, sequence = helpers.refuses_call, helpers.sequence
 
 describe("copy", function()
@@ -20,8 +22,8 @@ describe("copy", function()
   it("saturates, turns NaN into 0, and keeps 64-bit integers whole", function()
     local floats = shstore.from("float64", { -1e9, 1e9, 0 / 0, -1.9 })
     assert.same({ -128, 127, 0, -1 }, shstore.new("int8", 4):copy(floats):totable())
-    local wide = shstore.new("uint64", 1):copy(shstore.from("int64", { 2LL ^ 62 + 1 }))
-    assert.is_true(wide[1] == 2ULL ^ 62 + 1)
+    local wide = shstore.new("uint64", 1):copy(shstore.from("int64", { int64(2) ^ 62 + 1 }))
+    assert.is_true(wide[1] == uint64(2) ^ 62 + 1)
   end)
 
   it("gives the same result however the two overlap", function()
@@ -29,7 +31,7 @@ describe("copy", function()
     for _, types in ipairs { { "int16", "int16" }, { "int32", "int16" }, { "uint8", "int32" } } do
       for _, shift in ipairs { -2000, -4, 0, 4, 2000 } do
         for _, scale in ipairs { false, 2 } do
-          local bytes = shstore.new("int16", 4 * COUNT):copy(shstore.from("int32", sequence(4 * COUNT)))
+          local bytes = shstore.from("int16", sequence(4 * COUNT))
           local function view(name, offset)
             return bytes:reinterpret("uint8"):slice(offset + 1):reinterpret(name):slice(1, COUNT)
           end
@@ -92,7 +94,13 @@ describe("gather", function()
     local s, source = shstore.new("uint8", { 2, 2 }), new_source()
     refuses("rows[2] is out of range", s.gather, s, source, { 1, 4 })
     refuses("rows[2] is out of range", s.gather, s, source, shstore.from("int8", { 1, 0 }))
-    refuses("rows[2] is out of range", s.gather, s, source, shstore.from("uint64", { 1, -1ULL }))
+    refuses(
+      "rows[2] is out of range",
+      s.gather,
+      s,
+      source,
+      shstore.from("uint64", { 1, -uint64(1) })
+    )
     refuses("rows must be an integer", s.gather, s, source, { 1, 1.5 })
     refuses("rows must have an integer type", s.gather, s, source, shstore.new("float32", 2))
     refuses("rows must be a table", s.gather, s, source, 1)

@@ -3,6 +3,7 @@ local helpers = require "spec.storage.helpers"
 local shstore = require "shstore"
 local support = require "spec.support"
 
+local int64, uint64 = ffi.typeof "int64_t", ffi.typeof "uint64_t"
 local refuses = helpers.refuses
 
 local function get(s, i)
@@ -34,7 +35,7 @@ describe("an element", function()
       s[1], s[2] = min - 0.9, max + 0.9
       assert.same(range, s:totable())
       assert.same(range, shstore.from(name, { min - 0.9, max + 0.9 }):totable())
-      for _, value in ipairs { min - 1, max + 1, 0 / 0, math.huge, max + 1LL, -1ULL } do
+      for _, value in ipairs { min - 1, max + 1, 0 / 0, math.huge, max + int64(1), -uint64(1) } do
         helpers.refuses_call("value is out of range for " .. name, s.fill, s, value)
         refuses("value is out of range for " .. name, function()
           s[1] = value
@@ -47,10 +48,16 @@ describe("an element", function()
   it("of 64 bits is a number below 2^53, and cdata from there on", function()
     local s = shstore.new("int64", 1)
     for _, exact in ipairs { 2 ^ 53 - 1, 1 - 2 ^ 53, 0 } do
-      s[1] = exact + 0LL
+      s[1] = exact + int64(0)
       assert.same({ exact, exact }, { s[1], s:totable()[1] })
     end
-    for _, wide in ipairs { 2LL ^ 53, -2LL ^ 53, 2LL ^ 53 + 1, 0x7fffffffffffffffLL, 2LL ^ 63 } do
+    for _, wide in ipairs {
+      int64(2) ^ 53,
+      -int64(2) ^ 53,
+      int64(2) ^ 53 + 1,
+      -(int64(2) ^ 63 + 1),
+      int64(2) ^ 63,
+    } do
       s[1] = wide
       assert.equal(tostring(wide), tostring(s[1]))
       assert.equal(tostring(wide), tostring(s:fill(wide):totable()[1]))
@@ -61,12 +68,15 @@ describe("an element", function()
 
   it("of 64 bits checks its range without a double", function()
     local signed, unsigned = shstore.new("int64", 1), shstore.new("uint64", 1)
-    unsigned[1], signed[1] = -1ULL, 2ULL ^ 63 - 1
+    unsigned[1], signed[1] = -uint64(1), uint64(2) ^ 63 - 1
     assert.equal("18446744073709551615ULL", tostring(unsigned[1]))
     assert.equal("9223372036854775807LL", tostring(signed[1]))
     unsigned[1] = 2 ^ 63
     assert.equal("9223372036854775808ULL", tostring(unsigned[1]))
-    for s, values in pairs { [signed] = { 2ULL ^ 63, 2 ^ 63 }, [unsigned] = { -1LL, -1, 2 ^ 64 } } do
+    for s, values in pairs {
+      [signed] = { uint64(2) ^ 63, 2 ^ 63 },
+      [unsigned] = { -int64(1), -1, 2 ^ 64 },
+    } do
       for _, value in ipairs(values) do
         refuses("out of range", function()
           s[1] = value
@@ -84,7 +94,7 @@ describe("an element", function()
       assert.equal(-math.huge, s[1])
     end
     local s = shstore.new("float32", 1)
-    s[1] = 2LL ^ 60 + 2LL ^ 36 + 1
+    s[1] = int64(2) ^ 60 + int64(2) ^ 36 + 1
     assert.equal(2 ^ 60 + 2 ^ 37, s[1])
   end)
 
@@ -119,7 +129,7 @@ end)
 describe("an index", function()
   it("must be a whole number from 1 to the size", function()
     local s = shstore.new("float32", 3)
-    for _, i in ipairs { 0, 4, -1, 1.5, 0 / 0, math.huge, 2 ^ 32 + 1, 4LL, true } do
+    for _, i in ipairs { 0, 4, -1, 1.5, 0 / 0, math.huge, 2 ^ 32 + 1, int64(4), true } do
       refuses("index", function()
         return s[i]
       end)
@@ -135,8 +145,8 @@ describe("an index", function()
 
   it("may be 64-bit cdata", function()
     local s = shstore.new("int8", 3)
-    put(s, 2LL, 5)
-    assert.equal(5, get(s, 2ULL))
+    put(s, int64(2), 5)
+    assert.equal(5, get(s, uint64(2)))
   end)
 
   it("reaches past 2^32", function()
@@ -205,7 +215,8 @@ describe("a compiled loop", function()
       .. "if t[%d] ~= (i %% 2 == 0 and %d or %d) then return i end end"
     assert.is_nil(loop(bits:format(1, 0x3f800000, 0x40000000))(s, s:reinterpret "int32"))
     assert.is_nil(loop(bits:format(2, 0x3f80, 0x4000))(s, s:reinterpret "uint16"))
-    local back = "for i = 1, 1000 do t[1] = 0x4b000000 + i if s[1] ~= 2^23 + i then return i end end"
+    local back = "for i = 1, 1000 do t[1] = 0x4b000000 + i "
+      .. "if s[1] ~= 2^23 + i then return i end end"
     assert.is_nil(loop(back)(s, s:reinterpret "int32"))
   end)
 

@@ -119,7 +119,8 @@ describe("storages", function()
     assert.is_true(shstore.is_storage(shstore.new("int8", 1):release()))
     local s = shstore.new("int8", 1)
     local forged = setmetatable({}, getmetatable(s))
-    for _, value in ipairs { 1, "s", {}, io.stdout, shstore.channel(), s:weak(), s:data(), forged } do
+    local others = { 1, "s", {}, io.stdout, shstore.channel(), s:weak(), s:data(), forged }
+    for _, value in ipairs(others) do
       assert.is_false(shstore.is_storage(value))
     end
     assert.is_false(shstore.is_storage())
