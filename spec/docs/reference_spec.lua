@@ -32,6 +32,12 @@ local CLASSES = {
   channel = shstore.channel,
   condition = shstore.condition,
   mutex = shstore.mutex,
+  pool = function()
+    return shstore.pool { workers = 0 }
+  end,
+  future = function()
+    return shstore.pool({ workers = 0 }):submit(function() end)
+  end,
   ["weak reference"] = function()
     return shstore.new("uint8", 1):weak()
   end,
