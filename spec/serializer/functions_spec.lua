@@ -72,14 +72,15 @@ describe("a function", function()
       names[i], values[i] = "v" .. i, i
     end
     local list = table.concat(names, ",")
-    local make = assert(loadstring(("local %s = ... return function() return %s end"):format(list, list)))
+    local make =
+      assert(loadstring(("local %s = ... return function() return %s end"):format(list, list)))
     assert.same(values, { send(make(unpack(values)))() })
   end)
 
   it("keeps its varargs, constants, children and debug information, over two hops", function()
     local function original(...)
       local function count(...)
-        return select("#", ...) + 1LL
+        return select("#", ...) + 0.5
       end
       return count(...), { 1.5, key = "text" }, debug.getinfo(1, "l").currentline
     end
@@ -95,6 +96,10 @@ describe("a function", function()
     debug.setupvalue(stripped, 1, io.stdout)
     assert.matches("value's upvalue 1 is a file", helpers.refusal(stripped, FUNCTIONS))
     assert.equal(3, send(loadstring "return ... + 1")(2))
+  end)
+
+  it("keeps its 64-bit constants", function()
+    assert.equal("5LL", tostring(send(loadstring "return function() return 5LL end")()()))
   end)
 
   it("finds globals in the receiver", function()
@@ -127,9 +132,12 @@ describe("the code of a prototype", function()
       load:revert()
     end)
     local function send_closure(i)
-      assert.equal(i, send(function()
-        return i
-      end)())
+      assert.equal(
+        i,
+        send(function()
+          return i
+        end)()
+      )
     end
     send_closure(0)
     local dumps, loads = #dump.calls, #load.calls

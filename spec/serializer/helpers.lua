@@ -1,7 +1,10 @@
 --- What the serializer's specs share.
+local ffi = require "ffi"
 local shstore = require "shstore"
 
 local helpers = { FUNCTIONS = { functions = true } }
+
+helpers.int64, helpers.uint64 = ffi.typeof "int64_t", ffi.typeof "uint64_t"
 
 --- Encodes with `options`, and decodes.
 function helpers.round_trip(value, options)

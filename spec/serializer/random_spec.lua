@@ -54,7 +54,11 @@ local function random_graph(is_plain)
       keep(set)
       return keep(get)
     elseif choice == 7 and not is_plain then
-      return pick { random(9) * 2LL ^ 58, math.floor, setmetatable({ value(depth - 1) }, keep {}) }
+      return pick {
+        helpers.int64(random(9) * 2 ^ 58),
+        math.floor,
+        setmetatable({ value(depth - 1) }, keep {}),
+      }
     end
     local result = keep {}
     for _ = 1, random(0, 6) do
@@ -132,7 +136,7 @@ describe("random graphs", function()
       helpers.send(graph)
       -- Both are nine bytes, and only the full walk can write the second.
       local quick = shstore.encode({ graph, 0.5 }, FUNCTIONS)
-      local full = shstore.encode({ graph, 1LL }, FUNCTIONS)
+      local full = shstore.encode({ graph, helpers.int64(1) }, FUNCTIONS)
       local last = assert(full:find("\5\1\0\0\0\0\0\0\0", 1, true))
       assert(#quick == #full and quick:sub(1, last - 1) == full:sub(1, last - 1))
     end)
@@ -142,7 +146,7 @@ describe("random graphs", function()
     local finalized, failure = 0, nil
     local function interfere()
       finalized = finalized + 1
-      local ok, copy = pcall(helpers.send, { loadstring("return " .. finalized), 1LL })
+      local ok, copy = pcall(helpers.send, { loadstring("return " .. finalized), helpers.int64(1) })
       failure = failure or not (ok and copy[1]() == finalized) and tostring(copy)
     end
     local pause = collectgarbage("setpause", 100)

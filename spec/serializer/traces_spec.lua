@@ -75,7 +75,7 @@ describe("a hot function sent again with other upvalues", function()
 
   it("sees one whose type has changed", function()
     each_job(function(job)
-      local term = ({ job, tostring(job), job + 0LL })[job % 3 + 1]
+      local term = ({ job, tostring(job), helpers.int64(job) })[job % 3 + 1]
       assert.equal(job * TURNS, tonumber(send(sum_of(term))(TURNS)))
     end)
   end)

@@ -32,7 +32,15 @@ describe("plain values", function()
   end)
 
   it("keep 64-bit integers as cdata of the same sign", function()
-    for _, integer in ipairs { 0LL, -1LL, 5ULL, 2LL ^ 62 + 1, -(2LL ^ 63), 0ULL - 1 } do
+    local zero, unsigned = helpers.int64(0), helpers.uint64(0)
+    for _, integer in ipairs {
+      zero,
+      zero - 1,
+      zero + 2 ^ 62 + 1,
+      zero + -2 ^ 63,
+      unsigned + 5,
+      unsigned - 1,
+    } do
       assert.equal(tostring(integer), tostring(round_trip(integer)))
     end
   end)
@@ -82,7 +90,7 @@ describe("tables", function()
 
   it("are not kept alive by having been sent", function()
     local weak = setmetatable({}, { __mode = "v" })
-    for i, last in ipairs { 1, 1LL, coroutine.create(print) } do
+    for i, last in ipairs { 1, helpers.int64(1), coroutine.create(print) } do
       weak[i] = {}
       pcall(shstore.encode, { weak[i], last })
     end
@@ -126,7 +134,9 @@ describe("a value that cannot be sent", function()
     local kinds = {
       ["is cdata or a ctype (int *)"] = ffi.new "int *",
       ["is cdata or a ctype (int64_t)"] = ffi.typeof "int64_t",
-      ["is a library from ffi.load"] = ffi.load(assert(package.searchpath("shstore", package.cpath))),
+      ["is a library from ffi.load"] = ffi.load(
+        assert(package.searchpath("shstore", package.cpath))
+      ),
       ["is a userdata"] = newproxy(true),
       ["is a light userdata"] = debug.upvalueid(refusal, 1),
       ["is a C function that no loaded module has"] = ("x"):gmatch ".",
