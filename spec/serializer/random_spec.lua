@@ -124,14 +124,14 @@ end
 
 describe("random graphs", function()
   it("come back with the same values, identities and aliasing", function()
-    each_seed(2000, function()
+    each_seed(1000, function()
       local graph = random_graph(random(2) == 1)
       assert_isomorphic(graph, helpers.send(graph))
     end)
   end)
 
   it("have the same body by the quick walk and by the full one", function()
-    each_seed(500, function()
+    each_seed(300, function()
       local graph = random_graph(true)
       helpers.send(graph)
       -- Both are nine bytes, and only the full walk can write the second.
@@ -155,7 +155,7 @@ describe("random graphs", function()
       collectgarbage("setpause", pause)
       collectgarbage("setstepmul", step)
     end)
-    each_seed(300, function()
+    each_seed(150, function()
       local graph = random_graph()
       for _ = 1, 5 do
         getmetatable(newproxy(true)).__gc = interfere

@@ -145,20 +145,19 @@ describe("a hot function sent again with other upvalues", function()
     if not jit.status() then
       return pending "the JIT is off"
     end
-    local recorded = 0
-    local function listen(event)
-      recorded = recorded + (event == "stop" and 1 or 0)
-    end
-    local counts = {}
+    local recorded_in = {}
     each_job(function(job)
       local copy = send(sum_of_calls(constant(job)))
+      local function listen(event, _, where)
+        if event == "start" and where == copy then
+          recorded_in[#recorded_in + 1] = job
+        end
+      end
       jit.attach(listen, "trace")
       copy(TURNS)
       jit.attach(listen)
-      counts[job] = recorded
     end)
-    assert(counts[1] > 0)
-    assert(counts[JOBS] <= counts[1] + 1, table.concat(counts, " "))
+    assert.same({ 1, 1 }, { recorded_in[1], recorded_in[#recorded_in] })
   end)
 
   it("leaves no storage alive in its traces", function()
