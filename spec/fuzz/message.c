@@ -39,5 +39,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length) {
   if (lua_gettop(L) != (count < 0 ? 0 : count))
     abort();
   lua_settop(L, 0);
+  /* The leak checker cannot see what Lua's garbage refers to. */
+  if (message.storage_count > 0)
+    lua_gc(L, LUA_GCCOLLECT, 0);
   return 0;
 }

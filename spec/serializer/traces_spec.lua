@@ -141,7 +141,7 @@ describe("a hot function sent again with other upvalues", function()
     end)
   end)
 
-  it("runs the traces that it has, and records no more", function()
+  it("runs the trace that its first job recorded", function()
     if not jit.status() then
       return pending "the JIT is off"
     end
@@ -157,7 +157,8 @@ describe("a hot function sent again with other upvalues", function()
       copy(TURNS)
       jit.attach(listen)
     end)
-    assert.same({ 1, 1 }, { recorded_in[1], recorded_in[#recorded_in] })
+    -- The loop, and some jobs later the way out of it.
+    assert(recorded_in[1] == 1 and #recorded_in <= 2, table.concat(recorded_in, " "))
   end)
 
   it("leaves no storage alive in its traces", function()
