@@ -29,7 +29,8 @@ describe("a channel with a name", function()
     local script = [[
       local shstore = require "shstore"
       local channel = assert(shstore.channel(4, { name = ..., persist = true }))
-      channel:send(("0123456789"):rep(27000)):send(shstore.from("uint8", { 9 }, { shared = "name" }))
+      channel:send(("0123456789"):rep(27000))
+      channel:send(shstore.from("uint8", { 9 }, { shared = "name" }))
     ]]
     local no_grace = { args = { name }, env = { SHSTORE_GRACE = 0 } }
     support.start(script, no_grace):get()
