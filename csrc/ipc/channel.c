@@ -56,26 +56,31 @@ static int try_send(struct shs_memory *memory, const struct shs_outgoing *messag
   status = shs_queue_push(memory, message);
   shs_queue_unlock(senders);
   if (status == 0)
-    shs_event_wake(&senders->done, 1);
+    shs_event_wake_one(&senders->done);
   return status;
 }
 
 int shs_channel_send(const struct shs_storage *channel, const void *message, size_t length,
                      struct shs_wait *wait) {
+  struct shs_queue *queue = shs_queue_of(channel->memory);
   struct shs_outgoing outgoing;
   shs_outgoing_init(&outgoing, message, length);
+  bool has_waited = false;
   int status;
   while ((status = try_send(channel->memory, &outgoing, wait->deadline)) < 0) {
+    has_waited |= status == -EAGAIN;
     if (status == -EAGAIN)
       status = await_room(channel, wait);
     else if (status == -EMSGSIZE)
       status = shs_outgoing_spill(&outgoing, channel->memory);
     if (status < 0) {
       shs_slot_drop_spill(&outgoing.spill);
-      return explain(status, "room in the channel");
+      break;
     }
   }
-  return 0;
+  if (has_waited && shs_queue_length(queue) < queue->capacity)
+    shs_event_wake_one(&queue->receivers.done);
+  return explain(status, "room in the channel");
 }
 
 static int await_message(struct shs_memory *memory, struct shs_wait *wait) {
@@ -103,7 +108,7 @@ static int try_receive(struct shs_memory *memory, struct shs_parcel *parcel, int
   status = shs_queue_pop(memory, parcel);
   shs_queue_unlock(receivers);
   if (status != -EAGAIN)
-    shs_event_wake(&receivers->done, 1);
+    shs_event_wake_one(&receivers->done);
   return status;
 }
 
@@ -116,6 +121,9 @@ int shs_channel_receive(const struct shs_storage *channel, struct shs_parcel *pa
     if (status == 0)
       status = try_receive(channel->memory, parcel, wait->deadline);
   } while (status == -EAGAIN);
+  struct shs_queue *queue = shs_queue_of(channel->memory);
+  if (shs_queue_length(queue) > 0)
+    shs_event_wake_one(&queue->senders.done);
   return explain(status, "a message");
 }
 

@@ -69,7 +69,7 @@ int shs_condition_await(const struct shs_storage *condition, uint64_t ticket,
 static void wake_all(struct condition *shared) {
   SHS_STEP("condition.signalled");
   shs_event_advance(&shared->event);
-  shs_event_wake(&shared->event, INT32_MAX);
+  shs_event_wake_all(&shared->event);
 }
 
 void shs_condition_signal(const struct shs_storage *condition) {

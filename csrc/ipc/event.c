@@ -7,8 +7,6 @@
 #include "os/sync.h"
 #include "os/system.h"
 
-#define WAITERS ((uint32_t)(SHS_EVENT_NAPPERS | SHS_EVENT_SLEEPERS))
-
 /* A thread may wait on quick and slow events by turns, so it keeps their histories apart. */
 #define SPIN_HISTORY_BITS 4
 static _Thread_local struct shs_spin spins[1 << SPIN_HISTORY_BITS];
@@ -17,14 +15,18 @@ static struct shs_spin *spin_for(const struct shs_event *event) {
   return &spins[((uintptr_t)event * UINT64_C(0x9e3779b97f4a7c15)) >> (64 - SPIN_HISTORY_BITS)];
 }
 
+static uint32_t peek(const struct shs_event *event) {
+  return atomic_load_explicit(&event->word, memory_order_relaxed);
+}
+
 /* Waiters raise their flags on the same word, so one of the two always sees the other's change. */
 static bool add(struct shs_event *event, uint32_t amount, uint32_t unless) {
-  uint32_t word = atomic_load_explicit(&event->word, memory_order_relaxed);
+  uint32_t word = peek(event);
   while ((word & unless) == 0) {
     if (word & SHS_EVENT_SLEEPERS) {
       shs_os_clear_and_wake(&event->word, SHS_EVENT_SLEEPERS);
       SHS_STEP("event.roused");
-      word = atomic_load_explicit(&event->word, memory_order_relaxed);
+      word = peek(event);
     } else if (atomic_compare_exchange_weak_explicit(&event->word, &word, word + amount,
                                                      memory_order_release, memory_order_relaxed)) {
       return true;
@@ -41,41 +43,64 @@ bool shs_event_advance_if_open(struct shs_event *event) {
   return add(event, SHS_EVENT_ONE, SHS_EVENT_CLOSED);
 }
 
-/* A count of nappers would go wrong at each death. The flag instead stays up until a wake-up finds
- * nobody, and lowering it wakes whoever lay down meanwhile. */
-void shs_event_wake(struct shs_event *event, int nappers) {
-  if ((atomic_load_explicit(&event->word, memory_order_relaxed) & SHS_EVENT_NAPPERS) == 0)
+/* True if there are nappers, and the caller is now the one who answers for looking. */
+static bool volunteer(struct shs_event *event) {
+  return (peek(event) & (SHS_EVENT_NAPPERS | SHS_EVENT_COMING)) == SHS_EVENT_NAPPERS &&
+         (atomic_fetch_or_explicit(&event->word, SHS_EVENT_COMING, memory_order_relaxed) &
+          SHS_EVENT_COMING) == 0;
+}
+
+/* Any waiter may lower the flag, since it looks at the count afterwards. That is also how one left
+ * by a dead process comes down. */
+static void arrive(struct shs_event *event) {
+  if (peek(event) & SHS_EVENT_COMING)
+    atomic_fetch_and_explicit(&event->word, ~(uint32_t)SHS_EVENT_COMING, memory_order_relaxed);
+}
+
+/* A count of nappers would go wrong at each death. Their flag instead stays up until a wake-up
+ * finds nobody, and lowering it wakes whoever lay down meanwhile. */
+void shs_event_wake_one(struct shs_event *event) {
+  if (!volunteer(event))
     return;
   SHS_STEP("event.waking");
-  if (shs_os_wake(&event->word, nappers) == 0)
+  if (shs_os_wake(&event->word, 1) == 0)
+    shs_os_clear_and_wake(&event->word, SHS_EVENT_NAPPERS | SHS_EVENT_COMING);
+}
+
+void shs_event_wake_all(struct shs_event *event) {
+  SHS_STEP("event.waking_all");
+  if (peek(event) & SHS_EVENT_NAPPERS)
     shs_os_clear_and_wake(&event->word, SHS_EVENT_NAPPERS);
 }
 
 void shs_event_close(struct shs_event *event) {
   if (add(event, SHS_EVENT_CLOSED, SHS_EVENT_CLOSED))
-    shs_event_wake(event, INT32_MAX);
+    shs_event_wake_all(event);
 }
 
 struct watch {
-  const struct shs_event *event;
+  struct shs_event *event;
   uint32_t seen;
 };
 
 static bool has_changed(void *context) {
   const struct watch *watch = context;
-  return shs_event_read(watch->event) != watch->seen;
+  if (shs_event_read(watch->event) != watch->seen)
+    return true;
+  (void)volunteer(watch->event);
+  return false;
 }
 
 static int lie_down(struct shs_event *event, uint32_t seen, uint32_t flag, int64_t until) {
-  uint32_t word = atomic_load_explicit(&event->word, memory_order_relaxed);
+  uint32_t word = peek(event), flagged;
   do {
-    if ((word & ~WAITERS) != seen)
+    if ((word & ~(uint32_t)SHS_EVENT_WAITERS) != seen)
       return 0;
-  } while ((word & flag) == 0 &&
-           !atomic_compare_exchange_weak_explicit(&event->word, &word, word | flag,
+    flagged = (word | flag) & ~(uint32_t)SHS_EVENT_COMING;
+  } while (!atomic_compare_exchange_weak_explicit(&event->word, &word, flagged,
                                                   memory_order_relaxed, memory_order_relaxed));
   SHS_STEP("event.flagged");
-  return shs_os_wait(&event->word, word | flag, until);
+  return shs_os_wait(&event->word, flagged, until);
 }
 
 /* Its end is reported as -EINTR, for the sake of a signal that came during the spin. */
@@ -106,6 +131,7 @@ int shs_event_await(struct shs_event *event, uint32_t seen, struct shs_wait *wai
   if (wait->deadline == 0)
     return -ETIMEDOUT;
   int status = await_change(event, seen, wait);
+  arrive(event);
   if (status != -ETIMEDOUT || shs_event_read(event) == seen)
     return status;
   /* The wake-up went to someone else, or died with them. The caller gets one last look. */

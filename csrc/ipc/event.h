@@ -15,8 +15,10 @@
 enum {
   SHS_EVENT_NAPPERS = 1,
   SHS_EVENT_SLEEPERS = 2,
-  SHS_EVENT_CLOSED = 4,
-  SHS_EVENT_ONE = 8, /* the count lies above the flags, and wraps at 2^29 */
+  SHS_EVENT_COMING = 4, /* a waiter is spinning, or has been woken, and will look at the count */
+  SHS_EVENT_WAITERS = SHS_EVENT_NAPPERS | SHS_EVENT_SLEEPERS | SHS_EVENT_COMING,
+  SHS_EVENT_CLOSED = 8,
+  SHS_EVENT_ONE = 16, /* the count lies above the flags, and wraps at 2^28 */
 };
 
 /* It starts as zero. */
@@ -26,8 +28,7 @@ struct shs_event {
 
 /* The count and whether it is closed. The reader then sees what was written before that advance. */
 static inline uint32_t shs_event_read(const struct shs_event *event) {
-  return atomic_load_explicit(&event->word, memory_order_acquire) &
-         ~(uint32_t)(SHS_EVENT_NAPPERS | SHS_EVENT_SLEEPERS);
+  return atomic_load_explicit(&event->word, memory_order_acquire) & ~(uint32_t)SHS_EVENT_WAITERS;
 }
 
 static inline uint32_t shs_event_count(uint32_t reading) {
@@ -39,11 +40,13 @@ static inline uint32_t shs_event_distance(uint32_t from, uint32_t to) {
   return shs_event_count((to - from) * SHS_EVENT_ONE);
 }
 
-/* Each adds one, with a single store. Follow it with shs_event_wake, once no lock is held. */
+/* Each adds one, with a single store. Follow it with a wake-up, once no lock is held. */
 void shs_event_advance(struct shs_event *event);
 bool shs_event_advance_if_open(struct shs_event *event);
-/* Makes no system call unless someone has been napping. */
-void shs_event_wake(struct shs_event *event, int nappers);
+/* Neither makes a system call unless someone has been napping. `wake_one` also leaves them alone
+ * while another waiter is coming, so whoever has waited calls it too if it leaves work behind. */
+void shs_event_wake_one(struct shs_event *event);
+void shs_event_wake_all(struct shs_event *event);
 /* Wakes everyone. */
 void shs_event_close(struct shs_event *event);
 

@@ -56,7 +56,7 @@ static void repair(struct shs_memory *memory, struct shs_queue_end *end) {
     mark_unfinished(end, 0);
   } else {
     shs_queue_drop_oldest(memory);
-    shs_event_wake(&end->done, 1);
+    shs_event_wake_one(&end->done);
   }
 }
 

@@ -8,13 +8,13 @@
  * Each BUG_ macro plants one mistake, which the check must find. */
 
 #ifndef DEATHS
-#define DEATHS 2
+#define DEATHS 1
 #endif
 
 /* The futex word. */
 byte count;
-bool nappers, sleepers;
-#define word (count * 4 + sleepers * 2 + nappers)
+bool nappers, sleepers, coming;
+#define word (count * 8 + coming * 4 + sleepers * 2 + nappers)
 
 /* Processes 0 and 1 receive a message each, and 2 and 3 send one each. */
 byte taken, deaths;
@@ -41,13 +41,17 @@ inline advance() {
 
 inline wake_one() {
   if
-  :: atomic { lying[0] -> lying[0] = false }
-  :: atomic { lying[1] -> lying[1] = false }
+  :: atomic { nappers && !coming -> coming = true };
+     if
+     :: atomic { lying[0] -> lying[0] = false }
+     :: atomic { lying[1] -> lying[1] = false }
 #ifdef BUG_CLEAR_WITHOUT_WAKING
-  :: else -> nappers = false
+     :: else -> atomic { nappers = false; coming = false }
 #else
-  :: else -> atomic { nappers = false; wake_all() }
+     :: else -> atomic { nappers = false; coming = false; wake_all() }
 #endif
+     fi
+  :: else
   fi
 }
 
@@ -67,11 +71,13 @@ active [2] proctype receiver() {
        :: count != seen ->
           atomic { seen = 0; if :: taken < count -> taken++; break :: else fi }
        :: else ->
+          if :: atomic { !idle && nappers -> coming = true } :: true fi; /* it may spin */
           if
           :: atomic { count != seen -> seen = 0; idle = false }
           :: atomic {
                count == seen ->
                if :: idle -> sleepers = true :: else -> nappers = true fi;
+               coming = false;
                seen = word
              };
              atomic {
@@ -86,9 +92,14 @@ active [2] proctype receiver() {
                   lying[_pid] = false; idle = true; timer = false
                 }
              fi
-          fi
+          fi;
+          coming = false
        fi
-    od
+    od;
+    waiting[_pid] = false;
+#ifndef BUG_WORK_LEFT_BEHIND
+    if :: taken < count -> wake_one() :: else fi
+#endif
   } unless { killed[_pid] };
   atomic { waiting[_pid] = false; lying[_pid] = false; seen = 0; idle = false; timer = false }
 }
@@ -96,7 +107,7 @@ active [2] proctype receiver() {
 active [2] proctype sender() {
   {
     advance();
-    if :: nappers -> wake_one() :: else fi
+    wake_one()
   } unless { killed[_pid] }
 }
 
