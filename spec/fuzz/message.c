@@ -10,8 +10,15 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length);
 
-static lua_State *start(void) {
-  lua_State *L = luaL_newstate();
+static lua_State *L;
+
+static void stop(void) {
+  lua_close(L);
+}
+
+static void start(void) {
+  L = luaL_newstate();
+  atexit(stop);
   luaL_openlibs(L);
   shstore_lua_preload(L);
   if (luaL_dostring(L,
@@ -21,13 +28,11 @@ static lua_State *start(void) {
     fprintf(stderr, "%s\n", lua_tostring(L, -1));
     abort();
   }
-  return L;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length) {
-  static lua_State *L;
   if (L == NULL)
-    L = start();
+    start();
   struct shs_message message;
   if (shs_message_parse(bytes, length, &message) < 0 || shs_message_has_references(&message))
     return 0;

@@ -2,6 +2,7 @@
 -- again and again with other upvalues, and runs it hot enough to be compiled.
 local helpers = require "spec.serializer.helpers"
 local shstore = require "shstore"
+local traceinfo = require("jit.util").traceinfo
 
 local send = helpers.send
 local TURNS, JOBS = 1000, 12
@@ -148,8 +149,8 @@ describe("a hot function sent again with other upvalues", function()
     local recorded_in = {}
     each_job(function(job)
       local copy = send(sum_of_calls(constant(job)))
-      local function listen(event, _, where)
-        if event == "start" and where == copy then
+      local function listen(event, trace, where)
+        if event == "stop" and where == copy and traceinfo(trace).linktype == "loop" then
           recorded_in[#recorded_in + 1] = job
         end
       end
@@ -157,8 +158,7 @@ describe("a hot function sent again with other upvalues", function()
       copy(TURNS)
       jit.attach(listen)
     end)
-    -- The loop, and some jobs later the way out of it.
-    assert(recorded_in[1] == 1 and #recorded_in <= 2, table.concat(recorded_in, " "))
+    assert.same({ 1 }, recorded_in)
   end)
 
   it("leaves no storage alive in its traces", function()

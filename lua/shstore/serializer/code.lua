@@ -30,7 +30,7 @@ local function count_upvalues(fn)
 end
 
 local function load_dump(dump)
-  local fn, message = loadstring(dump, "=message", "b")
+  local fn, message = load(dump, "=message", "b")
   return fn or error("its function was compiled by another build of LuaJIT: " .. message, 0)
 end
 
@@ -126,9 +126,9 @@ function code.load(bytes)
   return loaded.make, loaded.upvalue_count
 end
 
---- A closure whose one upvalue is for others to join. The compiler takes upvalues that were declared
---- in different places never to be the same one, and a trace recorded while two closures had their
---- own would be wrong once a later message made them share. So all are declared here.
+--- A closure whose one upvalue is for others to join. The compiler takes upvalues that were
+--- declared in different places never to be the same one, so a trace recorded while two closures
+--- had their own would be wrong once a later message made them share. All are declared here.
 ---@return function
 function code.new_cell()
   local value
