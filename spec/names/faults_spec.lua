@@ -216,11 +216,9 @@ describe("a failed open", function()
 end)
 
 describe("a second user", function()
-  before_each(function()
-    if not support.is_root() then
-      pending "only root can run as another user"
-    end
-  end)
+  if not support.is_root() then
+    return pending "needs root, to run as another user"
+  end
 
   local function as_nobody(fn)
     return support.fork(fn, { uid = NOBODY }):get()
