@@ -32,6 +32,11 @@ void shs_heap_drop_queued(const struct shs_memory *queue, uint32_t tag);
 /* Leaves a block of the library's own out of `live_bytes`, since it comes and goes unasked. */
 void shs_heap_count_as_overhead(const struct shs_memory *block);
 
+/* A child that can be given no place on a heap pins what it inherits for good. Code that can give
+ * up on its fork asks for the place first, and cancels if either that or the fork fails. */
+int shs_heap_expect_fork(void);
+void shs_heap_cancel_fork(void);
+
 /* The descriptor of a block's heap, for a program to inherit. */
 int shs_heap_descriptor(const struct shs_memory *block);
 /* In that program: makes the heap its own, and opens a block of it. Takes over `fd`. */

@@ -127,7 +127,7 @@ describe("the heap", function()
   it("survives the death of the process that is recovering from one", function()
     local witness = shstore.new("uint8", 5000):fill(7)
     local pairs_tried = probes.each_step_and_recovery(
-      { prefix = "heap.", recovery_prefix = "heap." },
+      { prefix = "heap.", recovery_prefix = "heap.", stride = 29 },
       function(victim, rescuer)
         local may_recover = support.event()
         local recovering = rescuer:fork(function()

@@ -209,13 +209,15 @@ end
 
 --- Calls `body(victim, rescuer)` for every step of the work and every step of the recovery from a
 --- death there. `body` runs the work under one probe, then the recovery under the other.
----@param options { prefix: string?, recovery_prefix: string? }|function may be left out
+---@param options { prefix: string?, recovery_prefix: string?, stride: integer? }|function may be left out
 ---@param body? fun(victim: spec.Probe, rescuer: spec.Probe)
 ---@return integer pairs how many times both were killed
 function probes.each_step_and_recovery(options, body)
   if type(options) == "function" then
     options, body = {}, options
   end
+  -- Pairs are many, so a long sweep tries only some for each first step, unless asked for all.
+  local stride = not os.getenv "SPEC_EXHAUSTIVE" and options.stride or 1
   local first, second, both = 1, 1, 0
   repeat
     local killed, killed_again = turn(
@@ -224,9 +226,9 @@ function probes.each_step_and_recovery(options, body)
       { "kill", second, options.recovery_prefix }
     )
     if killed and killed_again then
-      second, both = second + 1, both + 1
+      second, both = second + stride, both + 1
     else
-      first, second = first + 1, 1
+      first, second = first + 1, first % stride + 1
     end
   until not killed
   assert(both > 0, "no recovery was ever killed")

@@ -1,5 +1,7 @@
 /* A forked child gets its own seat and holds before it exists, so that the parent cannot free what
  * the child can reach. If the fork fails, that seat's beacon goes out and a sweep undoes it all. */
+#include <errno.h>
+
 #include "core/heap/internal.h"
 #include "core/kinds.h"
 #include "os/probe.h"
@@ -23,10 +25,20 @@ static void hold_for_child(struct shs_memory *memory, void *context) {
   shs_heap_unlock_record(record);
 }
 
+static int claim_child_seats(void) {
+  int status = 0;
+  for (struct heap *heap = shs_heap_first(); heap != NULL; heap = heap->next) {
+    if (heap->users > 0 && heap->seat.number != 0 && heap->child_seat.number == 0) {
+      int claimed = shs_heap_claim_seat(heap, &heap->child_seat);
+      /* A heap whose descriptor the host closed will never have another seat. */
+      status = claimed < 0 && claimed != -EBADF ? claimed : status;
+    }
+  }
+  return status;
+}
+
 static void before_fork(void) {
-  for (struct heap *heap = shs_heap_first(); heap != NULL; heap = heap->next)
-    if (heap->users > 0 && heap->seat.number != 0)
-      (void)shs_heap_claim_seat(heap, &heap->child_seat);
+  (void)claim_child_seats();
   shs_memory_each(&shs_heap_kind, hold_for_child, NULL);
   SHS_STEP("heap.child_provided_for");
 }
@@ -56,3 +68,16 @@ static void in_child(void) {
 }
 
 struct shs_fork_hooks shs_heap_fork_hooks = {before_fork, in_parent, in_child, NULL};
+
+int shs_heap_expect_fork(void) {
+  shs_process_lock();
+  int status = claim_child_seats();
+  shs_process_unlock();
+  return status;
+}
+
+void shs_heap_cancel_fork(void) {
+  shs_process_lock();
+  in_parent();
+  shs_process_unlock();
+}

@@ -108,9 +108,13 @@ static void note_start(struct shs_pool *pool) {
 }
 
 int shs_pool_fork(struct shs_pool *pool, shs_worker_main *run, void *context) {
-  int status = shs_os_child_fork(&pool->supervisor);
-  if (status < 0)
-    return shs_fail_system(status, "cannot start a pool (see ulimit -u)");
+  int status = shs_heap_expect_fork();
+  if (status == 0 && (status = shs_os_child_fork(&pool->supervisor)) < 0)
+    shs_error_set_system(status, "cannot start a pool (see ulimit -u)");
+  if (status < 0) {
+    shs_heap_cancel_fork();
+    return status;
+  }
   if (pool->supervisor.pid == 0) {
     /* From here they are the workers', whatever becomes of this copy of the pool. */
     pool->far_socket = pool->bell = -1;

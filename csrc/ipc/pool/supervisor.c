@@ -98,6 +98,15 @@ static void fail_running_job(const struct supervisor *supervisor, uint32_t worke
   shs_memory_release(segment);
 }
 
+static int32_t fork_worker(const struct supervisor *supervisor) {
+  int32_t pid = shs_heap_expect_fork();
+  if (pid == 0 && (pid = shs_os_watch_fork(&supervisor->watch)) < 0)
+    shs_error_set_system(pid, "cannot fork (see ulimit -u)");
+  if (pid < 0)
+    shs_heap_cancel_fork();
+  return pid;
+}
+
 static void start_worker(struct supervisor *supervisor, uint32_t worker) {
   struct control *control = supervisor->control;
   struct post *post = post_of(control, worker);
@@ -106,7 +115,7 @@ static void start_worker(struct supervisor *supervisor, uint32_t worker) {
   post->restarts += vacancy->was_started;
   vacancy->was_started = true;
   set_remove(&control->vacant, worker);
-  int32_t pid = shs_os_watch_fork(&supervisor->watch);
+  int32_t pid = fork_worker(supervisor);
   if (pid == 0) {
     post->pid = shs_os_pid();
     shs_pool_work(supervisor->block, worker, supervisor->run, supervisor->context);
@@ -114,8 +123,8 @@ static void start_worker(struct supervisor *supervisor, uint32_t worker) {
   SHS_STEP("pool.worker_forked");
   post->pid = pid > 0 ? pid : 0;
   if (pid < 0) {
-    shs_error_set_system(pid, "could not be started (see ulimit -u)");
-    (void)snprintf(vacancy->failure, sizeof vacancy->failure, "%s", shs_error_message());
+    (void)snprintf(vacancy->failure, sizeof vacancy->failure, "could not be started: %.200s",
+                   shs_error_message());
     set_add(&control->vacant, worker);
   }
 }
