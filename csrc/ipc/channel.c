@@ -78,6 +78,7 @@ int shs_channel_send(const struct shs_storage *channel, const void *message, siz
       break;
     }
   }
+  shs_outgoing_release(&outgoing);
   if (has_waited && shs_queue_length(queue) < queue->capacity)
     shs_event_wake_one(&queue->receivers.done);
   return explain(status, "room in the channel");

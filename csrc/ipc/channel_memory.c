@@ -1,6 +1,7 @@
 /* The life of a channel's memory: making it, checking it, moving it to a name and leaving it. */
 #include "core/error.h"
 #include "core/heap.h"
+#include "core/message.h"
 #include "core/name.h"
 #include "ipc/queue.h"
 
@@ -96,22 +97,38 @@ static int accept(struct shs_memory *memory) {
 static int append(struct shs_queue *image, const struct shs_parcel *parcel) {
   struct shs_outgoing message;
   shs_outgoing_init(&message, parcel->bytes, parcel->length);
-  while (!shs_slot_fill(image, &message)) {
-    int status = shs_outgoing_spill(&message, NULL);
-    if (status < 0)
-      return status;
-  }
-  shs_event_advance(&image->senders.done);
-  return 0;
+  int status = 0;
+  while (status == 0 && !shs_slot_fill(image, &message))
+    status = shs_outgoing_spill(&message, NULL);
+  if (status == 0)
+    shs_event_advance(&image->senders.done);
+  shs_outgoing_release(&message);
+  return status;
 }
 
+/* Its holds are cut loose from the old channel now, while a failure can still stop the move. */
 static int copy_message(struct shs_queue *from, uint32_t number, struct shs_queue *image) {
+  static const struct shs_custody loose = {.keeper = SHS_KEEPER_MESSAGE};
   struct shs_parcel parcel;
   int status = shs_slot_read(from, number, &parcel);
   if (status == 0)
     status = append(image, &parcel);
+  if (status == 0)
+    (void)shs_message_transfer(parcel.bytes, parcel.length, &loose);
   shs_parcel_release(&parcel);
   return status;
+}
+
+/* Ties the holds of the queued messages numbered from `first` up to `end` to their channel. Those
+ * of one that cannot be read just now stay loose, and last as an encoded message's do. */
+static void adopt_all(struct shs_memory *memory, uint32_t first, uint32_t end) {
+  for (uint32_t i = 0, count = shs_event_distance(first, end); i < count; i++) {
+    uint32_t number = shs_event_distance(0, first + i);
+    struct shs_parcel parcel;
+    bool is_read = shs_slot_read(shs_queue_of(memory), number, &parcel) == 0;
+    shs_queue_adopt(memory, number, is_read ? parcel.bytes : "", is_read ? parcel.length : 0);
+    shs_parcel_release(&parcel);
+  }
 }
 
 static int copy_messages(struct shs_queue *from, struct shs_queue *image) {
@@ -126,30 +143,32 @@ static int copy_messages(struct shs_queue *from, struct shs_queue *image) {
   return status;
 }
 
-/* Empties the old channel, tying to the new one the holds of each message that is still there: its
- * name is out already, so others may be receiving. */
+/* The new channel's name is out already, so others may be receiving. A child forked earlier keeps
+ * the old one, which is emptied so that no message comes twice. */
 static void hand_over(struct shs_queue *from, struct shs_memory *to) {
   struct shs_queue_end *receivers = &shs_queue_of(to)->receivers;
   while (shs_queue_lock(to, receivers, SHS_FOREVER) == -EINTR) {
   }
   uint32_t taken = shs_queue_next(receivers), count = shs_queue_length(from);
-  for (uint32_t number = 0; number < count; number++) {
-    uint32_t old_number = shs_queue_next(&from->receivers);
-    struct shs_parcel parcel;
-    if (number >= taken) {
-      bool is_read = shs_slot_read(from, old_number, &parcel) == 0;
-      shs_queue_adopt(to, number, is_read ? parcel.bytes : "", is_read ? parcel.length : 0);
-      shs_parcel_release(&parcel);
-    }
-    shs_slot_drop_spill(shs_queue_slot(from, old_number));
+  if (taken < count)
+    adopt_all(to, taken, count);
+  shs_queue_unlock(receivers);
+  for (; count > 0; count--) {
+    shs_slot_drop_spill(shs_queue_slot(from, shs_queue_next(&from->receivers)));
     shs_event_advance(&from->receivers.done);
   }
-  shs_queue_unlock(receivers);
 }
 
-static int make_successor(struct shs_queue *from, const struct shs_placement *to,
+static void take_back(struct shs_memory *memory, struct shs_queue *image) {
+  const struct shs_queue *queue = shs_queue_of(memory);
+  for (uint32_t number = 0; number < shs_queue_length(image); number++)
+    shs_slot_drop_spill(shs_queue_slot(image, number));
+  adopt_all(memory, shs_queue_next(&queue->receivers), shs_queue_next(&queue->senders));
+}
+
+static int make_successor(struct shs_memory *memory, const struct shs_placement *to,
                           struct shs_storage *successor) {
-  struct shs_queue *image;
+  struct shs_queue *from = shs_queue_of(memory), *image;
   int status = make_image(from->capacity, to->method, &image);
   if (status < 0)
     return status;
@@ -159,8 +178,7 @@ static int make_successor(struct shs_queue *from, const struct shs_placement *to
   if (status == 0)
     hand_over(from, successor->memory);
   else
-    for (uint32_t number = 0; number < shs_queue_length(image); number++)
-      shs_slot_drop_spill(shs_queue_slot(image, number));
+    take_back(memory, image);
   shs_os_free(image);
   return status;
 }
@@ -173,7 +191,7 @@ static int move(struct shs_memory *memory, const struct shs_placement *to) {
   int status = -EBUSY;
   if (shs_queue_lock(memory, &queue->senders, 0) == 0) {
     if (shs_queue_lock(memory, &queue->receivers, 0) == 0) {
-      status = make_successor(queue, to, &successor);
+      status = make_successor(memory, to, &successor);
       shs_queue_unlock(&queue->receivers);
     }
     shs_queue_unlock(&queue->senders);

@@ -50,9 +50,8 @@ int shs_outgoing_spill(struct shs_outgoing *message, const struct shs_memory *ch
   int status = copy_out(message->bytes, message->length, channel, &spill);
   if (status < 0)
     return status;
-  status = refer_twice(&message->spill, spill);
-  shs_memory_release(spill);
-  return status;
+  message->spilled = spill;
+  return refer_twice(&message->spill, spill);
 }
 
 /* A run of the arena's bytes: `first` of them at `start`, and the rest wrapped round to `arena`. */

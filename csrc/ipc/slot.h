@@ -12,6 +12,8 @@ struct shs_outgoing {
   const void *bytes;
   size_t length;
   struct shs_slot spill; /* the slot that it will get, if its `hold_at` is set */
+  /* Kept until the message is queued, so that moving its hold needs no call that could fail. */
+  struct shs_memory *spilled;
 };
 
 static inline void shs_outgoing_init(struct shs_outgoing *message, const void *bytes,
@@ -19,6 +21,13 @@ static inline void shs_outgoing_init(struct shs_outgoing *message, const void *b
   message->bytes = bytes;
   message->length = length;
   message->spill.hold_at = 0;
+  message->spilled = NULL;
+}
+
+/* Ends one, whether or not it was queued. It does not drop the spill's hold. */
+static inline void shs_outgoing_release(struct shs_outgoing *message) {
+  if (message->spilled != NULL)
+    shs_memory_release(message->spilled);
 }
 
 /* Copies it to the heap of `channel`; into a name if that is named, or is NULL. This process then
