@@ -47,7 +47,7 @@ static bool is_due(struct shs_probe *plan, const char *name) {
 
 int shstore_probe_allocations(int change) {
   static _Atomic int live;
-  return live += change;
+  return atomic_fetch_add(&live, change) + change;
 }
 
 void shs_probe_step(const char *name) {
