@@ -12,8 +12,8 @@ $(EMBEDDING_HOST): $(addprefix $(BUILD)/spec/embedding/,host.o values.o guest.o)
 test-tsan: ## run a host with a Lua state on each of several threads under ThreadSanitizer
 	@$(MAKE) tsan-scenes VARIANT=tsan BUILD=$(BUILD)/tsan
 
-# The sanitizer's layout does not allow for the address randomisation of recent kernels. The test
-# of forking is left out: the sanitizer does not follow a child of a process that has threads.
+# The sanitizer's layout does not allow for the address randomisation of recent kernels. Scenes
+# that fork are left out: it does not follow a child of a process that has threads.
 tsan-scenes: $(EMBEDDING_HOST) $(PROGRAMS)
 	@SHSTORE_MANAGER=$(abspath $(PROGRAMS)) TSAN_OPTIONS=halt_on_error=1 \
 	  $$(setarch -R true 2>/dev/null && echo setarch -R) $(EMBEDDING_HOST) threads

@@ -23,7 +23,10 @@ describe("a loop that makes and drops storages", function()
   end)
 
   it("stays bounded beside a large Lua heap", function()
-    local ballast = "local ballast = {} for i = 1, 3e5 do ballast[i] = ('x'):rep(900) .. i end "
+    local ballast = [[
+      local ballast = {} -- 320 MB
+      for i = 1, 400 do ballast[i] = require "table.new"(1e5, 0) end
+    ]]
     assert.is_true(run(ballast .. CHURN .. "assert(#ballast > 0)") < 256e6)
   end)
 
