@@ -66,7 +66,7 @@ typedef void shs_worker_main(struct shs_worker *worker, void *context);
 
 /* The caller's side. */
 
-int shs_pool_create(const struct shs_pool_settings *settings, struct shs_pool **pool);
+int shs_pool_create(const struct shs_pool_settings *settings, struct shs_pool **made);
 /* Starts the supervisor as a copy of this process. */
 int shs_pool_fork(struct shs_pool *pool, shs_worker_main *run, void *context);
 /* Starts it as a program instead, which passes the invitation to shs_pool_accept. */

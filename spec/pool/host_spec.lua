@@ -6,8 +6,7 @@ local error_of = helpers.error_of
 
 local PRELUDE = [[
   local ffi, shstore, helpers = require "ffi", require "shstore", require "spec.pool.helpers"
-  ffi.cdef "void *signal(int, void *); int close(int); int pipe(int *); long write(int, const char *, long);"
-  ffi.cdef "int sigblock(int); int wait(int *);"
+  ffi.cdef "void *signal(int, void *); int close(int); int pipe(int *); int sigblock(int);"
   local start = os.getenv "START"
   io.stdout:setvbuf "line"
 ]]
@@ -150,7 +149,8 @@ helpers.each_start(describe, "a pool in its host", function(new_pool, start)
   it("finalizes the caller's garbage once, in the caller", function()
     local output = start_script([[
       local caller = helpers.pid()
-      local function noisy() return ffi.gc(ffi.new "int[1]", function() print(helpers.pid() == caller) end) end
+      local function report() print(helpers.pid() == caller) end
+      local function noisy() return ffi.gc(ffi.new "int[1]", report) end
       collectgarbage "stop"
       noisy()
       local kept = noisy()

@@ -311,7 +311,7 @@ describe("misuse of a pool", function()
       ["max_jobs is out of range"] = function() shstore.pool { max_jobs = 0 } end,
       ["keep_fds has 999"] = function() shstore.pool { keep_fds = { 999 } } end,
       ["init must be a function"] = function() shstore.pool { init = "f" } end,
-      ["cannot run /nonexistent"] = function() shstore.pool { start = "spawn", luajit = "/nonexistent" } end,
+      ["cannot run /none"] = function() shstore.pool { start = "spawn", luajit = "/none" } end,
       ["fn must be a function"] = function() pool:submit(5) end,
       ["id is out of range"] = function() pool:submit_to(2, identity) end,
       ["with a colon"] = function() pool.call(identity) end,

@@ -319,9 +319,10 @@ static void change_hold(struct heap *heap, const struct reference *reference,
   struct record *record = lock_live(heap, reference, UINT64_MAX);
   if (record == NULL)
     return;
-  if (drops && has_unused_hold(heap, reference)) {
+  bool is_unused = has_unused_hold(heap, reference);
+  if (is_unused && drops) {
     shs_heap_remove_hold(heap, record, reference->hold);
-  } else if (has_unused_hold(heap, reference)) {
+  } else if (is_unused) {
     struct hold *hold = hold_at(heap, reference->hold);
     atomic_store_explicit(&hold->tag, custody->tag, memory_order_relaxed);
     SHS_STEP("heap.hold_tagged");

@@ -72,7 +72,7 @@ function futures.collect(pool)
   return count
 end
 
---- Collects until `is_over(subject)`, the timeout, or no job is left. Returns how many it collected.
+--- Collects until `is_over(subject)`, the timeout, or the last job. Returns how many it collected.
 ---@generic T
 ---@param pool shstore.PoolState
 ---@param timeout number?
