@@ -23,7 +23,7 @@ int shs_bundle_write(struct shs_buffer *message, const void *bytes, size_t lengt
   if (bytes != NULL || storage_count > 1) {
     shs_buffer_put_byte(message, SHS_TAG_TABLE);
     shs_buffer_put(message, &counts, sizeof counts);
-    shs_wire_put_string(message, bytes, length);
+    shs_wire_put_string(message, bytes, bytes != NULL ? length : 0);
   }
   for (size_t i = 0; i < storage_count; i++) {
     attachments[i] = (struct shs_attachment){storages[i], i};

@@ -25,8 +25,10 @@ int shs_message_damaged(const char *how) {
 }
 
 static uint8_t get_byte(struct shs_reader *reader) {
-  const uint8_t *byte = shs_take(reader, 1);
-  return byte != NULL ? *byte : 0;
+  if (reader->at < reader->end)
+    return *reader->at++;
+  reader->failed = true;
+  return 0;
 }
 
 static bool read_entry(struct shs_reader *table, struct entry *entry) {

@@ -116,6 +116,21 @@ describe("encode and decode hooks", function()
     assert.equal(copy[1], copy[3])
   end)
 
+  it("raise when they encode or decode without end", function()
+    local object = setmetatable({}, class_with("Endless", shstore.encode, print))
+    assert.matches("value could not be encoded", helpers.refusal(object))
+    local bytes, depth = nil, 0
+    setmetatable(
+      object,
+      class_with("Endless", type, function()
+        depth = depth + 1
+        return shstore.decode(bytes) or error "too deep"
+      end)
+    )
+    bytes = shstore.encode(object)
+    assert.same({ "EINVAL", 64 }, { select(3, shstore.decode(bytes)), depth })
+  end)
+
   it("may return temporaries, and collect the earlier ones", function()
     local Lazy = class_with("Lazy", function(object)
       collectgarbage()

@@ -54,7 +54,7 @@ static inline void push_hook(struct decoder *decoder, enum shs_hook hook) {
 
 /* An error becomes a failure with `code`. */
 static inline bool call(struct decoder *decoder, int arguments, int results, int code) {
-  int status = lua_pcall(decoder->L, arguments, results, 0);
+  int status = shs_codec_call(decoder->L, codec_of(decoder), arguments, results);
   return status == 0 || fail(decoder, status == LUA_ERRMEM ? ENOMEM : code,
                              "cannot decode the message: %s", shs_codec_error_text(decoder->L));
 }

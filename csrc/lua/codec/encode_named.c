@@ -7,7 +7,7 @@ static bool ask(struct encoder *encoder, enum shs_hook hook, int index, int resu
   shs_codec_push(L, encoder->codec, hook);
   lua_pushvalue(L, index);
   lua_pushboolean(L, encoder->encoding->functions);
-  return lua_pcall(L, 2, results, 0) == 0 || refuse_for_error(encoder);
+  return shs_codec_call(L, encoder->codec, 2, results) == 0 || refuse_for_error(encoder);
 }
 
 static bool refuse_value(struct encoder *encoder, int index) {

@@ -1,5 +1,7 @@
 #include "lua/codec/state.h"
 
+#include "lua/state.h"
+
 /* A workspace keeps this much between messages, so that a stream of large ones reuses warm pages.
  */
 #define KEPT_BYTES ((size_t)32 << 20)
@@ -167,6 +169,17 @@ void shs_codec_mark(lua_State *L, struct shs_codec *codec, const void *address,
   sighting->place |= mark;
 }
 
+int shs_codec_call(lua_State *L, struct shs_codec *codec, int arguments, int results) {
+  if (codec->running_hooks == SHS_MAX_RUNNING_HOOKS) {
+    lua_pushfstring(L, "hooks are nested more than %d deep", SHS_MAX_RUNNING_HOOKS);
+    return LUA_ERRRUN;
+  }
+  codec->running_hooks++;
+  int status = lua_pcall(L, arguments, results, 0);
+  codec->running_hooks--;
+  return status;
+}
+
 static size_t bytes_of_entries(const struct peek_table *table) {
   return ((size_t)table->last_node + 1) * sizeof *table->nodes;
 }
@@ -231,5 +244,7 @@ bool shs_codec_is_registered(lua_State *L, const struct shs_codec *codec, int in
 }
 
 const char *shs_codec_error_text(lua_State *L) {
-  return lua_isstring(L, -1) ? lua_tostring(L, -1) : "an error that is not a string";
+  if (lua_type(L, -1) != LUA_TSTRING)
+    return shs_lua_describe(L, lua_gettop(L));
+  return lua_tostring(L, -1);
 }

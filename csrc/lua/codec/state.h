@@ -9,6 +9,8 @@
 #include "lua/codec/seen.h"
 
 #define SHS_MAX_NESTING 200
+/* A hook may encode or decode, and so reach other hooks. Nothing else bounds the C stack then. */
+#define SHS_MAX_RUNNING_HOOKS 64
 /* The stack slots that one level of nesting may use, with a call of a hook on top. */
 #define SHS_SLOTS_PER_LEVEL 8
 /* Asking for stack costs a call, so it is done for several levels at once. */
@@ -63,6 +65,7 @@ enum shs_mark {
 
 struct shs_codec {
   int hooks[SHS_HOOK_COUNT];
+  int running_hooks;
   struct shs_loaded loaded[SHS_CACHED_PROTOTYPES];
   /* Whether objects can be read in place. What follows is used only then. */
   bool peeks;
@@ -133,8 +136,10 @@ static inline const struct shs_code *shs_codec_known_code(const struct shs_codec
   return is_known ? &codec->code[slot] : NULL;
 }
 
-/* These two give 0, or what lua_pcall gave, with the error on the stack. */
+/* These three give 0, or what lua_pcall gave, with the error on the stack. */
 
+/* Calls what may run the hooks of the program. */
+int shs_codec_call(lua_State *L, struct shs_codec *codec, int arguments, int results);
 /* Brings the names of modules up to date with package.loaded. `thorough` also finds what was added
  * to a module since. */
 int shs_codec_scan_modules(lua_State *L, struct shs_codec *codec, bool thorough);
