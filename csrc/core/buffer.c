@@ -4,6 +4,8 @@
 #include "os/system.h"
 
 #define SMALLEST_CAPACITY 256
+/* From here on the allocator gives fresh pages each time, and faults cost more than the writing. */
+#define HUGE_CAPACITY ((size_t)32 << 20)
 
 bool shs_buffer_grow(struct shs_buffer *buffer, size_t room) {
   size_t capacity;
@@ -15,6 +17,8 @@ bool shs_buffer_grow(struct shs_buffer *buffer, size_t room) {
     buffer->failed = true;
     return false;
   }
+  if (capacity >= HUGE_CAPACITY)
+    shs_os_prefer_huge_pages(bytes, capacity);
   buffer->bytes = bytes;
   buffer->capacity = capacity;
   return true;

@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/resource.h>
 #include <time.h>
@@ -34,6 +35,11 @@ void *shs_os_realloc(void *pointer, size_t bytes) {
   if (SHS_FAULT("realloc"))
     return NULL;
   return pointer ? realloc(pointer, bytes ? bytes : 1) : counted(malloc(bytes ? bytes : 1));
+}
+
+void shs_os_prefer_huge_pages(void *pointer, size_t bytes) {
+  size_t lead = (uintptr_t)pointer % shs_os_page_size();
+  (void)madvise((char *)pointer - lead, lead + bytes, MADV_HUGEPAGE);
 }
 
 void shs_os_free(void *pointer) {

@@ -21,6 +21,8 @@ void *shs_os_alloc_zeroed(size_t count, size_t size);
 void *shs_os_alloc_aligned(size_t bytes);
 void *shs_os_realloc(void *pointer, size_t bytes);
 void shs_os_free(void *pointer);
+/* Advice for a large allocation that is about to be filled, which then takes far fewer faults. */
+void shs_os_prefer_huge_pages(void *pointer, size_t bytes);
 
 /* Monotonic nanoseconds, comparable between processes. Makes no system call. */
 int64_t shs_os_now(void);
