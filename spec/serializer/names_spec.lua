@@ -118,7 +118,10 @@ describe("encode and decode hooks", function()
 
   it("raise when they encode or decode without end", function()
     local object = setmetatable({}, class_with("Endless", shstore.encode, print))
-    assert.matches("value could not be encoded", helpers.refusal(object))
+    assert.matches(
+      "value could not be encoded.*hooks are nested more than 64",
+      helpers.refusal(object)
+    )
     local bytes, depth = nil, 0
     setmetatable(
       object,

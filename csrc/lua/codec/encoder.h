@@ -51,7 +51,11 @@ bool shs_encoder_scan(struct encoder *encoder, bool thorough);
 #define add_step(encoder, ...) (shs_path_add(&(encoder)->path, __VA_ARGS__), false)
 
 static inline bool refuse_for_error(struct encoder *encoder) {
-  return refuse(encoder, " could not be encoded: %s", shs_codec_error_text(encoder->L));
+  /* When hooks have encoded for themselves, the cause is at the end. */
+  enum { LONGEST = sizeof encoder->path.reason - 32 };
+  const char *text = shs_codec_error_text(encoder->L);
+  size_t cut = strlen(text) > LONGEST ? strlen(text) - LONGEST : 0;
+  return refuse(encoder, " could not be encoded: %s%s", cut > 0 ? "..." : "", text + cut);
 }
 
 static inline void put_tag(struct encoder *encoder, enum shs_tag tag) {
