@@ -41,6 +41,10 @@ int64_t shs_os_stream_remaining(int fd) {
   return info.size > (uint64_t)position ? (int64_t)info.size - position : 0;
 }
 
+bool shs_os_stream_is_terminal(int fd) {
+  return isatty(fd) == 1;
+}
+
 int shs_os_stream_wait(int fd, bool writing) {
   if (SHS_FAULT("poll"))
     return -ENOMEM;

@@ -14,6 +14,7 @@ int shs_os_stream_open(const char *path, bool writing);
 int shs_os_stream_check(int fd, bool writing);
 /* The bytes between a regular file's position and its end; negative if it cannot tell. */
 int64_t shs_os_stream_remaining(int fd);
+bool shs_os_stream_is_terminal(int fd);
 
 /* Waits a short while for `fd` to be ready. Unlike reading and writing, it is never restarted
  * after a signal handler. */

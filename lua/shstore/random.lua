@@ -10,10 +10,14 @@ if type(generator) ~= "userdata" then
   generator = select(2, debug.getupvalue(math.randomseed, 1))
 end
 
+--- The four words, or nil if the host has put in a generator of its own.
+---@type userdata?
+random.generator = type(generator) == "userdata" and generator or nil
+
 --- The stream's present place, or nil if the host has put in a generator of its own.
 ---@return string?
 function random.save()
-  if type(generator) == "userdata" then
+  if random.generator then
     return ffi.string(ffi.cast("const char *", generator), STATE_BYTES)
   end
   return nil

@@ -31,6 +31,9 @@ local MODULES = {
 local CLASSES = {
   channel = shstore.channel,
   condition = shstore.condition,
+  loader = function()
+    return shstore.loader { size = 0, workers = 0, sample = tostring }
+  end,
   mutex = shstore.mutex,
   pool = function()
     return shstore.pool { workers = 0 }

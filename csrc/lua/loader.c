@@ -1,0 +1,168 @@
+/* The module "shstore.native.loader": shuffling, and the step from one sample of a batch to the
+ * next. Only the loader's own modules call it, with arguments that they have checked. */
+#include "core/shuffle.h"
+#include "lua/binding.h"
+#include "os/stream.h"
+#include "os/system.h"
+
+#define STANDARD_ERROR 2
+#define GENERATOR_WORDS 4
+/* LuaJIT's generator sticks at 0 unless each word has a bit set above its lowest 17. */
+#define LEAST_GENERATOR_WORD (UINT64_C(1) << 17)
+
+/* How far a sample has got. The caller reads these when a worker has died. */
+enum mark { WAITING, RUNNING, DONE, FAILED, SKIPPED };
+
+struct field {
+  struct shs_storage *view; /* which the user's function may have released or set */
+  struct shs_storage first; /* what the view is for the first sample; it owns no reference */
+  size_t bytes;
+};
+
+/* A job's place in its batch. A `batch` function counts as one sample whose views are whole. */
+struct cursor {
+  uint64_t key, *generator;
+  volatile uint8_t *marks;
+  int64_t count, next;
+  bool zeroes;
+  size_t field_count;
+  struct field fields[];
+};
+
+/* The key of the stream that the values from `first` on name: a seed, then whole numbers. */
+static uint64_t key_of(lua_State *L, int first) {
+  double seed = lua_tonumber(L, first) + 0.0; /* -0 is 0 */
+  uint64_t key;
+  memcpy(&key, &seed, sizeof key);
+  for (int i = first + 1; i <= lua_gettop(L); i++)
+    key = shs_stream_word(key, (uint64_t)lua_tonumber(L, i));
+  return key;
+}
+
+static void seed_generator(uint64_t *generator, uint64_t key) {
+  for (uint64_t i = 0; i < GENERATOR_WORDS; i++) {
+    uint64_t word = shs_stream_word(key, i);
+    generator[i] = word < LEAST_GENERATOR_WORD ? word + LEAST_GENERATOR_WORD : word;
+  }
+}
+
+/* seed(generator, seed, ...) */
+static int seed(lua_State *L) {
+  seed_generator(lua_touserdata(L, 1), key_of(L, 2));
+  return 0;
+}
+
+/* generator(): a stand-in for that of math.random, where the host has replaced it. */
+static int generator(lua_State *L) {
+  lua_newuserdata(L, GENERATOR_WORDS * sizeof(uint64_t));
+  return 1;
+}
+
+/* shuffle(seed, ...) */
+static int shuffle(lua_State *L) {
+  uint64_t key = key_of(L, 1);
+  *(struct shs_shuffle *)lua_newuserdata(L, sizeof(struct shs_shuffle)) =
+      (struct shs_shuffle){.key = key};
+  return 1;
+}
+
+/* Gives how many are drawn by now. */
+static double draw(void *shuffle, void *slots, double count) {
+  shs_shuffle_draw(shuffle, slots, (int64_t)count);
+  return (double)((struct shs_shuffle *)shuffle)->drawn;
+}
+
+/* cursor(generator, marks, views, zeroes, seed, ...): the caller keeps the first three alive, and
+ * the storages behind the views, which are on their first rows. */
+static int cursor(lua_State *L) {
+  uint64_t key = key_of(L, 5);
+  const struct shs_storage *marks = shs_lua_check_storage(L, 2, "marks");
+  size_t field_count = lua_objlen(L, 3);
+  struct cursor *made = lua_newuserdata(L, sizeof *made + field_count * sizeof(struct field));
+  *made = (struct cursor){.key = key,
+                          .generator = lua_touserdata(L, 1),
+                          .marks = (uint8_t *)shs_storage_data(marks),
+                          .count = marks->count,
+                          .zeroes = lua_toboolean(L, 4),
+                          .field_count = field_count};
+  for (size_t i = 0; i < field_count; i++) {
+    lua_rawgeti(L, 3, (int)i + 1);
+    struct shs_storage *view = shs_lua_check_storage(L, -1, "a field");
+    made->fields[i] = (struct field){view, *view, shs_storage_bytes(view)};
+    lua_pop(L, 1);
+  }
+  return 1;
+}
+
+static void move_view(const struct field *field, int64_t row, bool zeroes) {
+  struct shs_storage *view = field->view;
+  if (view->memory != field->first.memory) {
+    shs_storage_release(view);
+    shs_memory_retain(field->first.memory);
+  }
+  *view = field->first;
+  view->offset += (size_t)row * field->bytes;
+  if (zeroes)
+    memset(shs_storage_data(view), 0, field->bytes);
+}
+
+/* Ends the running sample and prepares the next that waits. Gives its row from 1, or 0 for none.
+ *
+ * The JIT keeps the order of calls, so no draw or write of one sample moves past this one. */
+static double advance(void *self) {
+  struct cursor *cursor = self;
+  int64_t row = cursor->next;
+  if (row > 0 && cursor->marks[row - 1] == RUNNING)
+    cursor->marks[row - 1] = DONE;
+  while (row < cursor->count && cursor->marks[row] != WAITING)
+    row++;
+  if (row == cursor->count)
+    return 0;
+  for (size_t i = 0; i < cursor->field_count; i++)
+    move_view(&cursor->fields[i], row, cursor->zeroes);
+  seed_generator(cursor->generator, shs_stream_word(cursor->key, (uint64_t)row));
+  cursor->marks[row] = RUNNING;
+  cursor->next = row + 1;
+  return (double)cursor->next;
+}
+
+static double now(void) {
+  return (double)shs_os_now() / (double)SHS_SECOND;
+}
+
+/* Fourteen digits, which is as many as `tostring` and most JSON writers keep. */
+static int fresh_seed(lua_State *L) {
+  lua_pushnumber(L, (lua_Number)(shs_os_random() % UINT64_C(100000000000000)));
+  return 1;
+}
+
+static int errors_go_to_terminal(lua_State *L) {
+  lua_pushboolean(L, shs_os_stream_is_terminal(STANDARD_ERROR));
+  return 1;
+}
+
+SHS_LUA_MODULE(loader) {
+  static const luaL_Reg functions[] = {{"seed", seed},
+                                       {"generator", generator},
+                                       {"shuffle", shuffle},
+                                       {"cursor", cursor},
+                                       {"fresh_seed", fresh_seed},
+                                       {"errors_go_to_terminal", errors_go_to_terminal},
+                                       {0}};
+  static const struct shs_ffi_function fast[] = {SHS_FFI(double, draw, (void *, void *, double)),
+                                                 SHS_FFI(double, advance, (void *)),
+                                                 SHS_FFI(double, now, (void)),
+                                                 {0}};
+  static const char *const marks[] = {[WAITING] = "WAITING",
+                                      [RUNNING] = "RUNNING",
+                                      [DONE] = "DONE",
+                                      [FAILED] = "FAILED",
+                                      [SKIPPED] = "SKIPPED"};
+  shs_lua_push_ffi(L, fast);
+  luaL_register(L, NULL, functions);
+  for (int mark = WAITING; mark <= SKIPPED; mark++) {
+    lua_pushinteger(L, mark);
+    lua_setfield(L, -2, marks[mark]);
+  }
+  return 1;
+}

@@ -1,0 +1,183 @@
+--- Checking a loader's options, and filling in their defaults.
+local check = require "shstore.check"
+local native = require "shstore.native.loader"
+local shard = require "shstore.loader.shard"
+local start = require "shstore.pool.start"
+local state = require "shstore.loader.state"
+local storage = require "shstore.storage"
+
+---@class shstore.LoaderOptions: shstore.PoolOptions
+---@field size? integer samples in the data set; only a sampler can do without it
+---@field batch_size? integer
+---@field drop_last? boolean
+---@field shuffle? boolean
+---@field fields? table<string, string|any[]> a type, or a type and then one sample's shape
+---@field sample? fun(index: integer, out: table<string, shstore.Storage>, epoch: integer): any
+---@field batch? fun(indices: shstore.Storage, out: table<string, shstore.Storage>, epoch: integer): any
+---@field zero? boolean
+---@field sampler? fun(epoch: integer): any
+---@field ordered? boolean
+---@field prefetch? integer
+---@field on_error? "raise"|"skip"|fun(index: integer, message: string)
+---@field shard? integer[]|"auto"
+---@field even? boolean
+---@field resume? shstore.LoaderState
+---@field progress? boolean
+---@field pinned? boolean
+
+---@class shstore.Field
+---@field name string|integer
+---@field type string
+---@field shape integer[] of a batch; the first entry is set for each
+---@field bytes integer of one sample
+
+---@class shstore.LoaderSettings: shstore.LoaderOptions
+---@field batch_size integer
+---@field seed number
+---@field prefetch integer
+---@field rank integer
+---@field world integer
+---@field fields? shstore.Field[]
+---@field pool shstore.PoolOptions
+
+local POOL_KEYS = { "workers", "init", "start", "luajit", "job_timeout", "max_jobs", "keep_fds" }
+local FLAGS = {
+  drop_last = false,
+  even = true,
+  ordered = true,
+  pinned = false,
+  progress = false,
+  shuffle = false,
+  zero = true,
+}
+-- stylua: ignore
+local KEYS = {
+  "size", "batch_size", "drop_last", "shuffle", "seed", "fields", "sample", "batch", "zero",
+  "sampler", "ordered", "prefetch", "on_error", "shard", "even", "resume", "progress", "pinned",
+  unpack(POOL_KEYS),
+}
+
+local MOST_BATCH_SIZE, MOST_PREFETCH, MOST_SAMPLE_DIMS = 2 ^ 31 - 1, 2 ^ 16, 7
+
+---@param name any
+---@param given any
+---@return shstore.Field
+local function check_field(name, given)
+  local what = "fields." .. tostring(name)
+  local spec = type(given) == "string" and { given } or given
+  if type(name) ~= "string" and type(name) ~= "number" then
+    check.refuse(name, "a field's name", "a string")
+  elseif type(spec) ~= "table" or type(spec[1]) ~= "string" then
+    check.refuse(given, what, 'a type, or a type and a shape such as { "float32", 28, 28 }')
+  elseif #spec - 1 > MOST_SAMPLE_DIMS then
+    check.raise("%s has %d dimensions, and the limit is %d", what, #spec - 1, MOST_SAMPLE_DIMS)
+  end
+  local is_type, empty = pcall(storage.new, spec[1], 0, { shared = false })
+  if not is_type then
+    check.refuse(spec[1], what .. "'s type", 'an element type, such as "float32"')
+  end
+  local field = { name = name, type = empty:type(), shape = { 0 }, bytes = empty:element_size() }
+  for dim = 2, #spec do
+    field.shape[dim] = check.integer(spec[dim], ("%s[%d]"):format(what, dim), 0)
+    field.bytes = field.bytes * spec[dim]
+  end
+  return field
+end
+
+---@param given any
+---@return shstore.Field[]?
+local function check_fields(given)
+  if given == nil then
+    return nil
+  end
+  local fields = {}
+  for name, spec in pairs(check.type(given, "fields", "table")) do
+    fields[#fields + 1] = check_field(name, spec)
+  end
+  return fields
+end
+
+---@param settings shstore.LoaderSettings
+---@param given shstore.LoaderOptions
+local function take_functions(settings, given)
+  for _, key in ipairs { "sample", "batch", "sampler" } do
+    settings[key] = check.optional(given[key], key, "function")
+  end
+  if (settings.sample == nil) == (settings.batch == nil) then
+    check.raise "a loader needs either a sample function or a batch function, and not both"
+  end
+  local on_error = given.on_error == nil and "raise" or given.on_error
+  if on_error ~= "raise" and on_error ~= "skip" and type(on_error) ~= "function" then
+    check.refuse(on_error, "on_error", '"raise", "skip" or a function')
+  end
+  settings.on_error = on_error
+end
+
+---@param given shstore.LoaderOptions
+---@return number
+local function choose_seed(given)
+  local seed = given.seed
+  if seed == nil and given.resume then
+    seed = given.resume.seed
+  end
+  if seed == nil and given.shard and given.shuffle then
+    check.raise "shard with shuffle needs a seed, so that every rank shuffles alike"
+  elseif seed == nil then
+    -- Ranks that drew seeds of their own would disagree on what the sampler chose.
+    return given.shard and 0 or native.fresh_seed()
+  elseif type(seed) ~= "number" or seed - seed ~= 0 then
+    check.refuse(seed, "seed", "a finite number")
+  end
+  return seed
+end
+
+-- Small batches come faster than a sleeping process wakes, so more of them are made ahead.
+local BYTES_AHEAD_PER_WORKER, FEWEST_PER_WORKER, MOST_PER_WORKER = 4 * 2 ^ 20, 2, 8
+
+---@param settings shstore.LoaderSettings
+---@return integer
+local function default_prefetch(settings)
+  local bytes = settings.fields and 1 or math.huge
+  for _, field in ipairs(settings.fields or {}) do
+    bytes = bytes + field.bytes * settings.batch_size
+  end
+  local fitting = math.floor(BYTES_AHEAD_PER_WORKER / bytes)
+  return settings.pool.workers * math.max(math.min(fitting, MOST_PER_WORKER), FEWEST_PER_WORKER)
+end
+
+---@param settings shstore.LoaderSettings
+---@param given shstore.LoaderOptions
+local function take_workers(settings, given)
+  local options = {}
+  for _, key in ipairs(POOL_KEYS) do
+    options[key] = given[key]
+  end
+  settings.pool = start.check_options(options)
+  local prefetch = check.optional(given.prefetch, "prefetch", "number", default_prefetch(settings))
+  check.integer(prefetch, "prefetch", 0, MOST_PREFETCH)
+  settings.prefetch = settings.pool.workers > 0 and prefetch or 0
+end
+
+---@param given any
+---@return shstore.LoaderSettings
+return function(given)
+  given = check.options(check.type(given, "options", "table"), KEYS)
+  local settings = { shard = given.shard, fields = check_fields(given.fields) }
+  for key, default in pairs(FLAGS) do
+    settings[key] = check.optional(given[key], key, "boolean", default)
+  end
+  take_functions(settings, given)
+  if given.size ~= nil or not settings.sampler then
+    settings.size = check.integer(given.size, "size", 0)
+  end
+  local batch_size = check.optional(given.batch_size, "batch_size", "number", 1)
+  settings.batch_size = check.integer(batch_size, "batch_size", 1, MOST_BATCH_SIZE)
+  settings.rank, settings.world = shard.resolve(given.shard)
+  settings.resume = given.resume ~= nil and state.check(given.resume) or nil
+  settings.seed = choose_seed(given)
+  if settings.resume then
+    state.check_fit(settings.resume, settings)
+  end
+  take_workers(settings, given)
+  return settings
+end

@@ -1,0 +1,50 @@
+--- The random streams of a loader. Each is named by the seed, its purpose and a few whole numbers.
+local ffi = require "ffi"
+local native = require "shstore.native.loader"
+local random = require "shstore.random"
+
+local streams = { SHUFFLE = 0, SAMPLER = 1, SAMPLES = 2 }
+
+--- What the native module seeds.
+streams.generator = random.generator or native.generator()
+
+--- Makes `fn` draw from the stream that was last seeded. Only where the host has replaced
+--- `math.random` does that take anything.
+---@param fn function
+---@return function
+function streams.seeded(fn)
+  if random.generator then
+    return fn
+  end
+  local words = ffi.cast("uint32_t *", streams.generator)
+  return function(...)
+    math.randomseed(words[0])
+    return fn(...)
+  end
+end
+
+---@param sampler fun(epoch: integer): any
+---@param seed number
+---@param epoch integer
+---@return any
+local function seed_and_run(sampler, seed, epoch)
+  native.seed(streams.generator, seed, streams.SAMPLER, epoch)
+  return (streams.seeded(sampler)(epoch))
+end
+
+--- Runs a sampler on the epoch's stream, and leaves the caller's as it was.
+---@param sampler fun(epoch: integer): any
+---@param seed number
+---@param epoch integer
+---@return any
+function streams.run_sampler(sampler, seed, epoch)
+  local callers = random.save()
+  local ok, result = pcall(seed_and_run, sampler, seed, epoch)
+  random.restore(callers)
+  if not ok then
+    error(result, 0)
+  end
+  return result
+end
+
+return streams
