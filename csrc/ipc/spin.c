@@ -12,7 +12,6 @@ enum {
   DISTRUST_PER_FAILURE = 2,
   /* When every spin fails, one wait in 512 spins: a tenth of a microsecond for each. */
   MAX_DISTRUST = 11,
-  WAITS_PER_AFFINITY_CHECK = 1024,
 };
 
 static bool poll_briefly(bool (*ready)(void *), void *context) {
@@ -24,29 +23,18 @@ static bool poll_briefly(bool (*ready)(void *), void *context) {
   return false;
 }
 
-static bool is_worth_trying(struct shs_spin *spin) {
-  if (spin->skips > 0) {
-    spin->skips--;
-    return false;
-  }
-  if (!spin->has_company) {
-    spin->has_company = shs_os_cpus_allowed() > 1;
-    spin->skips = spin->has_company ? 0 : WAITS_PER_AFFINITY_CHECK;
-  }
-  return spin->has_company;
-}
-
 static void learn_from_failure(struct shs_spin *spin) {
   int distrust = spin->distrust + DISTRUST_PER_FAILURE;
   spin->distrust = (uint8_t)(distrust < MAX_DISTRUST ? distrust : MAX_DISTRUST);
   spin->skips = (uint16_t)((1U << spin->distrust) >> DISTRUST_PER_FAILURE) - 1;
-  spin->has_company = false; /* the affinity may be what changed */
 }
 
 bool shs_spin_until(struct shs_spin *spin, bool (*ready)(void *context), void *context,
                     int64_t deadline) {
-  if (!is_worth_trying(spin))
+  if (spin->skips > 0) {
+    spin->skips--;
     return false;
+  }
   int64_t give_up = 0;
   while (!poll_briefly(ready, context)) {
     int64_t now = shs_os_now();

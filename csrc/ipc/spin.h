@@ -10,11 +10,10 @@
 struct shs_spin {
   uint16_t skips;   /* waits still to go straight to sleep */
   uint8_t distrust; /* the logarithm of how many the next failure skips */
-  bool has_company; /* the thread was last seen with more than one CPU allowed */
 };
 
 /* Polls `ready` for some tens of microseconds, and not past `deadline`. False means that it is time
- * to sleep, and comes at once when spinning has been failing or only one CPU is allowed. */
+ * to sleep, and comes at once when spinning has been failing, as it does on a single CPU. */
 bool shs_spin_until(struct shs_spin *spin, bool (*ready)(void *context), void *context,
                     int64_t deadline);
 

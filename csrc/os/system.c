@@ -101,10 +101,6 @@ int shs_os_cpus_allowed(void) {
   return online > 0 ? (int)online : 1;
 }
 
-int shs_os_cpu(void) {
-  return sched_getcpu();
-}
-
 uint64_t shs_os_descriptor_limit(void) {
   struct rlimit limit;
   return getrlimit(RLIMIT_NOFILE, &limit) == 0 ? limit.rlim_cur : 0;

@@ -41,8 +41,6 @@ size_t shs_os_page_size(void);
 int shs_os_cpus_allowed(void);
 /* The same, capped by the quota of every control group above this process. */
 int shs_os_cpus_usable(void);
-/* The CPU that this thread is on, or -1. Makes no system call. */
-int shs_os_cpu(void);
 /* The machine's memory, capped by the limit of every control group above this process. */
 uint64_t shs_os_memory_limit(void);
 /* The most descriptors that this process may have open. */
