@@ -17,7 +17,9 @@
 
 struct pacing {
   uint64_t debt;
-  uint64_t heap_limit; /* as of the last step, since asking takes a lock */
+  uint64_t last_received; /* the bytes of the newest memory from another process */
+  uint64_t credit;        /* what was paid ahead for the next */
+  uint64_t heap_limit;    /* as of the last step, since asking takes a lock */
 };
 
 static struct pacing *pacing_of(lua_State *L) {
@@ -62,7 +64,8 @@ void shs_lua_expect_memory(lua_State *L, enum shs_method method, size_t bytes) {
   uint64_t debt = pacing->debt += weight(method, bytes);
   if (debt < smaller(STEP_BYTES, pacing->heap_limit / 16))
     return;
-  *pacing = (struct pacing){.heap_limit = shs_heap_limit()};
+  pacing->debt = 0;
+  pacing->heap_limit = shs_heap_limit();
   /* A step would restart a collector that the host has stopped. */
   if (lua_gc(L, LUA_GCISRUNNING, 0))
     step(L, debt, pacing->heap_limit);
@@ -77,7 +80,21 @@ void shs_lua_count_memory(lua_State *L, struct shs_memory *memory) {
   if (shs_memory_has(memory, SHS_MEMORY_COUNTED))
     return;
   shs_lua_memory_arrived(memory);
-  shs_lua_expect_memory(L, memory->kind->method, memory->bytes);
+  struct pacing *pacing = pacing_of(L);
+  uint64_t paid = smaller(pacing->credit, memory->bytes);
+  pacing->credit -= paid;
+  pacing->last_received = memory->bytes;
+  shs_lua_expect_memory(L, memory->kind->method, memory->bytes - paid);
+}
+
+void shs_lua_collect_ahead(lua_State *L) {
+  struct pacing *pacing = pacing_of(L);
+  uint64_t bytes = pacing->last_received;
+  if (bytes < STEP_BYTES)
+    return;
+  pacing->last_received = 0;
+  shs_lua_expect_memory(L, SHS_HEAP, bytes);
+  pacing->credit = bytes;
 }
 
 void shs_lua_discount_memory(lua_State *L, const struct shs_memory *memory) {
@@ -85,6 +102,7 @@ void shs_lua_discount_memory(lua_State *L, const struct shs_memory *memory) {
     return;
   uint64_t paid = weight(memory->kind->method, memory->bytes);
   struct pacing *pacing = pacing_of(L);
+  pacing->last_received = 0;
   pacing->debt -= smaller(pacing->debt, paid);
 }
 

@@ -9,6 +9,7 @@
 
 #include "core/error.h"
 #include "core/message.h"
+#include "lua/state.h"
 #include "os/process.h"
 #include "os/system.h"
 
@@ -254,6 +255,7 @@ static int collect(lua_State *L) {
  * returns before any signal. Otherwise nothing, and the future now stands for the job. */
 static int call(lua_State *L) {
   int last = lua_gettop(L);
+  shs_lua_collect_ahead(L);
   struct shs_job *job = queue_job(L, 0, 3, last);
   struct shs_pool *pool = check_pool(L);
   struct shs_result result;
