@@ -1,0 +1,168 @@
+--- Shuffled epochs of uint8 images turned into float32 batches, beside a C loop on one core.
+local ffi = require "ffi"
+local shstore = require "shstore"
+
+ffi.cdef [[
+  void bench_epoch(const uint8_t *images, const uint8_t *labels, uint32_t count, uint64_t pixels,
+    uint32_t *order, float *batch_images, int64_t *batch_labels, uint32_t batch_size);
+]]
+local loop = ffi.load(assert(package.searchpath("bench.loader.loop", package.cpath)))
+
+local FOLDER = os.getenv "FASHION_MNIST" or "/usr/share/datasets/fashion-mnist"
+local SCALE = 1 / 255
+
+local cases = {}
+
+---@class bench.DataSet
+---@field images shstore.Storage
+---@field labels shstore.Storage
+---@field batch_size integer
+
+local function unzip(name, header_bytes)
+  local gzip = assert(io.popen(("gzip -dc '%s/train-%s-ubyte.gz'"):format(FOLDER, name)))
+  local bytes = gzip:read "*a"
+  gzip:close()
+  assert(#bytes > 0, "Fashion-MNIST is missing: `make demo` installs it")
+  return shstore.from_buffer("uint8", bytes, { offset = header_bytes })
+end
+
+--- `source` again and again, in a new shape.
+local function tile(source, shape)
+  local tiled = shstore.new("uint8", shape)
+  local flat = tiled:reshape(#tiled)
+  for first = 1, #flat, #source do
+    local count = math.min(#source, #flat - first + 1)
+    flat:slice(first, count):copy(source:slice(1, count))
+  end
+  return tiled
+end
+
+local pixels, classes
+
+--- Fashion-MNIST's bytes, repeated or cut to fit.
+---@param batch_size integer
+---@param count integer
+---@param ... integer the shape of one image
+---@return bench.DataSet
+function cases.data_set(batch_size, count, ...)
+  pixels, classes = pixels or unzip("images-idx3", 16), classes or unzip("labels-idx1", 8)
+  return {
+    images = tile(pixels, { count, ... }),
+    labels = tile(classes, count),
+    batch_size = batch_size,
+  }
+end
+
+local function c_loop(set)
+  local count, length = #set.labels, #set.images / #set.labels
+  local order = shstore.new("uint32", count)
+  local images, labels =
+    shstore.new("float32", set.batch_size * length), shstore.new("int64", set.batch_size)
+  local function run(n)
+    for _ = 1, n do
+      -- stylua: ignore
+      loop.bench_epoch(set.images:data(), set.labels:data(), count, length, order:data(),
+        images:data(), labels:data(), set.batch_size)
+    end
+  end
+  return { name = "C loop", run = run }
+end
+
+---@param set bench.DataSet
+---@param style "batch"|"sample"
+---@param workers? integer
+function cases.new_loader(set, style, workers)
+  local images, labels = set.images, set.labels
+  local fillers = {
+    batch = function(indices, out)
+      out.image:gather(images, indices, SCALE)
+      out.label:gather(labels, indices)
+    end,
+    sample = function(index, out)
+      out.image:copy(images:row(index), SCALE)
+      out.label[1] = labels[index]
+    end,
+  }
+  return shstore.loader {
+    size = #labels,
+    batch_size = set.batch_size,
+    workers = workers or 2,
+    shuffle = true,
+    seed = 1,
+    zero = false,
+    fields = { image = { "float32", unpack(images:shape(), 2) }, label = "int64" },
+    [style] = fillers[style],
+  }
+end
+
+local function check_epoch(set, loader)
+  local seen, total = shstore.new("uint8", #set.labels), 0
+  for batch, indices in loader:epoch() do
+    assert(batch.image:bytes() == batch.image:clone():gather(set.images, indices, SCALE):bytes())
+    for i = 1, #indices do
+      assert(batch.label[i] == set.labels[indices[i]] and seen[indices[i]] == 0)
+      seen[indices[i]], total = 1, total + 1
+    end
+  end
+  assert(total == #set.labels)
+end
+
+local function run_epochs(loader, n, releases)
+  for _ = 1, n do
+    for batch in loader:epoch() do
+      if releases then
+        batch.image:release()
+      end
+    end
+  end
+end
+
+--- Its batches are dropped without `release`, unless `releases`.
+---@return bench.Case
+function cases.loader(set, style, releases, workers)
+  local case, loader = { name = "by " .. style .. (releases and ", released" or "") }, nil
+  function case.setup()
+    loader = cases.new_loader(set, style, workers)
+    check_epoch(set, loader)
+  end
+  function case.run(n)
+    run_epochs(loader, n, releases)
+  end
+  function case.teardown()
+    loader:close()
+  end
+  return case
+end
+
+---@param name string
+---@param set bench.DataSet
+---@param style "batch"|"sample"
+---@param faster? number the target, against the C loop
+---@return bench.Comparison
+function cases.comparison(name, set, style, faster)
+  return {
+    name = name,
+    items = #set.labels,
+    cases = { cases.loader(set, style), cases.loader(set, style, true), c_loop(set) },
+    targets = { { case = "by " .. style, against = "C loop", faster = faster } },
+  }
+end
+
+function cases.fashion()
+  return cases.data_set(256, 60000, 28, 28)
+end
+
+function cases.fashion_by_batch()
+  return cases.comparison("Fashion-MNIST epoch, by batch", cases.fashion(), "batch", 1)
+end
+
+function cases.fashion_by_sample()
+  return cases.comparison("Fashion-MNIST epoch, by sample", cases.fashion(), "sample", 0.5)
+end
+
+function cases.large_images()
+  local set = cases.data_set(64, 1024, 3, 224, 224)
+  return cases.comparison("Epoch of 3x224x224 images", set, "sample")
+end
+
+return cases
