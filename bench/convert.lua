@@ -1,28 +1,13 @@
 --- Conversions, fills and gathers, beside the C library moving as many bytes.
 --- SHSTORE_KERNELS=portable or avx2 measures those kernels instead of the best.
 local bench = require "bench.support"
+local cases = require "bench.cases.convert"
 local shstore = require "shstore"
 
-local COUNT = 2 ^ 20
+local COUNT = cases.COUNT
 local BATCH_BYTES = 64 * 3 * 224 * 224 * 4
 
-local function case(name, work)
-  return {
-    name = name,
-    run = function(n)
-      for _ = 1, n do
-        work()
-      end
-    end,
-  }
-end
-
-local function copy_case(from_type, to_type, scale)
-  local from, to = shstore.new(from_type, COUNT):fill(3), shstore.new(to_type, COUNT)
-  return case(("%s to %s%s"):format(from_type, to_type, scale and ", scaled" or ""), function()
-    to:copy(from, scale)
-  end)
-end
+local case, copy_case = cases.repeating, cases.copy
 
 bench.compare {
   name = "copy 2^20 elements",
@@ -41,23 +26,8 @@ bench.compare {
   },
 }
 
-local function compare_fill(name, bytes)
-  local storage = shstore.new("float32", bytes / 4)
-  bench.compare {
-    name = name,
-    bytes = bytes,
-    cases = {
-      bench.limits.memset(bytes),
-      case("fill", function()
-        storage:fill(1.5)
-      end),
-    },
-    targets = { { case = "fill", against = "memset", within = 1.1 } },
-  }
-end
-
-compare_fill("fill 2^20 float32", COUNT * 4)
-compare_fill("fill 38.5 MB", BATCH_BYTES)
+bench.compare(cases.fill("fill 2^20 float32", COUNT * 4))
+bench.compare(cases.fill("fill 38.5 MB", BATCH_BYTES))
 
 --- Converts every row once, in a shuffled order and a batch at a time, as an epoch does.
 local function compare_epoch(name, rows, row_length, batch_size)

@@ -1,5 +1,6 @@
 --- The pool beside the machine's limits, and how its costs grow.
 local bench = require "bench.support"
+local cases = require "bench.cases.pool"
 local ffi = require "ffi"
 local shstore = require "shstore"
 local support = require "spec.support"
@@ -9,43 +10,13 @@ ffi.cdef [[
   int sched_setaffinity(int, size_t, const void *);
 ]]
 
-local function nothing() end
+local nothing, make_and_fill = cases.nothing, cases.make_and_fill
+local on_pool, empty_calls = cases.on_pool, cases.empty_calls
 
-local function on_pool(name, workers, run)
-  local case, pool = { name = name }, nil
-  function case.setup()
-    pool = shstore.pool { workers = workers }
-  end
-  function case.run(n)
-    return run(pool, n)
-  end
-  function case.teardown()
-    pool:close()
-  end
-  return case
-end
-
-local function empty_calls(name, workers)
-  return on_pool(name, workers, function(pool, n)
-    for _ = 1, n do
-      pool:call(nothing)
-    end
-  end)
-end
-
-bench.compare {
-  name = "An empty job, there and back",
-  latency = true,
-  cases = {
-    empty_calls("pool:call", 2),
-    empty_calls("with 16 workers", 16),
-    bench.limits.socket_round_trip(),
-  },
-  targets = {
-    { case = "pool:call", against = "Unix socket", faster = 8 },
-    { case = "with 16 workers", against = "Unix socket", faster = 1 },
-  },
-}
+local empty_job = cases.empty_job()
+table.insert(empty_job.cases, 2, empty_calls("with 16 workers", 16))
+table.insert(empty_job.targets, { case = "with 16 workers", against = "Unix socket", faster = 1 })
+bench.compare(empty_job)
 
 local function on_one_core(measure)
   local all, one = ffi.new "uint8_t[1024]", ffi.new "uint8_t[1024]"
@@ -90,25 +61,8 @@ bench.compare {
 }
 collectgarbage()
 
-local function make_and_fill(bytes)
-  return shstore.new("uint8", bytes):fill(7)
-end
-
-for _, size in ipairs { { "4 KiB", 4096 }, { "1 MiB", 2 ^ 20 }, { "38.5 MB", 38535168, 1.25 } } do
-  local label, bytes, within = unpack(size)
-  bench.compare {
-    name = "A worker makes, fills and returns " .. label,
-    bytes = bytes,
-    cases = {
-      on_pool("pool:call", 2, function(pool, n)
-        for _ = 1, n do
-          assert(pool:call(make_and_fill, bytes)[bytes] == 7)
-        end
-      end),
-      bench.limits.memset(bytes),
-    },
-    targets = { { case = "pool:call", against = "memset", within = within } },
-  }
+for _, size in ipairs(cases.RETURNED) do
+  bench.compare(cases.returning(size))
 end
 
 local function compute(first, last, results)
@@ -172,11 +126,13 @@ end
 
 local bytes_per_job = {}
 local function queued(name, workers, jobs)
-  return on_pool(name, workers, function(pool, n)
+  local case = on_pool(name, workers, function(pool)
     local seconds
     seconds, bytes_per_job[name] = queue_and_drain(pool, jobs)
-    return seconds * n
+    return seconds
   end)
+  case.once = true
+  return case
 end
 
 if
@@ -217,8 +173,9 @@ local TIMED = 'local now = require("spec.support.posix").now %s local t = now() 
 local function timed_alone(name, setup, work)
   return {
     name = name,
-    run = function(n)
-      return in_new_process(TIMED:format(setup, work)) * n
+    once = true,
+    run = function()
+      return in_new_process(TIMED:format(setup, work))
     end,
   }
 end

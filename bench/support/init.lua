@@ -14,6 +14,9 @@ local bench = { limits = limits, now = require("spec.support.posix").now }
 ---@field run fun(n: integer): number? does the work n times; may return the seconds that it took
 ---@field setup? function called before the first round
 ---@field teardown? function called after the last
+---@field p99? fun(seconds: number): number times single pieces of work itself, for that long
+---@field once? boolean `run` does a fixed amount of work, and returns the seconds for one piece
+---@field tried? { name: string, median: number }[] what it was chosen from, best first
 
 ---@class bench.Target
 ---@field case string
@@ -73,6 +76,7 @@ function bench.compare(comparison)
   for i, case in ipairs(comparison.cases) do
     local summary = measure.summary(rounds[case.name])
     summary.name, summary.p99 = case.name, comparison.latency and measure.p99(case) or nil
+    summary.tried = case.tried
     result.cases[i] = summary
   end
   each_case(comparison, "teardown")

@@ -25,6 +25,9 @@ end
 local function calibrate(case)
   local n = 1
   time(case, n)
+  if case.once then
+    return n
+  end
   while true do
     local seconds = math.min(time(case, n), time(case, n))
     if seconds >= ROUND_SECONDS / 4 then
@@ -61,6 +64,9 @@ end
 
 --- The 99th percentile of single pieces of work, each with the cost of reading the clock.
 function measure.p99(case)
+  if case.p99 then
+    return case.p99(5 * ROUND_SECONDS)
+  end
   local times, deadline = {}, now() + 5 * ROUND_SECONDS
   repeat
     times[#times + 1] = time(case, 1)

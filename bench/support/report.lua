@@ -1,7 +1,10 @@
 --- Prints results as tables, and keeps them as JSON.
+local describe_machine = require "bench.support.machine"
+local phrase = require "bench.support.phrase"
+
 local report = {}
 
-local results = {}
+local machine, results = describe_machine(), {}
 
 local function json(value)
   if type(value) == "string" then
@@ -34,55 +37,28 @@ local function keep(result)
   local path = os.getenv "BENCH_JSON"
   if path then
     local file = assert(io.open(path, "w"))
-    file:write(json { luajit = jit.version, arch = jit.arch, results = results }, "\n")
+    file:write(json { machine = machine, results = results }, "\n")
     file:close()
   end
 end
 
-local function scaled(value, units)
-  local step = 1
-  while value >= 999.5 and step < #units do
-    value, step = value / 1000, step + 1
-  end
-  local decimals = value >= 100 and 0 or value >= 10 and 1 or 2
-  return ("%." .. decimals .. "f %s"):format(value, units[step])
-end
-
-local function duration(seconds)
-  return scaled(seconds * 1e9, { "ns", "us", "ms", "s" })
-end
-
-local function verdict(met)
-  return met and "met" or "MISSED"
+local function with_verdict(line, judged)
+  local verdict = phrase.verdict(judged)
+  return verdict and ("%s (%s)"):format(line, verdict) or line
 end
 
 local function print_case(case, result)
+  local duration, rate = phrase.duration, phrase.rate(result, case.median)
   local line = ("  %-38s %9s  ±%3.0f%%"):format(case.name, duration(case.median), case.spread * 50)
   if case.p99 then
     line = ("%s  p99 %9s"):format(line, duration(case.p99))
   end
-  if result.bytes then
-    local rate = scaled(result.bytes / case.median, { "B/s", "kB/s", "MB/s", "GB/s", "TB/s" })
-    line = ("%s  %10s"):format(line, rate)
-  end
-  if result.items then
-    line = ("%s  %9s"):format(
-      line,
-      scaled(result.items / case.median, { "/s", "k/s", "M/s", "G/s" })
+  print(rate and ("%s  %10s"):format(line, rate) or line)
+  for rank, tried in ipairs(case.tried or {}) do
+    print(
+      ("      %-4s %9s  %s"):format(rank == 1 and "won" or "", duration(tried.median), tried.name)
     )
   end
-  print(line)
-end
-
-local function print_target(target)
-  local wording = target.within and "%s takes %.2f times as long as %s"
-    or "%s is %.2f times as fast as %s"
-  local line = "  > " .. wording:format(target.case, target.ratio, target.against)
-  if target.met ~= nil then
-    local bound = target.within and "at most " .. target.within or "at least " .. target.faster
-    line = ("%s (%s: %s)"):format(line, bound, verdict(target.met))
-  end
-  print(line)
 end
 
 function report.comparison(result)
@@ -91,19 +67,20 @@ function report.comparison(result)
     print_case(case, result)
   end
   for _, target in ipairs(result.targets) do
-    print_target(target)
+    print("  > " .. with_verdict(phrase.ratio(target), target))
   end
   keep(result)
 end
 
 function report.figure(figure)
-  local line = ("\n%s: %.4g %s"):format(figure.name, figure.value, figure.unit)
-  if figure.met ~= nil then
-    local bound = figure.at_most and "at most " .. figure.at_most or "at least " .. figure.at_least
-    line = ("%s (%s: %s)"):format(line, bound, verdict(figure.met))
-  end
-  print(line)
+  print(with_verdict(("\n%s: %s"):format(figure.name, phrase.figure(figure)), figure))
   keep(figure)
+end
+
+--- Records the version of something that is measured.
+function report.version(name, version)
+  machine.versions[name] = version
+  print(("%s %s"):format(name, version))
 end
 
 function report.skipped(result)

@@ -1,0 +1,149 @@
+"""PyTorch's ways to make an epoch of shuffled float32 batches, scaled by 1/255, of uint8 images."""
+
+import contextlib
+import functools
+import gzip
+import math
+import os
+from functools import partial
+
+import torch
+from torch.utils.data import DataLoader, Dataset, get_worker_info
+
+STRATEGIES = ("file_descriptor", "file_system")
+THREADS = {1: "one thread", 2: "two threads"}
+SCALE = 1 / 255
+
+
+def new_shared(shape, dtype):
+    """A tensor that need not be copied to be sent, as default_collate makes them."""
+    storage = torch.UntypedStorage._new_shared(math.prod(shape) * dtype.itemsize)
+    return torch.empty(0, dtype=dtype).set_(storage, 0, shape)
+
+
+def read_idx(name, header_bytes):
+    directory = os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist")
+    with gzip.open(f"{directory}/train-{name}-ubyte.gz") as file:
+        return torch.frombuffer(bytearray(file.read()[header_bytes:]), dtype=torch.uint8)
+
+
+@functools.cache
+def load(name, count):
+    if name == "fashion":
+        images = read_idx("images-idx3", 16).view(-1, 28, 28)
+        return images[:count], read_idx("labels-idx1", 8).long()[:count]
+    return torch.randint(256, (count, 3, 224, 224), dtype=torch.uint8), torch.arange(count)
+
+
+class Images(Dataset):
+    def __init__(self, images, labels):
+        self.images, self.labels = images, labels
+
+    def __len__(self):
+        return len(self.labels)
+
+
+class Samples(Images):
+    def __getitem__(self, index):
+        return self.images[index] * SCALE, self.labels[index]
+
+
+class Batches(Images):
+    def __getitem__(self, indices):
+        indices = torch.as_tensor(indices)
+        return self.gather(indices), self.labels.index_select(0, indices)
+
+    def new(self, indices, dtype):
+        shape = (len(indices), *self.images.shape[1:])
+        return new_shared(shape, dtype) if get_worker_info() else torch.empty(shape, dtype=dtype)
+
+    def gather(self, indices):
+        chosen = self.images.index_select(0, indices)
+        return self.new(indices, torch.float32).copy_(chosen).mul_(SCALE)
+
+
+class ByteBatches(Batches):
+    """Leaves the conversion to the caller, so that a quarter of the bytes travel."""
+
+    def gather(self, indices):
+        return torch.index_select(self.images, 0, indices, out=self.new(indices, torch.uint8))
+
+
+class Shuffled:
+    """Far quicker than a BatchSampler. For workers the indices are lists, which travel by copy."""
+
+    def __init__(self, count, batch_size, for_workers):
+        self.count, self.batch_size, self.for_workers = count, batch_size, for_workers
+
+    def __iter__(self):
+        batches = torch.randperm(self.count).split(self.batch_size)
+        return (indices.tolist() if self.for_workers else indices for indices in batches)
+
+
+def unchanged(batch):
+    return batch
+
+
+def make_loader(dataset, batch_size, workers, persistent):
+    options = {"num_workers": workers}
+    if workers:
+        options |= {"persistent_workers": persistent, "multiprocessing_context": "fork"}
+    if isinstance(dataset, Samples):
+        return DataLoader(dataset, batch_size, shuffle=True, **options)
+    sampler = Shuffled(len(dataset), batch_size, workers > 0)
+    return DataLoader(dataset, None, sampler=sampler, collate_fn=unchanged, **options)
+
+
+def fingerprints(images, labels):
+    """A number for each sample, which depends on its label and on its pixels' sum."""
+    return images.flatten(1).sum(1, dtype=torch.float32).double() * 4096 + labels
+
+
+def check(batches, images, labels):
+    found = []
+    for batch, its_labels in batches:
+        assert batch.dtype == torch.float32 and batch.shape[1:] == images.shape[1:]
+        found.append(fingerprints(batch.mul(255).round_(), its_labels))
+    parts = zip(images.split(64), labels.split(64))
+    expected = torch.cat([fingerprints(*part) for part in parts])
+    found = torch.cat(found)
+    assert not torch.equal(found, expected), "not shuffled"
+    assert torch.equal(found.sort().values, expected.sort().values), "wrong result"
+
+
+@contextlib.contextmanager
+def epochs(data, batch_size, kind, threads=1, strategy=None, persistent=True):
+    images, labels = load(*data)
+    loader = make_loader(kind(images, labels), batch_size, 2 if strategy else 0, persistent)
+
+    def epoch():
+        torch.set_num_threads(threads)
+        torch.multiprocessing.set_sharing_strategy(strategy or STRATEGIES[0])
+        for batch, its_labels in loader:
+            yield batch.float().mul_(SCALE) if kind is ByteBatches else batch, its_labels
+
+    def step():
+        assert sum(len(its_labels) for _, its_labels in epoch()) == len(labels)
+
+    check(epoch(), images, labels)
+    yield step
+    del loader
+
+
+def by_batch(name, count, batch_size):
+    run = partial(epochs, (name, int(count)), int(batch_size))
+    ways = {f"no workers, {label}": partial(run, Batches, n) for n, label in THREADS.items()}
+    for strategy in STRATEGIES:
+        ways[f"two persistent workers, {strategy}"] = partial(run, Batches, 1, strategy)
+    return ways | {
+        "two new workers an epoch": partial(run, Batches, 1, STRATEGIES[0], False),
+        "two persistent workers that send uint8": partial(run, ByteBatches, 1, STRATEGIES[0]),
+    }
+
+
+def by_sample(name, count, batch_size):
+    run = partial(epochs, (name, int(count)), int(batch_size), Samples, 1)
+    return {"no workers": run, "two persistent workers": partial(run, STRATEGIES[0])}
+
+
+WORKS = {"batches": by_batch, "samples": by_sample}

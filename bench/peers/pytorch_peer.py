@@ -1,0 +1,95 @@
+"""PyTorch: tensors returned by a worker, conversions, and the epochs of pytorch_loaders.py."""
+
+import contextlib
+import itertools
+import sys
+from functools import partial
+
+try:
+    import torch
+    import torch.multiprocessing
+except ImportError:
+    print(f"missing: {sys.executable} has no PyTorch; set SHSTORE_PYTHON")
+    sys.exit()
+
+import pytorch_loaders
+import serve
+from transports import worker
+
+# A child forked after OpenMP has run cannot use its threads, so workers come from a clean process.
+CLEAN = torch.multiprocessing.get_context("forkserver")
+CLEAN.set_forkserver_preload(["torch", "torch.multiprocessing"])
+
+# PyTorch gives less than this many elements to one thread in any case.
+PARALLEL_GRAIN = 32768
+
+
+class MakeAndFill:
+    """A job that applies its settings once, as it arrives in the worker."""
+
+    def __init__(self, strategy, born_shared, threads):
+        self.settings = strategy, born_shared, threads
+
+    def __setstate__(self, state):
+        strategy, self.born_shared, threads = state["settings"]
+        torch.multiprocessing.set_sharing_strategy(strategy)
+        torch.set_num_threads(threads)
+
+    def __call__(self, size):
+        if self.born_shared:
+            return pytorch_loaders.new_shared((size,), torch.uint8).fill_(7)
+        return torch.full((size,), 7, dtype=torch.uint8)
+
+
+@contextlib.contextmanager
+def returning_tensors(size, transport, *settings):
+    with worker(CLEAN, transport, MakeAndFill(*settings)) as call:
+
+        def step():
+            assert call(size)[-1].item() == 7
+
+        torch.set_num_threads(1)
+        assert torch.equal(call(size), torch.full((size,), 7, dtype=torch.uint8))
+        yield step
+
+
+def returning(size):
+    size, configurations = int(size), {}
+    variants = [("Pipe", True, 1), ("Pipe", False, 1), ("Queue", True, 1)]
+    if size > PARALLEL_GRAIN:
+        variants.append(("Pipe", True, 2))
+    for strategy, variant in itertools.product(pytorch_loaders.STRATEGIES, variants):
+        transport, born_shared, threads = variant
+        made = "made in shared memory" if born_shared else "moved when sent"
+        name = f"{strategy}, {transport}, {made}, {pytorch_loaders.THREADS[threads]}"
+        configurations[name] = partial(
+            returning_tensors, size, transport, strategy, born_shared, threads
+        )
+    return configurations
+
+
+@contextlib.contextmanager
+def on_one_thread(step, expected):
+    torch.set_num_threads(1)
+    assert torch.equal(step().double(), expected)
+    yield step
+
+
+def copy(count, from_type, to_type):
+    values = (torch.arange(int(count)) % 251).double()
+    source, dtype = values.to(getattr(torch, from_type)), getattr(torch, to_type)
+    target = torch.zeros(int(count), dtype=dtype)
+    return {
+        "copy_, one thread": partial(on_one_thread, partial(target.copy_, source), values),
+        "to, one thread": partial(on_one_thread, partial(source.to, dtype), values),
+    }
+
+
+def fill(count):
+    target, expected = torch.zeros(int(count)), torch.full((int(count),), 1.5).double()
+    return {"fill_, one thread": partial(on_one_thread, partial(target.fill_, 1.5), expected)}
+
+
+if __name__ == "__main__":
+    works = {"return": returning, "copy": copy, "fill": fill}
+    serve.forever(torch.__version__, works | pytorch_loaders.WORKS)

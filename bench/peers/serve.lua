@@ -1,0 +1,70 @@
+--- The child's side of the protocol in peer.lua, for peers written in Lua.
+local measure = require "bench.support.measure"
+local now = require("spec.support.posix").now
+
+local serve = {}
+
+io.stdout:setvbuf "line"
+
+--- Requires a module, from the LuaRocks trees listed in BENCH_TREES if it is not on the usual
+--- paths. Without it, the process says so and ends.
+function serve.require(name)
+  for tree in (os.getenv "BENCH_TREES" or ""):gmatch "[^:]+" do
+    local share = tree .. "/share/lua/5.1"
+    package.path = ("%s;%s/?.lua;%s/?/init.lua"):format(package.path, share, share)
+    package.cpath = ("%s;%s/lib/lua/5.1/?.so"):format(package.cpath, tree)
+  end
+  if not package.searchpath(name, package.path) then
+    print(("missing: the module '%s' is not installed"):format(name))
+    os.exit(0)
+  end
+  return require(name)
+end
+
+local verbs = {}
+
+function verbs.run(job, times)
+  local step, started = job.step, now()
+  for _ = 1, times do
+    step()
+  end
+  return now() - started
+end
+
+function verbs.p99(job, seconds)
+  local times, deadline = {}, now() + seconds
+  repeat
+    times[#times + 1] = verbs.run(job, 1)
+  until now() > deadline
+  return measure.quantile(times, 0.99)
+end
+
+function verbs.close(job)
+  job.close()
+  return "ok"
+end
+
+--- Answers until the input ends. A work is a name and perhaps a number, such as "return 4096".
+---@param works table by name and configuration, makes `{ step, close }` from the number
+function serve.forever(version, works)
+  local jobs = {}
+  print(version)
+  for line in io.lines() do
+    local verb, work, configuration, amount = line:match "([^\t]*)\t([^\t]*)\t?([^\t]*)\t?(.*)"
+    local configurations, key = works[work:match "%a+"], work .. configuration
+    if verb == "list" then
+      local names = {}
+      for name in pairs(configurations) do
+        names[#names + 1] = name
+      end
+      print(table.concat(names, "\t"))
+    elseif verb == "open" then
+      jobs[key] = configurations[configuration](tonumber(work:match "%d+"))
+      print "ok"
+    else
+      print(verbs[verb](jobs[key], tonumber(amount)))
+    end
+  end
+end
+
+return serve
