@@ -4,6 +4,7 @@
 
 #include "check.h"
 #include "core/heap.h"
+#include "core/heap/internal.h"
 #include "core/kinds.h"
 
 enum { SLOTS = 256, TURNS = 20000, CONTENDERS = 3 };
@@ -125,4 +126,17 @@ TEST(what_a_killed_process_held_comes_back) {
   CHECK_EQUAL(measure().live_bytes, 7);
   CHECK_EQUAL(shs_heap_holds(kept), 1);
   shs_memory_release(kept);
+}
+
+TEST(a_block_is_found_when_the_warm_lists_are_full_of_smaller_ones) {
+  enum { BLOCKS = 63, BYTES = 70000 };
+  struct shs_memory *blocks[BLOCKS];
+  for (int i = 0; i < BLOCKS; i++)
+    blocks[i] = new_block(BYTES);
+  for (int i = 0; i < BLOCKS; i += 3)
+    shs_memory_release(blocks[i]);
+  struct heap_header *header = block_memory(blocks[1])->heap->header;
+  header->warm_limit = header->totals.warm;
+  CHECK(is_filled_with(new_block(200000), 0));
+  CHECK(header->totals.warm <= header->warm_limit);
 }

@@ -218,13 +218,19 @@ static void fill_cache(struct heap *heap, uint64_t size) {
     cache->batch = cache->batch * 2 + 1;
 }
 
+/* Needs the allocator's lock. */
+static int take_with_spares(struct heap *heap, uint64_t size) {
+  int block = shs_heap_take_warm(heap, size);
+  if (block > 0 && size <= LARGEST_CACHED)
+    fill_cache(heap, size);
+  return block;
+}
+
 static int take_from_lists(struct heap *heap, uint64_t size) {
   int block = shs_heap_lock_allocator(heap);
   if (block < 0)
     return block;
-  block = shs_heap_take_warm(heap, size);
-  if (block > 0 && size <= LARGEST_CACHED)
-    fill_cache(heap, size);
+  block = take_with_spares(heap, size);
   shs_heap_unlock_allocator(heap);
   return block;
 }
@@ -259,29 +265,36 @@ static int reserve(struct heap *heap, uint32_t block, uint64_t bytes) {
              : 0;
 }
 
-/* Gives 0 at the limit. A small block's pages go on the lists, for it and those that follow. */
+/* Puts new pages on the lists, for this block and those that follow. It takes its own before any
+ * cooling, which could choose those very pages each time. */
+static int take_from_pages(struct heap *heap, uint32_t pages, uint64_t size) {
+  int block = shs_heap_lock_allocator(heap);
+  if (block < 0) {
+    set_state(record_at(heap, pages), RECORD_CACHED);
+    return block;
+  }
+  shs_heap_put_back(heap, pages);
+  block = take_with_spares(heap, size);
+  cool_down_to(heap, heap->header->warm_limit);
+  return block;
+}
+
+/* Gives 0 at the limit. */
 static int take_fresh(struct heap *heap, uint64_t bytes, bool *is_zero) {
   uint64_t size = block_size(bytes);
-  for (;;) {
-    int taken = take_pages(heap, size);
-    if (taken <= 0)
-      return taken;
-    uint32_t block = (uint32_t)taken;
-    int status = reserve(heap, block, bytes);
-    SHS_STEP("heap.pages_reserved");
-    if (status < 0) {
-      give_up_pages(heap, block);
-      return status;
-    }
-    set_state(record_at(heap, block), RECORD_OWNED);
-    *is_zero = size >= SMALLEST_GROWTH;
-    if (*is_zero)
-      return taken;
-    put_back_all(heap, &block, 1);
-    taken = take_from_lists(heap, size);
-    if (taken != 0)
-      return taken;
+  int taken = take_pages(heap, size);
+  if (taken <= 0)
+    return taken;
+  uint32_t pages = (uint32_t)taken;
+  int status = reserve(heap, pages, bytes);
+  SHS_STEP("heap.pages_reserved");
+  if (status < 0) {
+    give_up_pages(heap, pages);
+    return status;
   }
+  set_state(record_at(heap, pages), RECORD_OWNED);
+  *is_zero = size >= SMALLEST_GROWTH;
+  return *is_zero ? taken : take_from_pages(heap, pages, size);
 }
 
 static int refuse(const struct heap *heap, uint64_t bytes) {
