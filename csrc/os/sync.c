@@ -44,6 +44,9 @@ void shs_os_robust_init(struct shs_os_robust *lock) {
 
 /* These locks are mostly held for less time than going to sleep takes. */
 #define TRIES_BEFORE_SLEEP 32
+/* An unlock wakes one waiter and leaves the rest to it. If that one is stopped, or killed while a
+ * newcomer has the lock, nothing wakes them, so each looks again this often. */
+#define LONGEST_SLEEP (50 * SHS_MILLISECOND)
 
 /* NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 extern void __tsan_init(void) __attribute__((weak));
@@ -71,9 +74,12 @@ static int take_robust(pthread_mutex_t *mutex, int64_t deadline) {
     return error;
   if (deadline == 0)
     return ETIMEDOUT;
-  if (deadline == SHS_FOREVER)
-    return pthread_mutex_lock(mutex);
-  return take_until(mutex, deadline);
+  int64_t until;
+  do {
+    until = shs_os_now() + LONGEST_SLEEP;
+    error = take_until(mutex, until < deadline ? until : deadline);
+  } while (error == ETIMEDOUT && until < deadline);
+  return error;
 }
 
 int shs_os_robust_lock(struct shs_os_robust *lock, int64_t deadline) {

@@ -1,5 +1,8 @@
 #include <errno.h>
+#include <linux/futex.h>
 #include <signal.h>
+#include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "check.h"
@@ -61,6 +64,37 @@ TEST(a_lock_reports_that_its_owner_died) {
   struct shared *shared = new_shared();
   CHECK_EQUAL(check_wait(check_fork(die_with_the_lock, shared)), -SIGKILL);
   CHECK_EQUAL(shs_os_robust_lock(&shared->lock, SHS_FOREVER), SHS_OWNER_DIED);
+}
+
+static void take_the_lock(void *argument) {
+  struct shared *shared = argument;
+  CHECK_EQUAL(shs_os_robust_lock(&shared->lock, SHS_FOREVER), 0);
+}
+
+static void await_sleep(pid_t child) {
+  char path[32], line[256] = "";
+  (void)snprintf(path, sizeof path, "/proc/%d/stat", child);
+  while (strstr(line, ") S ") == NULL) {
+    FILE *file = fopen(path, "re");
+    CHECK(file != NULL && fgets(line, sizeof line, file) != NULL);
+    (void)fclose(file);
+    shs_os_yield();
+  }
+}
+
+/* An unlock clears the mark that says there are waiters, and wakes one, which is to set it again.
+ * If that one is killed while a third has the lock, neither it nor the kernel does. */
+TEST(a_waiter_gets_the_lock_when_its_wake_up_died_with_another) {
+  struct shared *shared = new_shared();
+  take_the_lock(shared);
+  pid_t waiter = check_fork(take_the_lock, shared);
+  _Atomic int *word = (_Atomic int *)&shared->lock.mutex.__data.__lock;
+  while (!((unsigned)*word & FUTEX_WAITERS))
+    shs_os_yield();
+  await_sleep(waiter);
+  *word &= (int)~FUTEX_WAITERS;
+  CHECK_EQUAL(shs_os_robust_unlock(&shared->lock), 0);
+  CHECK_EQUAL(check_wait(waiter), 0);
 }
 
 TEST(a_wait_ends_at_its_deadline) {
