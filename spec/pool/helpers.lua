@@ -23,9 +23,10 @@ function helpers.crash()
   ffi.C.pool_spec_raise(11)
 end
 
+local Watched = ffi.typeof "struct { int fd; short events, found; }"
+
 function helpers.is_readable(fd, seconds)
-  local watched = ffi.new("struct { int fd; short events, found; }", fd, 1)
-  return ffi.C.pool_spec_poll(watched, 1, (seconds or 0) * 1000) == 1
+  return ffi.C.pool_spec_poll(Watched(fd, 1), 1, (seconds or 0) * 1000) == 1
 end
 
 --- A place where jobs wait until it is opened. It counts those that have arrived.

@@ -90,6 +90,28 @@ describe("a pool", function()
     support.note("killed at %d steps of recovery", steps)
   end)
 
+  it("wakes a second worker when the caller's wake-up goes to one that has a job", function()
+    local probe = probes.new("stop", 1e9, "pool.sleep_")
+    local pool, gate = assert(start_under(probe, { workers = 2 })), helpers.gate()
+    local first = pool:pids()[1]
+    local function await_stop(step)
+      support.wait_until(function()
+        return probe:fired() == step and support.process_state(first) == "T"
+      end, step)
+    end
+    await_sleep(pool)
+    probe:rewind(1)
+    pool:submit_to(1, math.abs, 1):get()
+    await_stop "pool.sleep_chosen"
+    pool:submit(helpers.pass, gate)
+    probe:rewind(1)
+    support.kill(first, "CONT")
+    await_stop "pool.sleep_announced"
+    local opener = pool:submit(helpers.open, gate)
+    support.kill(first, "CONT")
+    assert(opener:wait(10), "a job waits while a worker sleeps")
+  end)
+
   it("leaves nothing behind when the caller dies at any step", function()
     local steps = probes.each_step({ prefix = "pool." }, function(probe)
       local pids = support.pipe()

@@ -78,6 +78,11 @@ function Probe:arm(reach)
   library.shstore_probe_arm(self.plan, REACHES[reach or "self"])
 end
 
+--- Makes it act once more, at the `nth` step from now.
+function Probe:rewind(nth)
+  self.plan.fired_in, self.plan.countdown = 0, nth
+end
+
 --- Ends the plan in every process that follows it.
 function Probe:disarm()
   self.plan.action = ACTIONS.nothing

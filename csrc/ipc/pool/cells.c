@@ -109,11 +109,15 @@ void shs_delivery_release(struct shs_delivery *delivery) {
   delivery->block = NULL;
 }
 
+void shs_pool_sound_alarm(struct control *control, uint32_t worker) {
+  post_of(control, worker)->alarm++;
+  shs_os_wake(&post_of(control, worker)->alarm, 1);
+}
+
 void shs_pool_wake_worker(struct control *control, uint32_t worker) {
   set_remove(&control->asleep, worker);
   SHS_STEP("pool.sleeper_chosen");
-  post_of(control, worker)->alarm++;
-  shs_os_wake(&post_of(control, worker)->alarm, 1);
+  shs_pool_sound_alarm(control, worker);
 }
 
 /* If this process dies between a flag and its system call, the supervisor makes both calls. */

@@ -84,7 +84,8 @@ static int make_room(struct shs_pool *pool, uint32_t number) {
 }
 
 /* Makes sure that as many workers are awake as there may be unfinished jobs. One more for each job
- * is enough, since a worker sleeps only when it finds the common queue empty. */
+ * is enough: a worker sleeps only when it finds the common queue empty, and one that wakes to find
+ * more than its own job wakes the next. */
 static void wake_for_common_queue(struct shs_pool *pool) {
   struct control *control = pool->control;
   uint32_t awake = pool->workers, sleeper = 0;

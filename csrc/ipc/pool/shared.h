@@ -128,6 +128,16 @@ static inline bool set_has(const struct worker_set *set, uint32_t worker) {
   return (set->words[(worker - 1) / 64] & worker_bit(worker)) != 0;
 }
 
+/* The lowest of its members, or 0. */
+static inline uint32_t set_first(const struct worker_set *set, uint32_t workers) {
+  for (uint32_t i = 0; i * 64 < workers; i++) {
+    uint64_t bits = set->words[i];
+    if (bits != 0)
+      return i * 64 + (uint32_t)__builtin_ctzll(bits) + 1;
+  }
+  return 0;
+}
+
 static inline void set_add(struct worker_set *set, uint32_t worker) {
   set->words[(worker - 1) / 64] |= worker_bit(worker);
 }
@@ -164,6 +174,8 @@ int shs_cell_write(struct cell *cell, const void *bytes, size_t length,
 void shs_cell_write_text(struct cell *cell, enum shs_outcome outcome, const char *text);
 int shs_cell_read(const struct cell *cell, struct shs_delivery *delivery);
 
+void shs_pool_sound_alarm(struct control *control, uint32_t worker);
+/* The same, and the worker counts as awake at once. */
 void shs_pool_wake_worker(struct control *control, uint32_t worker);
 /* After a cell has finished. */
 void shs_pool_wake_caller(struct control *control);

@@ -113,6 +113,7 @@ static bool ends_spin(void *context) {
 static int sleep_once(struct shs_worker *worker, int64_t deadline) {
   struct control *control = worker->control;
   uint32_t alarm = worker->post->alarm;
+  SHS_STEP("pool.sleep_chosen");
   set_add(&control->asleep, worker->id);
   SHS_STEP("pool.sleep_announced");
   struct cursor *cursor = NULL;
@@ -127,6 +128,15 @@ static int sleep_once(struct shs_worker *worker, int64_t deadline) {
   return status;
 }
 
+/* The caller may have spent its wake-up for another job on this worker, which was only about to
+ * sleep. The sleeper stays in the set, where the supervisor finds it if this worker dies here. */
+static void pass_wake_up_on(struct shs_worker *worker) {
+  struct control *control = worker->control;
+  uint32_t sleeper = set_first(&control->asleep, control->workers);
+  if (sleeper != 0 && shs_cursor_peek(&worker->common) != NULL)
+    shs_pool_sound_alarm(control, sleeper);
+}
+
 static int find_job(struct shs_worker *worker, int64_t deadline) {
   if (claim(worker))
     return 0;
@@ -138,8 +148,10 @@ static int find_job(struct shs_worker *worker, int64_t deadline) {
   deadline = deadline < 0 ? shs_os_now() - deadline : deadline;
   while (worker->control->order == ORDER_NONE) {
     int status = sleep_once(worker, deadline);
-    if (claim(worker))
+    if (claim(worker)) {
+      pass_wake_up_on(worker);
       return 0;
+    }
     if (status == -ETIMEDOUT && deadline != SHS_FOREVER)
       return status;
   }
