@@ -59,6 +59,8 @@ struct shs_result {
   enum shs_outcome outcome;
   struct shs_os_parcel descriptors;
   struct shs_delivery message;
+  /* Keeps the message's holds, in case the pool stops before they are used. */
+  struct shs_memory *keeper;
 };
 
 /* The whole life of a worker. The process ends when it returns. */

@@ -276,6 +276,7 @@ static int call(lua_State *L) {
 }
 
 static struct shs_job *job_of_future(lua_State *L) {
+  check_pool(L);
   lua_getfield(L, 2, "job");
   return lua_touserdata(L, -1);
 }

@@ -52,9 +52,15 @@ static int receive_descriptors(struct shs_pool *pool, uint64_t number,
   return parcel->loss;
 }
 
+static void release_message(struct shs_result *result) {
+  shs_delivery_release(&result->message);
+  if (result->descriptors.count > 0)
+    shs_os_parcel_close(&result->descriptors);
+}
+
 static void replace_with_text(struct shs_result *result, enum shs_outcome outcome,
                               const char *text) {
-  shs_pool_release_result(result);
+  release_message(result);
   result->outcome = outcome;
   result->message.length = strnlen(text, sizeof result->message.room);
   result->message.bytes = memcpy(result->message.room, text, result->message.length);
@@ -103,6 +109,7 @@ bool shs_pool_collect(struct shs_pool *pool, struct shs_result *result) {
   if (job == NULL)
     return false;
   read_result(pool, cell_of(job), result);
+  result->keeper = shs_memory_retain(pool->block);
   shs_pool_retire(pool, job);
   if (pool->has_stopped && pool->outstanding == 0)
     shs_pool_let_go(pool);
@@ -110,9 +117,9 @@ bool shs_pool_collect(struct shs_pool *pool, struct shs_result *result) {
 }
 
 void shs_pool_release_result(struct shs_result *result) {
-  shs_delivery_release(&result->message);
-  if (result->descriptors.count > 0)
-    shs_os_parcel_close(&result->descriptors);
+  release_message(result);
+  shs_memory_release(result->keeper);
+  result->keeper = NULL;
 }
 
 static bool has_finished_job(void *pool) {

@@ -8,6 +8,8 @@
 
 /* More storages than this are kept in a table instead of on the stack. */
 #define STORAGES_ON_STACK 16
+/* What the luajit program raises for Ctrl-C, after a position. */
+#define INTERRUPTION "interrupted!"
 
 static inline bool get_value(struct decoder *decoder);
 
@@ -162,6 +164,12 @@ static bool get_table(struct decoder *decoder, const uint8_t *tag, bool has_meta
 
 /* What travels by name or through a hook */
 
+bool shs_decode_fail_call(struct decoder *decoder, int code) {
+  const char *text = shs_codec_error_text(decoder->L), *found = strstr(text, INTERRUPTION);
+  bool is_interruption = found != NULL && strcmp(found, INTERRUPTION) == 0;
+  return fail(decoder, is_interruption ? EINTR : code, "cannot decode the message: %s", text);
+}
+
 static bool get_registered(struct decoder *decoder) {
   push_hook(decoder, SHS_HOOK_FIND_REGISTERED);
   return get_text(decoder) && call(decoder, 1, 1, ENOENT);
@@ -283,8 +291,8 @@ static bool get_values(struct decoder *decoder, int *count) {
   return open_storages(decoder, shs_message_resolve);
 }
 
-int shs_lua_decode(lua_State *L, const void *bytes, size_t length, bool functions,
-                   const struct shs_descriptors *descriptors) {
+static int decode_once(lua_State *L, const void *bytes, size_t length, bool functions,
+                       const struct shs_descriptors *descriptors) {
   struct decoder decoder = {
       .L = L, .start = bytes, .functions = functions, .descriptors = descriptors};
   int status = shs_message_parse(bytes, length, &decoder.message);
@@ -309,5 +317,24 @@ int shs_lua_decode(lua_State *L, const void *bytes, size_t length, bool function
   }
   for (; below >= decoder.repeated; below--)
     lua_remove(L, below);
+  return count;
+}
+
+static void interrupt(lua_State *L, lua_Debug *event) {
+  (void)event;
+  lua_sethook(L, NULL, 0, 0);
+  luaL_error(L, INTERRUPTION);
+}
+
+/* Ctrl-C in one of the decoder's Lua functions would be swallowed, and the message lost with it.
+ * So the message is decoded again, and the interruption put off until the next instruction. */
+int shs_lua_decode(lua_State *L, const void *bytes, size_t length, bool functions,
+                   const struct shs_descriptors *descriptors) {
+  int count = decode_once(L, bytes, length, functions, descriptors);
+  if (count != -EINTR)
+    return count;
+  count = decode_once(L, bytes, length, functions, descriptors);
+  if (count != -EINTR)
+    lua_sethook(L, interrupt, LUA_MASKCALL | LUA_MASKRET | LUA_MASKCOUNT, 1);
   return count;
 }

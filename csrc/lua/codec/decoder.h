@@ -25,6 +25,8 @@ struct decoder {
 
 bool shs_decode_value(struct decoder *decoder);
 bool shs_decode_function(struct decoder *decoder, const uint8_t *tag, bool is_reusable);
+/* Takes the error on top of the stack for the reason, and returns false. */
+bool shs_decode_fail_call(struct decoder *decoder, int code);
 
 #define fail(decoder, code, ...) ((decoder)->status = shs_fail(code, __VA_ARGS__), false)
 
@@ -52,11 +54,10 @@ static inline void push_hook(struct decoder *decoder, enum shs_hook hook) {
   shs_codec_push(decoder->L, codec_of(decoder), hook);
 }
 
-/* An error becomes a failure with `code`. */
+/* An error becomes a failure with `code`, or with EINTR if it is Ctrl-C's. */
 static inline bool call(struct decoder *decoder, int arguments, int results, int code) {
   int status = shs_codec_call(decoder->L, codec_of(decoder), arguments, results);
-  return status == 0 || fail(decoder, status == LUA_ERRMEM ? ENOMEM : code,
-                             "cannot decode the message: %s", shs_codec_error_text(decoder->L));
+  return status == 0 || shs_decode_fail_call(decoder, status == LUA_ERRMEM ? ENOMEM : code);
 }
 
 static inline bool descend(struct decoder *decoder) {

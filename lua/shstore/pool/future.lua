@@ -45,10 +45,11 @@ local function run_callbacks(pool)
       pool.next_due = pool.next_due + 1
     end
   end
+  -- In this order, Ctrl-C leaves only entries that are passed over.
+  pool.next_due = 1
   for i = #due, 1, -1 do
     due[i] = nil
   end
-  pool.next_due = 1
   native.hush(pool.handle)
 end
 
