@@ -2,7 +2,7 @@
 #include "ipc/channel.h"
 
 #include "api/object.h"
-#include "core/bundle.h"
+#include "core/message/bundle.h"
 #include "os/system.h"
 
 struct shstore_message {

@@ -1,13 +1,13 @@
 /* shstore manager: removes names whose holders died, serves PyTorch, and exits when idle. It never
  * waits for a client, so one that stalls or talks nonsense harms only itself. */
-#include "core/manager.h"
+#include "core/name/manager.h"
 
 #include <stdio.h>
 
 #include "cli/commands.h"
 #include "cli/registry.h"
 #include "core/error.h"
-#include "core/tenure.h"
+#include "core/name/tenure.h"
 #include "os/daemon.h"
 #include "os/probe.h"
 #include "os/shm.h"

@@ -3,8 +3,8 @@
 #include <errno.h>
 #include <stdio.h>
 
-#include "core/manager.h"
-#include "core/tenure.h"
+#include "core/name/manager.h"
+#include "core/name/tenure.h"
 #include "os/probe.h"
 #include "os/shm.h"
 

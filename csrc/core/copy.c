@@ -2,9 +2,9 @@
 
 #include <inttypes.h>
 
-#include "core/backing.h"
 #include "core/error.h"
 #include "core/kinds.h"
+#include "core/map/backing.h"
 #include "core/scalar.h"
 #include "os/system.h"
 

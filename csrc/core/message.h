@@ -3,8 +3,8 @@
 #ifndef SHS_CORE_MESSAGE_H
 #define SHS_CORE_MESSAGE_H
 
+#include "core/message/wire.h"
 #include "core/storage.h"
-#include "core/wire.h"
 
 /* Drops the holds of a message that will not be decoded; -EBADMSG if it is not one. */
 int shs_message_discard(const void *message, size_t length);

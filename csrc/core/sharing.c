@@ -1,9 +1,9 @@
 #include "core/sharing.h"
 
-#include "core/backing.h"
 #include "core/content.h"
 #include "core/error.h"
 #include "core/heap.h"
+#include "core/map/backing.h"
 #include "core/name.h"
 
 static bool is_named_as_asked(const struct shs_memory *memory, const struct shs_placement *to) {

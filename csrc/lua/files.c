@@ -3,8 +3,8 @@
 #include <lualib.h>
 
 #include "core/error.h"
-#include "core/npy.h"
-#include "core/raw.h"
+#include "core/files/npy.h"
+#include "core/files/raw.h"
 #include "lua/content.h"
 
 /* How often to map a path that others keep replacing. */

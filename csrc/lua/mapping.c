@@ -1,9 +1,9 @@
 /* shstore.map and s:flush. */
 #include <limits.h>
 
-#include "core/backing.h"
 #include "core/error.h"
 #include "core/map.h"
+#include "core/map/backing.h"
 #include "lua/binding.h"
 
 #define OPTIONS 3

@@ -1,5 +1,5 @@
 /* shstore.pytorch. */
-#include "core/pytorch.h"
+#include "core/name/pytorch.h"
 #include "core/error.h"
 #include "core/sharing.h"
 #include "lua/binding.h"

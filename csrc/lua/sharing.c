@@ -1,9 +1,9 @@
 /* share, open, the counts and the statistics. */
 #include "core/sharing.h"
-#include "core/backing.h"
 #include "core/content.h"
 #include "core/error.h"
 #include "core/heap.h"
+#include "core/map/backing.h"
 #include "lua/content.h"
 #include "os/system.h"
 

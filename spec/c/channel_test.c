@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "check.h"
-#include "core/bundle.h"
+#include "core/message/bundle.h"
 #include "ipc/atomics.h"
 #include "ipc/condition.h"
 #include "ipc/mutex.h"

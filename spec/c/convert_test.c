@@ -6,7 +6,7 @@
 
 #include "check.h"
 #include "convert_model.h"
-#include "core/kernel_loops.h"
+#include "core/convert/loops.h"
 
 #define COUNT_OF(array) (sizeof(array) / sizeof(array)[0])
 #define ROOM ((size_t)1 << 20)

@@ -1,7 +1,7 @@
 #include "check.h"
-#include "core/bundle.h"
 #include "core/error.h"
 #include "core/heap.h"
+#include "core/message/bundle.h"
 
 static const struct shs_custody IN_MESSAGE = {.keeper = SHS_KEEPER_MESSAGE};
 

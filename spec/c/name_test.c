@@ -7,8 +7,8 @@
 
 #include "check.h"
 #include "core/kinds.h"
-#include "core/manager.h"
 #include "core/name.h"
+#include "core/name/manager.h"
 
 enum { THREADS = 4, TURNS = 300 };
 

@@ -5,9 +5,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "core/npy.h"
-#include "core/npy_header.h"
-#include "core/raw.h"
+#include "core/files/npy.h"
+#include "core/files/npy_header.h"
+#include "core/files/raw.h"
 
 static const struct shs_placement private_memory = {.method = SHS_PRIVATE, .device = SHS_HOST};
 

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "core/handle.h"
-#include "core/route.h"
+#include "core/map/route.h"
 
 static void require(bool condition) {
   if (!condition)

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "core/bundle.h"
+#include "core/message/bundle.h"
 #include "lua/codec.h"
 #include "shstore_lua.h"
 

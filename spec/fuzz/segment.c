@@ -1,9 +1,9 @@
 /* The header, the shape and the tickets of a named segment. The input is the whole object. */
-#include "core/segment.h"
+#include "core/name/segment.h"
 
 #include <stdlib.h>
 
-#include "core/tickets.h"
+#include "core/name/tickets.h"
 
 /* Dropping and transferring look at no process, so nothing that a ticket names is opened. */
 static void use_tickets(struct shs_ticket *tickets, uint64_t choice) {

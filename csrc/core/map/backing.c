@@ -1,0 +1,194 @@
+#include "core/map/backing.h"
+
+#include <inttypes.h>
+
+#include "core/error.h"
+#include "core/kinds.h"
+#include "os/system.h"
+
+/* Below this size, failing is quicker than asking first. */
+#define LARGE_BYTES (UINT64_C(64) << 20)
+
+static const struct shs_kind copy_on_write_kind = {.method = SHS_PRIVATE,
+                                                   .destroy = shs_backing_destroy};
+
+static const struct shs_kind *kind_for(const struct shs_extent *extent, const char *path) {
+  if (extent->mode == SHS_MAP_PRIVATE)
+    return &copy_on_write_kind;
+  return path != NULL ? &shs_file_kind : &shs_fd_kind;
+}
+
+/* The address stands for the file and the offset, since pages are not mapped twice. */
+static struct shs_memory_key key_of(const struct shs_memory *pages, const struct shs_extent *extent,
+                                    const char *path) {
+  return (struct shs_memory_key){{(uintptr_t)shs_pages_address(pages, extent->offset),
+                                  extent->bytes, extent->mode,
+                                  path != NULL ? shs_digest(path, strlen(path)) : 0}};
+}
+
+/* Takes the reference to `pages`, and on success `fd`, which may be -1. */
+static struct shs_memory *make(struct shs_memory *pages, const struct shs_extent *extent,
+                               const char *path, int fd) {
+  size_t path_length = path != NULL ? strlen(path) : 0;
+  char *base = shs_pages_address(pages, extent->offset);
+  struct shs_backing *backing = shs_os_alloc(sizeof *backing + path_length + 1);
+  struct shs_memory *memory =
+      backing != NULL ? shs_memory_new(kind_for(extent, path), base, extent->bytes) : NULL;
+  if (memory == NULL) {
+    shs_os_free(backing);
+    shs_memory_release(pages);
+    return NULL;
+  }
+  *backing = (struct shs_backing){.extent = *extent, .pages = pages, .fd = fd};
+  memcpy(backing->path, path != NULL ? path : "", path_length + 1);
+  shs_usage.descriptors += fd >= 0;
+  memory->state.pointer = backing;
+  memory->flags = (extent->is_anonymous ? 0 : SHS_MEMORY_MAPPING) |
+                  (extent->mode == SHS_MAP_READ ? SHS_MEMORY_READONLY : 0);
+  struct shs_memory_key key = key_of(pages, extent, path);
+  shs_process_lock();
+  shs_memory_remember(memory, &key);
+  shs_process_unlock();
+  return memory;
+}
+
+int shs_backing_make(const struct shs_extent *extent, const char *path, int fd, bool keep,
+                     struct shs_memory **memory) {
+  struct shs_memory *pages = NULL;
+  int status = shs_pages_get(extent, fd, &pages);
+  if (status < 0)
+    return status;
+  *memory = make(pages, extent, path, keep ? fd : -1);
+  return *memory != NULL ? 0 : -ENOMEM;
+}
+
+struct shs_memory *shs_backing_find(const struct shs_extent *extent, const char *path) {
+  struct shs_memory *pages = shs_pages_find(extent);
+  if (pages == NULL)
+    return NULL;
+  struct shs_memory_key key = key_of(pages, extent, path);
+  shs_process_lock();
+  struct shs_memory *memory = shs_memory_find(kind_for(extent, path), &key);
+  shs_process_unlock();
+  if (memory == NULL && path != NULL)
+    return make(pages, extent, path, -1);
+  shs_memory_release(pages);
+  return memory;
+}
+
+static void let_go(struct shs_escrow *escrow) {
+  struct shs_backing *backing = (struct shs_backing *)escrow;
+  if (backing->fd >= 0) {
+    shs_os_close(backing->fd);
+    shs_usage.descriptors--;
+  }
+  shs_os_free(backing);
+}
+
+void shs_backing_destroy(struct shs_memory *memory) {
+  struct shs_backing *backing = memory->state.pointer;
+  if (backing->remover != 0 && backing->remover == shs_os_pid())
+    (void)shs_file_remove_same(backing->path, &backing->extent.file);
+  shs_memory_release(backing->pages);
+  shs_escrow_close(&backing->escrow, let_go);
+}
+
+struct shs_backing *shs_backing_of(const struct shs_memory *memory) {
+  return memory->kind->destroy == shs_backing_destroy ? memory->state.pointer : NULL;
+}
+
+int shs_backing_fd(const struct shs_memory *memory) {
+  const struct shs_backing *backing = shs_backing_of(memory);
+  if (backing == NULL || backing->fd < 0)
+    return shs_fail(EINVAL, "the storage has no descriptor: make it with shared = \"fd\", call "
+                            "share(\"fd\"), or map it with keep_fd");
+  return backing->fd;
+}
+
+int shs_backing_flush(const struct shs_memory *memory, size_t offset, size_t bytes) {
+  const struct shs_backing *backing = shs_backing_of(memory);
+  if (backing == NULL || backing->extent.mode != SHS_MAP_SHARED || bytes == 0)
+    return 0;
+  int status = shs_os_file_flush(memory->base + offset, bytes);
+  if (status < 0)
+    return shs_fail_system(status, "cannot flush the mapping %s", backing->path);
+  return 0;
+}
+
+static int refuse_size(int fd, uint64_t bytes, const char *what) {
+  uint64_t room = shs_os_file_room(fd);
+  if (room == UINT64_MAX)
+    return shs_fail(ENOMEM, "out of memory: %s needs %" PRIu64 " bytes, and the limit is %" PRIu64,
+                    what, bytes, shs_os_memory_limit());
+  return shs_fail(ENOSPC,
+                  "no space left for %.800s: it needs %" PRIu64
+                  " bytes, and its file system has %" PRIu64 " free",
+                  what, bytes, room);
+}
+
+int shs_file_reserve(int fd, const struct shs_extent *extent, uint64_t allocated,
+                     const char *what) {
+  /* A disk would fill up before it refused, and memory would end in the OOM killer. */
+  if (extent->bytes >= allocated + LARGE_BYTES) {
+    uint64_t room = shs_os_file_room(fd);
+    if (extent->bytes - allocated > (room != UINT64_MAX ? room : shs_os_memory_limit()))
+      return refuse_size(fd, extent->bytes, what);
+  }
+  int status = shs_os_reserve(fd, extent->offset, extent->bytes);
+  if (status == -ENOSPC)
+    return refuse_size(fd, extent->bytes, what);
+  if (status < 0)
+    return shs_fail_system(status, "cannot reserve %" PRIu64 " bytes for %s", extent->bytes, what);
+  return 0;
+}
+
+int shs_file_verify(int fd, const struct shs_file_id *file, struct shs_file_facts *facts) {
+  int status = shs_os_file_examine(fd, facts);
+  if (status < 0)
+    return status;
+  if (file->serial != 0)
+    facts->id.serial = shs_os_file_serial(fd);
+  return facts->regular && shs_file_is_same(&facts->id, file) ? 0 : -ESTALE;
+}
+
+/* -ENOENT if the path leads nowhere, and -ESTALE if it leads elsewhere. Sets no message. */
+static int look_at(const char *path, const struct shs_file_id *file) {
+  struct shs_file_facts facts;
+  int status = shs_os_path_examine(path, &facts);
+  if (status < 0)
+    return status == -ENOTDIR ? -ENOENT : status;
+  return facts.regular && shs_file_is_same(&facts.id, file) ? 0 : -ESTALE;
+}
+
+static int refuse_path(int status, const char *path) {
+  if (status == -ENOENT || status == -ESTALE)
+    return shs_fail(ESTALE, "the file %.800s has been %s since it was shared", path,
+                    status == -ENOENT ? "removed or moved" : "replaced");
+  return shs_fail_system(status, "cannot open %s", path);
+}
+
+int shs_file_open_same(const char *path, int flags, const struct shs_file_id *file,
+                       struct shs_file_facts *facts) {
+  /* The path is untrusted, and opening a device can have effects. */
+  int status = look_at(path, file);
+  int fd = status < 0 ? status : shs_os_file_open(path, flags);
+  status = fd < 0 ? fd : shs_file_verify(fd, file, facts);
+  if (status == 0)
+    return fd;
+  shs_os_close(fd);
+  return refuse_path(status, path);
+}
+
+/* No other file can have the inode of one that is mapped, so a look is enough. */
+int shs_backing_check_path(const struct shs_memory *memory) {
+  const struct shs_backing *backing = memory->state.pointer;
+  int status = look_at(backing->path, &backing->extent.file);
+  return status < 0 ? refuse_path(status, backing->path) : 0;
+}
+
+int shs_file_remove_same(const char *path, const struct shs_file_id *file) {
+  int status = look_at(path, file);
+  if (status == 0)
+    status = shs_os_path_remove(path);
+  return status == -ENOENT || status == -ESTALE ? 0 : status;
+}

@@ -1,0 +1,112 @@
+#include "core/map/pages.h"
+
+#include <errno.h>
+
+#include "os/system.h"
+
+/* The words of a mapping's state. The rest of the file's identity is in its key. */
+enum { START, BIRTH, SERIAL };
+
+/* The longest mapping from a file's first page is known under this length, since it is likely to
+ * cover other ranges too. Any other is known under its own. */
+#define LONGEST UINT64_MAX
+
+static void destroy_pages(struct shs_memory *pages) {
+  shs_os_unmap(pages->base, pages->bytes);
+  shs_usage.mappings--;
+}
+
+static const struct shs_kind pages_kind = {.method = SHS_PRIVATE, .destroy = destroy_pages};
+
+static uint64_t start_of(const struct shs_extent *extent) {
+  return extent->offset & ~(uint64_t)(shs_os_page_size() - 1);
+}
+
+/* An empty extent gets a page too, which nothing touches, so that it has an address of its own. */
+static uint64_t length_of(const struct shs_extent *extent) {
+  uint64_t length = extent->offset - start_of(extent) + extent->bytes;
+  return length > 0 ? length : 1;
+}
+
+static struct shs_memory_key key_of(const struct shs_extent *extent, enum shs_map_mode mode,
+                                    uint64_t start, uint64_t length) {
+  return (struct shs_memory_key){{extent->file.device, extent->file.inode, start | mode, length}};
+}
+
+static bool covers(const struct shs_memory *pages, const struct shs_extent *extent) {
+  const uint64_t *state = pages->state.words;
+  struct shs_file_id file = {extent->file.device, extent->file.inode, state[BIRTH], state[SERIAL]};
+  return shs_file_is_same(&file, &extent->file) &&
+         extent->offset + extent->bytes <= state[START] + pages->bytes;
+}
+
+static struct shs_memory *find_under(struct shs_memory_key key, const struct shs_extent *extent) {
+  shs_process_lock();
+  struct shs_memory *pages = shs_memory_find(&pages_kind, &key);
+  shs_process_unlock();
+  if (pages == NULL || covers(pages, extent))
+    return pages;
+  shs_memory_release(pages);
+  return NULL;
+}
+
+static struct shs_memory *find_in_mode(const struct shs_extent *extent, enum shs_map_mode mode) {
+  struct shs_memory *pages =
+      find_under(key_of(extent, mode, start_of(extent), length_of(extent)), extent);
+  return pages != NULL ? pages : find_under(key_of(extent, mode, 0, LONGEST), extent);
+}
+
+struct shs_memory *shs_pages_find(const struct shs_extent *extent) {
+  if (extent->mode == SHS_MAP_PRIVATE)
+    return NULL;
+  struct shs_memory *pages = find_in_mode(extent, extent->mode);
+  if (pages == NULL && extent->mode == SHS_MAP_READ)
+    pages = find_in_mode(extent, SHS_MAP_SHARED);
+  return pages;
+}
+
+/* Takes the reference to `fresh`, and returns one to it or to the same mapping by another thread.
+ */
+static struct shs_memory *remember(struct shs_memory *fresh, const struct shs_extent *extent) {
+  uint64_t start = start_of(extent);
+  struct shs_memory_key key =
+      key_of(extent, extent->mode, start, start > 0 ? fresh->bytes : LONGEST);
+  shs_process_lock();
+  struct shs_memory *older = shs_memory_find(&pages_kind, &key);
+  bool is_needed = older == NULL || older->bytes < fresh->bytes;
+  if (is_needed) {
+    shs_memory_remember(fresh, &key);
+    if (older != NULL) {
+      key = key_of(extent, extent->mode, start, older->bytes);
+      shs_memory_remember(older, &key);
+    }
+  }
+  shs_process_unlock();
+  shs_memory_release(is_needed ? older : fresh);
+  return is_needed ? fresh : older;
+}
+
+int shs_pages_get(const struct shs_extent *extent, int fd, struct shs_memory **pages) {
+  *pages = shs_pages_find(extent);
+  if (*pages != NULL)
+    return 0;
+  void *address = NULL;
+  int status = shs_os_map(fd, start_of(extent), length_of(extent), extent->mode, &address);
+  if (status < 0)
+    return status;
+  struct shs_memory *fresh = shs_memory_new(&pages_kind, address, length_of(extent));
+  if (fresh == NULL) {
+    shs_os_unmap(address, length_of(extent));
+    return -ENOMEM;
+  }
+  shs_usage.mappings++;
+  fresh->state.words[START] = start_of(extent);
+  fresh->state.words[BIRTH] = extent->file.birth;
+  fresh->state.words[SERIAL] = extent->file.serial;
+  *pages = extent->mode == SHS_MAP_PRIVATE ? fresh : remember(fresh, extent);
+  return 0;
+}
+
+char *shs_pages_address(const struct shs_memory *pages, uint64_t offset) {
+  return pages->base + (offset - pages->state.words[START]);
+}

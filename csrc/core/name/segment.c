@@ -1,0 +1,55 @@
+#include "core/name/segment.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "core/error.h"
+
+static const char magic[8] = "shstore";
+
+void shs_segment_format(struct shs_segment_header *header, struct shs_segment_trailer *trailer,
+                        const struct shs_layout *layout, size_t bytes) {
+  atomic_init(&header->count, 1);
+  header->version = SHS_SEGMENT_VERSION;
+  memcpy(header->magic, magic, sizeof magic);
+  header->bytes = bytes;
+  header->content = layout->content;
+  header->type = layout->type;
+  header->dims = layout->dims;
+  memcpy(trailer->shape, layout->shape, layout->dims * sizeof *layout->shape);
+}
+
+int shs_segment_recognise(const char *name, const struct shs_segment_header *header) {
+  if (memcmp(header->magic, magic, sizeof magic) != 0)
+    return shs_fail(EINVAL, "the shared memory named '%s' was not made by shstore", name);
+  if (header->version != SHS_SEGMENT_VERSION)
+    return shs_fail(EPROTONOSUPPORT,
+                    "the name '%s' has format version %" PRIu32 ", and this shstore reads only "
+                    "version %d",
+                    name, header->version, SHS_SEGMENT_VERSION);
+  return 0;
+}
+
+int shs_segment_check_size(const char *name, const struct shs_segment_header *header,
+                           uint64_t size) {
+  if (header->bytes <= INT64_MAX / 2 && shs_segment_size(header->bytes) <= size)
+    return 0;
+  return shs_fail(EBADMSG,
+                  "the name '%s' was cut short: %" PRIu64 " bytes are left, too few for %" PRIu64
+                  " bytes of data",
+                  name, size, header->bytes);
+}
+
+int shs_segment_layout(const char *name, const struct shs_segment_header *header,
+                       const struct shs_segment_trailer *trailer, uint64_t bytes,
+                       struct shs_layout *layout) {
+  int64_t count;
+  size_t measured;
+  *layout =
+      (struct shs_layout){.content = header->content, .type = header->type, .dims = header->dims};
+  memcpy(layout->shape, trailer->shape, sizeof layout->shape);
+  if (shs_layout_measure(layout, &count, &measured) < 0 || measured != bytes)
+    return shs_fail(EBADMSG, "the name '%s' is damaged: its type and shape do not fit its size",
+                    name);
+  return 0;
+}

@@ -1,0 +1,79 @@
+/* Holding names, and removing those that nothing holds.
+ *
+ * A holder maps the segment from a descriptor with a shared lock, so the kernel knows of it for
+ * exactly as long as the mapping lasts in any process. The rules that make this safe:
+ *  - A name is removed only under a lock, after checking that it still leads to the locked file.
+ *  - Whoever takes a shared lock then checks that the file has not lost its name.
+ *  - Whoever gives one up then tries for the exclusive lock, and with it decides the name's fate.
+ * So of several that leave at once, the last removes the name. Nothing here takes the process lock.
+ * Names are checked ones, with no slash. */
+#ifndef SHS_CORE_NAME_TENURE_H
+#define SHS_CORE_NAME_TENURE_H
+
+#include "core/name.h"
+#include "core/name/census.h"
+#include "core/name/segment.h"
+#include "os/memory.h"
+
+/* A segment of this user and this version, open and, between calls, not locked. `header` is a copy.
+ */
+struct shs_segment_file {
+  const char *name;
+  int fd;
+  bool locked;
+  struct shs_file_info info;
+  struct shs_segment_header header;
+};
+
+/* A held segment. Only the fields outside the mapping can be trusted. */
+struct shs_tenure {
+  struct shs_segment_header *header;
+  uint64_t id, inode, bytes;
+  char name[SHS_MAX_NAME + 1];
+  bool was_last;
+};
+
+/* From the strongest reason to keep a name to none. */
+enum shs_name_state {
+  SHS_NAME_HELD,
+  SHS_NAME_PERSISTENT,
+  SHS_NAME_IN_MESSAGE,
+  SHS_NAME_IN_GRACE,
+  SHS_NAME_DEAD,
+};
+
+/* Gives the errors of shs_segment_recognise, -ENOENT, or -EACCES for another user's. */
+int shs_segment_open(const char *name, struct shs_segment_file *file);
+void shs_segment_close(struct shs_segment_file *file);
+int shs_segment_read_trailer(const struct shs_segment_file *file,
+                             struct shs_segment_trailer *trailer);
+
+/* Returns the state, and changes nothing. */
+int shs_segment_state(struct shs_segment_file *file, struct shs_census *census);
+/* Returns the state, having removed a dead name. With a census, a held one is marked as seen so. */
+int shs_segment_collect(struct shs_segment_file *file, struct shs_census *census);
+/* The same, but does not mistake another process that is removing the name for a holder. */
+int shs_segment_collect_patiently(struct shs_segment_file *file);
+/* Removes the name whatever its state. */
+int shs_segment_remove(struct shs_segment_file *file);
+/* Visits each segment that shs_segment_open accepts, until a visit gives a negative status. */
+int shs_segment_each(int (*visit)(struct shs_segment_file *, struct shs_census *, void *context),
+                     void *context);
+
+/* Locks and maps an open segment, and closes it. A dead name is removed, and gives -ENOENT. */
+int shs_tenure_begin(struct shs_segment_file *file, struct shs_tenure *tenure);
+/* Gives up the lock but keeps the mapping. True if that left the name dead, and so removed it. */
+bool shs_tenure_resign(struct shs_tenure *tenure);
+/* Unmaps, and removes the name if that leaves it dead. */
+void shs_tenure_end(struct shs_tenure *tenure);
+/* Starts the grace period afresh. */
+void shs_tenure_renew(const struct shs_tenure *tenure);
+
+static inline struct shs_segment_trailer *shs_tenure_trailer(const struct shs_tenure *tenure) {
+  return (void *)((char *)tenure->header + shs_segment_trailer_offset(tenure->bytes));
+}
+
+/* Drops the tickets that a queue keeps on any name, under `tag` or, if that is NULL, all. */
+void shs_tenure_drop_queued(uint64_t queue, const uint32_t *tag);
+
+#endif
