@@ -23,11 +23,8 @@ local parts = {
 }
 
 for _, part in ipairs(parts) do
-  local module = "shstore." .. part
-  if package.preload[module] or package.searchpath(module, package.path) then
-    for name, value in pairs(require(module)) do
-      shstore[name] = value
-    end
+  for name, value in pairs(require("shstore." .. part)) do
+    shstore[name] = value
   end
 end
 
