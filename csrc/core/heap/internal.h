@@ -184,6 +184,8 @@ void shs_heap_remove_hold(struct heap *heap, struct record *record, uint32_t hol
 
 /* Claims a seat if this process has none, and maps the tables. */
 int shs_heap_prepare(struct heap *heap);
+/* The heap's descriptor, unless a program that inherited it would be refused a seat for good. */
+int shs_heap_joinable_file(const struct heap *heap);
 /* Its beacon is kept by a descriptor, which a child can inherit, until shs_heap_take_seat. */
 int shs_heap_claim_seat(struct heap *heap, struct claimed_seat *seat);
 void shs_heap_take_seat(struct heap *heap);

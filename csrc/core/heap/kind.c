@@ -406,7 +406,7 @@ int shs_heap_open_block(const struct shs_memory *neighbour, uint64_t id,
 }
 
 int shs_heap_descriptor(const struct shs_memory *block) {
-  return shs_heap_file(block_memory(block)->heap);
+  return shs_heap_joinable_file(block_memory(block)->heap);
 }
 
 int shs_heap_join(int fd, uint64_t id, struct shs_memory **memory) {

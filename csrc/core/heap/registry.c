@@ -158,8 +158,8 @@ static int open_file(const struct heap_address *address) {
   if (has_let_go(address, status))
     return shs_fail(ESTALE, "the storage is gone with the process that shared it (%d)", pid);
   return shs_fail(EACCES,
-                  "the heap of process %d cannot be reached from here (another user or "
-                  "container?); share the storage by name instead",
+                  "the heap of process %d cannot be reached from here (it is another user's, in "
+                  "another container, or has changed its user); share the storage by name instead",
                   pid);
 }
 

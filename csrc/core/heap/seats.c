@@ -195,6 +195,24 @@ static int claim_locked(struct heap *heap, int fd, struct claimed_seat *seat) {
   return occupy_free_seat(heap, fd, seat);
 }
 
+static int refuse_seat(int status) {
+  if (status == -EAGAIN)
+    return shs_fail(EUSERS, "the heap has reached its limit of %d processes", HEAP_SEATS - 2);
+  if (status == -EACCES)
+    return shs_fail(EACCES, "no process can join the heap, which was begun before this process "
+                            "changed its user; until that change, make storages only by name");
+  return shs_fail_system(status, "cannot join the heap");
+}
+
+int shs_heap_joinable_file(const struct heap *heap) {
+  int fd = shs_heap_file(heap);
+  if (fd < 0)
+    return fd;
+  int reopened = shs_os_reopen(fd);
+  shs_os_close(reopened);
+  return reopened == -EACCES ? refuse_seat(reopened) : fd;
+}
+
 int shs_heap_claim_seat(struct heap *heap, struct claimed_seat *seat) {
   int fd = shs_heap_file(heap);
   if (fd < 0)
@@ -207,9 +225,7 @@ int shs_heap_claim_seat(struct heap *heap, struct claimed_seat *seat) {
       sweep_locked(heap, fd);
     shs_os_robust_unlock(&heap->header->seat_lock);
   }
-  if (status == -EAGAIN)
-    return shs_fail(EUSERS, "the heap has reached its limit of %d processes", HEAP_SEATS - 2);
-  return status < 0 ? shs_fail_system(status, "cannot join the heap") : 0;
+  return status < 0 ? refuse_seat(status) : 0;
 }
 
 void shs_heap_take_seat(struct heap *heap) {

@@ -105,7 +105,8 @@ static int open_issuers(const struct shs_route *route, struct shs_file_facts *fa
   if (fd == -EACCES)
     return shs_fail(EACCES,
                     "cannot reach the descriptors of process %d, which may be in another "
-                    "container: share by \"name\" instead, or pass the descriptor",
+                    "container or have changed its user: share by \"name\" instead, or pass the "
+                    "descriptor",
                     route->issuer.pid);
   return fd < 0 ? shs_fail_system(fd, "cannot open an \"fd\" storage") : fd;
 }
