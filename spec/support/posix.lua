@@ -7,6 +7,7 @@ local posix = {
   SIGNALS = {
     HUP = 1,
     INT = 2,
+    QUIT = 3,
     ILL = 4,
     ABRT = 6,
     BUS = 7,

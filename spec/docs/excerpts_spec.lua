@@ -1,0 +1,30 @@
+local markdown = require "spec.support.markdown"
+local support = require "spec.support"
+
+local PAGE = "docs/embedding.md"
+
+local function unindented(text)
+  return (("\n" .. text):gsub("\n +", "\n"))
+end
+
+-- An excerpt is from the example that the page last linked to.
+local function source_of(block)
+  local path, number = nil, 0
+  for line in support.read_file(PAGE):gmatch "([^\n]*)\n" do
+    number = number + 1
+    path = number < block.line and line:match "%]%(%.%./(examples/[^)]+)%)" or path
+  end
+  return path
+end
+
+describe(PAGE, function()
+  for _, block in ipairs(markdown.blocks(PAGE)) do
+    if block.info ~= "sh" then
+      it("quotes an example at line " .. block.line, function()
+        local path = assert(source_of(block), "no example is linked before it")
+        local source = unindented(support.read_file(path))
+        assert(source:find(unindented(block.code), 1, true), "it is not in " .. path)
+      end)
+    end
+  end
+end)

@@ -1,0 +1,82 @@
+local shstore = require "shstore"
+local support = require "spec.support"
+
+local WIDTH, HEIGHT, WIDEST = 960, 480, 0.006
+
+local function start_display()
+  local server = support.start { "Xvfb", "-displayfd", "1", "-nolisten", "tcp", "-noreset" }
+  support.defer(function()
+    server:kill("TERM"):wait()
+  end)
+  return ":" .. server:read_line()
+end
+
+-- Gives a function that plays one frame and then evaluates an expression in the game.
+local function play()
+  support.require_program "love"
+  support.require_program "Xvfb"
+  if support.sanitized then
+    pending "LÖVE's graphics driver does not run under a preloaded sanitizer"
+  end
+  local home = support.tmpdir()
+  local env = {
+    DISPLAY = start_display(),
+    SDL_VIDEODRIVER = "x11",
+    DBUS_SESSION_BUS_ADDRESS = "disabled:",
+    LIBGL_ALWAYS_SOFTWARE = 1,
+    HOME = home,
+    XDG_RUNTIME_DIR = home,
+  }
+  local game = support.start({ "love", "spec/hosts/player" }, { env = env })
+  support.defer(function()
+    game:get()
+  end)
+  return function(expression)
+    return game:write(expression .. "\n"):read_line()
+  end
+end
+
+local function await_picture(frame, number)
+  support.wait_until(function()
+    return tonumber(frame("caption"):match "picture (%d+)") >= number
+  end, "picture " .. number)
+end
+
+describe("the game in examples/love", function()
+  it("draws frames while its workers are stopped, and then shows what they paint", function()
+    local frame = play()
+    local workers = frame "table.concat(pool:pids(), ' ')"
+    assert.matches("%d", workers)
+    for pid in workers:gmatch "%d+" do
+      support.kill(tonumber(pid), "STOP")
+      support.wait_state(tonumber(pid), "T")
+    end
+    local shown = frame("caption"):match "picture (%d+)"
+    for _ = 1, 3 do
+      assert.equal(shown, frame("caption"):match "picture (%d+)")
+    end
+    for pid in workers:gmatch "%d+" do
+      support.kill(tonumber(pid), "CONT")
+    end
+    await_picture(frame, shown + 1)
+
+    local path = support.tmpdir() .. "/screen.npy"
+    frame(("screenshot(%q)"):format(path))
+    local screen = assert(shstore.load(path)):reshape { HEIGHT, WIDTH, 4 }
+    local expected, paint = screen:new(screen:shape()), dofile "examples/love/paint.lua"
+    for row = 1, HEIGHT - 40, 37 do
+      paint(expected, row, row, WIDEST)
+      assert(expected:row(row):bytes() == screen:row(row):bytes(), "row " .. row .. " differs")
+    end
+  end)
+
+  it("can start pools, and replace workers, once the driver's threads are running", function()
+    local frame = play()
+    for _, start in ipairs { "fork", "spawn" } do
+      frame(("rawset(_G, 'late', shstore.pool { workers = 1, start = %q })"):format(start))
+      assert.equal("false", frame "pcall(late.call, late, function() os.exit(3) end)")
+      assert.equal("7", frame "late:call(function(s) return s[1] end, shstore.from('int8', {7}))")
+      frame "late:close()"
+    end
+  end)
+end)

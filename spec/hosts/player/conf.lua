@@ -1,0 +1,2 @@
+package.path = "examples/love/?.lua;" .. package.path
+dofile "examples/love/conf.lua"
