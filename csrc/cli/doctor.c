@@ -13,6 +13,7 @@
 #include "core/heap.h"
 #include "core/name/manager.h"
 #include "cuda/load.h"
+#include "os/beacon.h"
 #include "os/procfs.h"
 #include "os/shm.h"
 #include "os/sync.h"
@@ -77,7 +78,7 @@ static struct finding check_handles(void) {
 /* Closes `fd`. */
 static int try_lock_in_mapping(int fd) {
   void *mapping = NULL;
-  int other = shs_os_reopen(fd);
+  int other = shs_os_file_reopen(fd, SHS_OPEN_WRITE);
   int status = other < 0 ? other : shs_os_file_lock(fd, SHS_LOCK_SHARED);
   if (status == 0)
     status = shs_os_map(fd, 0, 1, SHS_MAP_SHARED, &mapping);

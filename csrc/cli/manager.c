@@ -9,6 +9,7 @@
 #include "core/error.h"
 #include "core/name/tenure.h"
 #include "os/daemon.h"
+#include "os/poller.h"
 #include "os/probe.h"
 #include "os/shm.h"
 
@@ -27,7 +28,7 @@ struct client {
 
 struct manager {
   struct shs_manager_address address;
-  int directory, listener, watch;
+  int directory, listener, poller;
   size_t clients;
   int64_t busy_at;
 };
@@ -41,7 +42,7 @@ static int listen_afresh(struct manager *manager) {
   shs_os_close(manager->listener);
   manager->listener = shs_os_local_listen(manager->address.socket);
   int status = manager->listener < 0 ? manager->listener
-                                     : shs_os_watch_add(manager->watch, manager->listener, NULL);
+                                     : shs_os_poller_add(manager->poller, manager->listener, NULL);
   if (status < 0) {
     shs_os_close(manager->listener);
     shs_os_local_remove(manager->address.socket);
@@ -88,7 +89,7 @@ static bool admit(struct manager *manager) {
   if (socket == -EAGAIN)
     return false;
   struct client *client = socket < 0 ? NULL : shs_os_alloc_zeroed(1, sizeof *client);
-  if (client == NULL || shs_os_watch_add(manager->watch, socket, client) < 0) {
+  if (client == NULL || shs_os_poller_add(manager->poller, socket, client) < 0) {
     shs_os_free(client);
     shs_os_close(socket);
     /* With no descriptor to spare, the listener stays readable. */
@@ -133,7 +134,7 @@ static void serve(struct manager *manager, struct client *client) {
 
 static void serve_until(struct manager *manager, int64_t deadline) {
   for (void *client; shs_os_now() < deadline;) {
-    if (shs_os_watch_next(manager->watch, deadline, &client) < 0)
+    if (shs_os_poller_next(manager->poller, deadline, &client) < 0)
       continue;
     if (client == NULL)
       admit(manager);
@@ -195,9 +196,9 @@ int command_manager(const struct invocation *invocation) {
   struct manager manager = {.listener = -1};
   (void)invocation;
   shs_os_daemon_settle("shstore-manager");
-  manager.watch = shs_os_watch_new();
-  int status = manager.watch < 0 ? shs_fail_system(manager.watch, "cannot watch sockets")
-                                 : shs_manager_address(&manager.address);
+  manager.poller = shs_os_poller_open();
+  int status = manager.poller < 0 ? shs_fail_system(manager.poller, "cannot watch sockets")
+                                  : shs_manager_address(&manager.address);
   if (status == 0)
     status = elect(&manager);
   if (status < 0)

@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "core/memory.h"
+#include "os/beacon.h"
 #include "os/memory.h"
 #include "os/sync.h"
 #include "os/system.h"

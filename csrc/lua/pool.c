@@ -10,6 +10,7 @@
 #include "core/error.h"
 #include "core/message.h"
 #include "lua/state.h"
+#include "os/descriptor.h"
 #include "os/process.h"
 #include "os/system.h"
 

@@ -5,7 +5,8 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 
-#include "os/memory.h"
+#include "os/descriptor.h"
+#include "os/poller.h"
 #include "os/probe.h"
 
 int shs_os_bell_open(void) {
@@ -22,16 +23,14 @@ bool shs_os_bell_hush(int bell) {
 }
 
 int shs_os_listener_open(int bell, int socket) {
-  int listener = SHS_FAULT("epoll_create") ? -EMFILE : shs_os_lift(epoll_create1(EPOLL_CLOEXEC));
+  int listener = shs_os_poller_open();
   if (listener < 0)
     return listener;
   struct epoll_event ringing = {.events = EPOLLIN}, hanging_up = {.events = EPOLLHUP};
   if (epoll_ctl(listener, EPOLL_CTL_ADD, bell, &ringing) == 0 &&
       (socket < 0 || epoll_ctl(listener, EPOLL_CTL_ADD, socket, &hanging_up) == 0))
     return listener;
-  int status = -errno;
-  shs_os_close(listener);
-  return status;
+  return shs_os_close_after_failure(listener);
 }
 
 void shs_os_listener_forget(int listener, int socket) {

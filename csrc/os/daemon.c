@@ -9,13 +9,13 @@
 #include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "os/memory.h"
+#include "os/descriptor.h"
 #include "os/probe.h"
+#include "os/socket.h"
 #include "os/system.h"
 
 #define STACK_BYTES ((size_t)256 << 10)
@@ -98,16 +98,14 @@ static int launch_with_output(const char *const arguments[], int output) {
 
 int shs_os_daemon_start(const char *const arguments[]) {
   int ends[2];
-  if (SHS_FAULT("socketpair"))
-    return -EMFILE;
-  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
-    return -errno;
-  int ours = shs_os_lift(ends[0]), theirs = shs_os_lift(ends[1]);
-  int status = ours < 0 ? ours : theirs < 0 ? theirs : launch_with_output(arguments, theirs);
-  shs_os_close(theirs);
+  int status = shs_os_socket_stream_pair(ends);
+  if (status < 0)
+    return status;
+  status = launch_with_output(arguments, ends[1]);
+  shs_os_close(ends[1]);
   if (status == 0)
-    return ours;
-  shs_os_close(ours);
+    return ends[0];
+  shs_os_close(ends[0]);
   return status;
 }
 

@@ -11,12 +11,11 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#include "os/memory.h"
+#include "os/descriptor.h"
 #include "os/probe.h"
 #include "os/system.h"
 
 #define MOST_LINKS 40
-#define OWN_DESCRIPTORS "/proc/thread-self/fd"
 
 static int open_in(int directory, const char *path, int flags, mode_t mode) {
   if (SHS_FAULT("open"))
@@ -85,7 +84,7 @@ static void choose_temporary_name(struct shs_draft *draft) {
 
 static int create(struct shs_draft *draft, mode_t mode) {
   /* A file with no name can be given one only through /proc. */
-  int fd = access(OWN_DESCRIPTORS, F_OK) != 0 || SHS_FAULT("O_TMPFILE")
+  int fd = access(SHS_OWN_DESCRIPTORS, F_OK) != 0 || SHS_FAULT("O_TMPFILE")
                ? -EOPNOTSUPP
                : open_in(draft->directory, ".", O_WRONLY | O_TMPFILE, mode);
   if (fd == -EOPNOTSUPP || fd == -EISDIR) {
@@ -122,8 +121,8 @@ int shs_os_draft_begin(const char *path, struct shs_draft *draft) {
 static int link_as(const struct shs_draft *draft, const char *name) {
   if (SHS_FAULT("linkat"))
     return -ENOSPC;
-  char path[48];
-  (void)snprintf(path, sizeof path, OWN_DESCRIPTORS "/%d", draft->fd);
+  char path[SHS_PROC_PATH_ROOM];
+  shs_os_descriptor_path(draft->fd, path);
   return linkat(AT_FDCWD, path, draft->directory, name, AT_SYMLINK_FOLLOW) == 0 ? 0 : -errno;
 }
 

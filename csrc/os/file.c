@@ -2,10 +2,11 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <sys/sysmacros.h>
@@ -40,22 +41,10 @@ int shs_os_file_open(const char *path, int flags) {
   return lifted;
 }
 
-/* Not /proc/self, which is empty once the first thread of a process has ended. */
-void shs_os_descriptor_path(int fd, char path[static 48]) {
-  (void)snprintf(path, 48, "/proc/thread-self/fd/%d", fd);
-}
-
 int shs_os_file_reopen(int fd, int flags) {
-  char path[48];
+  char path[SHS_PROC_PATH_ROOM];
   shs_os_descriptor_path(fd, path);
   return shs_os_file_open(path, flags);
-}
-
-int shs_os_file_duplicate(int fd) {
-  if (SHS_FAULT("dup"))
-    return -EMFILE;
-  int copy = fcntl(fd, F_DUPFD_CLOEXEC, 3);
-  return copy >= 0 ? copy : errno == EINVAL ? -EMFILE : -errno;
 }
 
 bool shs_os_file_allows(int fd, bool writing) {
@@ -63,6 +52,35 @@ bool shs_os_file_allows(int fd, bool writing) {
   if (flags < 0 || (flags & O_PATH) != 0)
     return false;
   return (flags & O_ACCMODE) == O_RDWR || ((flags & O_ACCMODE) == O_RDONLY && !writing);
+}
+
+static struct shs_file_info info_of(const struct stat *found) {
+  return (struct shs_file_info){.device = found->st_dev,
+                                .inode = found->st_ino,
+                                .size = (uint64_t)found->st_size,
+                                .uid = found->st_uid,
+                                .links = (uint32_t)found->st_nlink,
+                                .regular = S_ISREG(found->st_mode)};
+}
+
+int shs_os_file_info(int fd, struct shs_file_info *info) {
+  struct stat found;
+  if (SHS_FAULT("fstat"))
+    return -ENOMEM;
+  if (fstat(fd, &found) != 0)
+    return -errno;
+  *info = info_of(&found);
+  return 0;
+}
+
+int shs_os_path_info(const char *path, struct shs_file_info *info) {
+  struct stat found;
+  if (SHS_FAULT("lstat"))
+    return -ENOMEM;
+  if (lstat(path, &found) != 0)
+    return -errno;
+  *info = info_of(&found);
+  return 0;
 }
 
 static int examine(int fd, const char *path, int flags, struct shs_file_facts *facts) {
@@ -113,6 +131,13 @@ uint64_t shs_os_file_room(int fd) {
   return (uint64_t)(geteuid() == 0 ? disk.f_bfree : disk.f_bavail) * disk.f_frsize;
 }
 
+bool shs_os_file_may_reach(uint64_t offset, uint64_t bytes) {
+  struct rlimit limit;
+  if (offset > INT64_MAX || bytes > INT64_MAX - offset)
+    return false;
+  return getrlimit(RLIMIT_FSIZE, &limit) != 0 || offset + bytes <= limit.rlim_cur;
+}
+
 int shs_os_file_truncate(int fd, uint64_t size) {
   while (ftruncate(fd, (off_t)size) != 0)
     if (errno != EINTR)
@@ -131,6 +156,14 @@ int shs_os_file_flush(void *address, size_t bytes) {
     return -EIO;
   size_t lead = (uintptr_t)address % shs_os_page_size();
   return msync((char *)address - lead, lead + bytes, MS_SYNC) == 0 ? 0 : -errno;
+}
+
+int shs_os_file_lock(int fd, enum shs_file_lock lock) {
+  static const int operations[] = {
+      [SHS_UNLOCKED] = LOCK_UN, [SHS_LOCK_SHARED] = LOCK_SH, [SHS_LOCK_EXCLUSIVE] = LOCK_EX};
+  if (lock != SHS_UNLOCKED && SHS_FAULT("flock"))
+    return -ENOLCK;
+  return TEMP_FAILURE_RETRY(flock(fd, operations[lock] | LOCK_NB)) == 0 ? 0 : -errno;
 }
 
 int shs_os_path_resolve(const char *path, char resolved[SHS_MAX_PATH]) {

@@ -12,9 +12,8 @@ struct shs_os_issuer {
 };
 
 void shs_os_issuer_self(struct shs_os_issuer *issuer);
-/* Whether it ran as this user, where its pid means the same as here. */
-bool shs_os_issuer_is_near(const struct shs_os_issuer *issuer);
-/* True when a near issuer is known to have ended. False proves nothing, as pids are reused. */
+/* True when it is known to have ended. False proves nothing: pids are reused, and mean nothing in
+ * another namespace. */
 bool shs_os_issuer_is_gone(const struct shs_os_issuer *issuer);
 /* Pins the file behind one of its descriptors, for shs_os_file_examine and shs_os_file_reopen,
  * without the effects that opening a device or a pipe has. -ESTALE if there is no such descriptor

@@ -2,19 +2,18 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/epoll.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "os/memory.h"
+#include "os/descriptor.h"
 #include "os/probe.h"
 #include "os/system.h"
+#include "os/timeout.h"
 
 static bool is_private(const struct stat *found) {
   return S_ISDIR(found->st_mode) && found->st_uid == geteuid() && (found->st_mode & 077) == 0;
@@ -56,12 +55,6 @@ static int new_socket(const char *path, struct sockaddr_un *address) {
   return shs_os_lift(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
 }
 
-static int close_after_failure(int fd) {
-  int status = -errno;
-  close(fd);
-  return status;
-}
-
 int shs_os_local_listen(const char *path) {
   struct sockaddr_un address;
   int fd = new_socket(path, &address);
@@ -70,7 +63,7 @@ int shs_os_local_listen(const char *path) {
   unlink(path);
   if (bind(fd, (struct sockaddr *)&address, sizeof address) != 0 || chmod(path, 0600) != 0 ||
       listen(fd, SOMAXCONN) != 0)
-    return close_after_failure(fd);
+    return shs_os_close_after_failure(fd);
   return fd;
 }
 
@@ -100,15 +93,8 @@ int shs_os_local_connect(const char *path) {
   struct sockaddr_un address;
   int fd = new_socket(path, &address);
   if (fd >= 0 && connect(fd, (struct sockaddr *)&address, sizeof address) != 0)
-    return close_after_failure(fd);
+    return shs_os_close_after_failure(fd);
   return keep_if_own(fd);
-}
-
-static int milliseconds_until(int64_t deadline) {
-  int64_t left = deadline - shs_os_now();
-  if (left <= 0)
-    return 0;
-  return left / SHS_MILLISECOND < INT_MAX ? (int)(left / SHS_MILLISECOND) + 1 : INT_MAX;
 }
 
 /* After a transfer failed with errno: waits until another try is worthwhile. */
@@ -144,24 +130,4 @@ int shs_os_local_receive(int socket, void *bytes, size_t room, int64_t deadline)
     status = await_turn(socket, POLLIN, deadline);
   }
   return status;
-}
-
-int shs_os_watch_new(void) {
-  return SHS_FAULT("epoll_create") ? -EMFILE : shs_os_lift(epoll_create1(EPOLL_CLOEXEC));
-}
-
-int shs_os_watch_add(int watch, int socket, void *tag) {
-  if (SHS_FAULT("epoll_ctl"))
-    return -ENOMEM;
-  struct epoll_event event = {.events = EPOLLIN, .data.ptr = tag};
-  return epoll_ctl(watch, EPOLL_CTL_ADD, socket, &event) == 0 ? 0 : -errno;
-}
-
-int shs_os_watch_next(int watch, int64_t deadline, void **tag) {
-  struct epoll_event event;
-  int count = epoll_wait(watch, &event, 1, milliseconds_until(deadline));
-  if (count <= 0)
-    return count == 0 ? -ETIMEDOUT : -errno;
-  *tag = event.data.ptr;
-  return 0;
 }

@@ -30,10 +30,4 @@ int shs_os_local_send(int socket, const void *bytes, size_t length, int64_t dead
 /* Returns how many bytes came, at least one; or -ETIMEDOUT, or -EPIPE at the end. */
 int shs_os_local_receive(int socket, void *bytes, size_t room, int64_t deadline);
 
-/* A watch is a set of sockets, each with a tag. Closing a socket takes it out. */
-int shs_os_watch_new(void);
-int shs_os_watch_add(int watch, int socket, void *tag);
-/* Gives the tag of one that has something to read: 0, -ETIMEDOUT or -EINTR. */
-int shs_os_watch_next(int watch, int64_t deadline, void **tag);
-
 #endif

@@ -5,32 +5,14 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "os/file.h"
 #include "os/probe.h"
 
 /* A signal undoes a whole fallocate, so a process under a fast timer needs small steps. */
 #define LARGEST_STEP (UINT64_C(64) << 20)
 #define SMALLEST_STEP (UINT64_C(16) << 10)
-
-int shs_os_lift(int fd) {
-  if (fd < 0)
-    return -errno;
-  if (fd > 2)
-    return fd;
-  int lifted = fcntl(fd, F_DUPFD_CLOEXEC, 3);
-  int status = lifted < 0 ? -errno : lifted;
-  close(fd);
-  return status;
-}
-
-void shs_os_close(int fd) {
-  if (fd >= 0)
-    close(fd);
-}
 
 int shs_os_anonymous_file(const char *label) {
   if (SHS_FAULT("memfd_create"))
@@ -40,13 +22,7 @@ int shs_os_anonymous_file(const char *label) {
     return fd;
   if (fchmod(fd, 0600) == 0 && fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK) == 0)
     return fd;
-  int status = -errno;
-  close(fd);
-  return status;
-}
-
-int shs_os_reopen(int fd) {
-  return shs_os_file_reopen(fd, SHS_OPEN_WRITE);
+  return shs_os_close_after_failure(fd);
 }
 
 static int check_label(const char *path, const char *label) {
@@ -59,7 +35,7 @@ static int check_label(const char *path, const char *label) {
 }
 
 static int check_anonymous_file(int fd, const char *label) {
-  char path[48];
+  char path[SHS_PROC_PATH_ROOM];
   struct shs_file_info info = {0};
   shs_os_descriptor_path(fd, path);
   int status = check_label(path, label);
@@ -69,7 +45,7 @@ static int check_anonymous_file(int fd, const char *label) {
 }
 
 int shs_os_open_anonymous_file(int32_t pid, int fd, const char *label) {
-  char path[48];
+  char path[SHS_PROC_PATH_ROOM];
   (void)snprintf(path, sizeof path, "/proc/%d/fd/%d", pid, fd);
   int status = check_label(path, label);
   if (status < 0)
@@ -81,38 +57,15 @@ int shs_os_open_anonymous_file(int32_t pid, int fd, const char *label) {
     return pinned == -ENOENT || pinned == -ESRCH ? -ESTALE : pinned;
   status = check_anonymous_file(pinned, label);
   if (status == 0)
-    status = shs_os_reopen(pinned);
+    status = shs_os_file_reopen(pinned, SHS_OPEN_WRITE);
   close(pinned);
   return status;
-}
-
-int shs_os_file_info(int fd, struct shs_file_info *info) {
-  struct stat found;
-  if (SHS_FAULT("fstat"))
-    return -ENOMEM;
-  if (fstat(fd, &found) != 0)
-    return -errno;
-  *info = (struct shs_file_info){.device = found.st_dev,
-                                 .inode = found.st_ino,
-                                 .size = (uint64_t)found.st_size,
-                                 .uid = found.st_uid,
-                                 .links = (uint32_t)found.st_nlink,
-                                 .regular = S_ISREG(found.st_mode)};
-  return 0;
-}
-
-/* Growing a file past RLIMIT_FSIZE would raise SIGXFSZ, which ends the process. */
-static bool is_too_large(uint64_t offset, uint64_t bytes) {
-  struct rlimit limit;
-  if (offset > INT64_MAX || bytes > INT64_MAX - offset)
-    return true;
-  return getrlimit(RLIMIT_FSIZE, &limit) == 0 && offset + bytes > limit.rlim_cur;
 }
 
 int shs_os_reserve(int fd, uint64_t offset, uint64_t bytes) {
   if (SHS_FAULT("fallocate"))
     return -ENOSPC;
-  if (is_too_large(offset, bytes))
+  if (!shs_os_file_may_reach(offset, bytes))
     return -EFBIG;
   uint64_t step = LARGEST_STEP;
   while (bytes > 0) {

@@ -1,31 +1,19 @@
-/* Anonymous files, descriptors and mappings. */
+/* Anonymous files, their pages, and mappings. */
 #ifndef SHS_OS_MEMORY_H
 #define SHS_OS_MEMORY_H
 
+#include "os/file.h"
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
 enum shs_map_mode { SHS_MAP_READ, SHS_MAP_PRIVATE, SHS_MAP_SHARED };
 
-struct shs_file_info {
-  uint64_t device, inode, size;
-  uint32_t uid, links;
-  bool regular;
-};
-
 /* A new anonymous file of mode 0600 that can grow but never shrink. Returns its descriptor. */
 int shs_os_anonymous_file(const char *label);
 /* Opens descriptor `fd` of process `pid` afresh, for reading and writing, provided that it is an
  * anonymous file of this user with that label. Gives -ESTALE if it is not, or is not there. */
 int shs_os_open_anonymous_file(int32_t pid, int fd, const char *label);
-/* A new open file description of one of this process's descriptors, with locks of its own. */
-int shs_os_reopen(int fd);
-/* Moves a fresh descriptor above 2, where a host that closed its standard streams cannot write to
- * it by accident. Takes the result of a system call, so -1 gives -errno. */
-int shs_os_lift(int fd);
-void shs_os_close(int fd);
-int shs_os_file_info(int fd, struct shs_file_info *info);
 
 /* Backs a range with pages, growing the file to cover it, so that touching it cannot fault. */
 int shs_os_reserve(int fd, uint64_t offset, uint64_t bytes);

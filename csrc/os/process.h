@@ -1,4 +1,4 @@
-/* Starting, watching and ending processes. */
+/* Starting and ending processes. */
 #ifndef SHS_OS_PROCESS_H
 #define SHS_OS_PROCESS_H
 
@@ -10,8 +10,11 @@
  */
 struct shs_os_child {
   int32_t pid;
-  int fd; /* turns readable when it ends; -1 on a kernel without such descriptors */
+  int fd; /* from shs_os_process_open */
 };
+
+/* A descriptor that turns readable when the process ends; -1 if there can be none. */
+int shs_os_process_open(int32_t pid);
 
 /* Both start the child with every signal blocked. In a forked child `pid` is 0. */
 int shs_os_child_fork(struct shs_os_child *child);
@@ -29,36 +32,5 @@ void shs_os_set_title(const char *title);
 _Noreturn void shs_os_leave(int status);
 /* Cheap when standard output has nothing buffered. */
 void shs_os_flush_output(void);
-
-/* Puts a descriptor that nothing can be done with in the place of each pipe and socket above 2,
- * apart from `kept`. Its number then stays in use, so a stale write cannot reach another file. */
-int shs_os_drop_pipes_and_sockets(const int *kept, size_t count);
-void shs_os_close_on_exec(int fd);
-bool shs_os_is_open(int fd);
-
-/* What a single-threaded process waits on when it looks after children of its own. */
-struct shs_os_watch {
-  int32_t parent;
-  int parent_fd, signal_fd;
-};
-
-enum shs_os_news {
-  SHS_NEWS_PARENT_ENDED = 1,
-  SHS_NEWS_CONTINUED = 2, /* this process was stopped, and goes on */
-};
-
-/* Drops the handlers that the process inherited, and leaves it deaf to all but job control. */
-int shs_os_watch_open(struct shs_os_watch *watch, int32_t parent);
-/* Returns news once a child or the parent has ended, `fd` is readable or the deadline has come. */
-unsigned shs_os_watch_wait(const struct shs_os_watch *watch, int fd, int64_t deadline);
-/* A child that dies with this process and ignores SIGINT and SIGTERM. Gives its pid, or 0 in it. */
-int32_t shs_os_watch_fork(const struct shs_os_watch *watch);
-/* Gives the pid of a child that has ended, or 0. `ending` is its exit status, or minus the signal.
- */
-int32_t shs_os_watch_reap(bool waits, int *ending);
-/* Only for a child of the watch that has not been reaped. */
-void shs_os_watch_kill(int32_t pid);
-/* "SEGV" for SIGSEGV; NULL for a signal with no name. */
-const char *shs_os_signal_name(int signal);
 
 #endif

@@ -10,13 +10,22 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
+#include "os/descriptor.h"
 #include "os/probe.h"
 
 #define START_BITS 40
 #define START_MASK ((UINT64_C(1) << START_BITS) - 1)
 
 /* Fields of /proc/PID/stat, counted from the one after the command. */
-enum { STATE_FIELD = 0, THREADS_FIELD = 17, START_FIELD = 19 };
+enum { STATE_FIELD = 0, FLAGS_FIELD = 6, THREADS_FIELD = 17, START_FIELD = 19 };
+
+/* The kernel's PF_EXITING, which a zombie keeps. */
+#define FLAG_EXITING 4
+
+struct process_stat {
+  char text[1024];
+  const char *fields[START_FIELD + 1];
+};
 
 /* The process has gone or is not ours to see, as opposed to this one being short of something. */
 static bool is_unavailable(int status) {
@@ -36,34 +45,53 @@ static int read_text(const char *path, char *text, size_t room) {
   return status;
 }
 
-/* Gives the pid and start time in one word, or -ESRCH for a process that only awaits its parent. */
-static int read_process(const char *path, uint64_t *process) {
-  char text[1024] = "";
-  int status = read_text(path, text, sizeof text);
-  char *rest = strrchr(text, ')');
+static int read_stat(const char *path, struct process_stat *stat) {
+  stat->text[0] = '\0';
+  int status = read_text(path, stat->text, sizeof stat->text);
+  char *rest = strrchr(stat->text, ')');
   if (status < 0 || rest == NULL || rest[1] != ' ')
     return status < 0 ? status : -ESRCH;
   rest += 2;
-  const char *fields[START_FIELD + 1];
   for (int i = 0; i <= START_FIELD; i++)
-    if ((fields[i] = strsep(&rest, " ")) == NULL)
+    if ((stat->fields[i] = strsep(&rest, " ")) == NULL)
       return -EIO;
-  if (strchr("ZX", *fields[STATE_FIELD]) != NULL && strtol(fields[THREADS_FIELD], NULL, 10) <= 1)
-    return -ESRCH;
-  uint64_t start = strtoull(fields[START_FIELD], NULL, 10) & START_MASK;
-  *process = strtoull(text, NULL, 10) << START_BITS | start;
   return 0;
+}
+
+bool shs_os_is_exiting(int32_t pid) {
+  char path[SHS_PROC_PATH_ROOM];
+  struct process_stat stat;
+  (void)snprintf(path, sizeof path, "/proc/%d/stat", pid);
+  return read_stat(path, &stat) == 0 &&
+         (strtoul(stat.fields[FLAGS_FIELD], NULL, 10) & FLAG_EXITING) != 0;
+}
+
+/* Gives the pid and start time in one word, or -ESRCH for a process that only awaits its parent. */
+static int read_process(const char *path, uint64_t *process) {
+  struct process_stat stat;
+  int status = read_stat(path, &stat);
+  if (status != 0)
+    return status;
+  if (strchr("ZX", *stat.fields[STATE_FIELD]) != NULL &&
+      strtol(stat.fields[THREADS_FIELD], NULL, 10) <= 1)
+    return -ESRCH;
+  uint64_t start = strtoull(stat.fields[START_FIELD], NULL, 10) & START_MASK;
+  *process = strtoull(stat.text, NULL, 10) << START_BITS | start;
+  return 0;
+}
+
+uint32_t shs_os_pid_space(void) {
+  struct stat space;
+  return stat("/proc/thread-self/ns/pid", &space) == 0 ? (uint32_t)space.st_ino : 0;
 }
 
 /* 0 if /proc is missing, or belongs to another namespace and so shows other pids. This takes no
  * descriptor, so running out of them cannot make a live process look out of sight. */
 static uint32_t own_space(void) {
   char shown[16] = "";
-  struct stat space;
-  if (readlink("/proc/self", shown, sizeof shown - 1) < 0 || strtol(shown, NULL, 10) != getpid() ||
-      stat("/proc/thread-self/ns/pid", &space) != 0)
+  if (readlink("/proc/self", shown, sizeof shown - 1) < 0 || strtol(shown, NULL, 10) != getpid())
     return 0;
-  return (uint32_t)space.st_ino;
+  return shs_os_pid_space();
 }
 
 struct shs_os_identity shs_os_identity(void) {
@@ -81,7 +109,7 @@ struct shs_os_identity shs_os_identity(void) {
 int shs_os_life_of(struct shs_os_identity identity) {
   if (identity.space == 0 || identity.space != shs_os_identity().space)
     return SHS_OUT_OF_SIGHT;
-  char path[48];
+  char path[SHS_PROC_PATH_ROOM];
   uint64_t process = 0;
   (void)snprintf(path, sizeof path, "/proc/%d/stat", (int)(identity.process >> START_BITS));
   int status = read_process(path, &process);
@@ -161,7 +189,7 @@ static int report_mapping(const struct region *region, void *context) {
 }
 
 static int search_mappings(int pid, void *context) {
-  char path[48];
+  char path[SHS_PROC_PATH_ROOM];
   ((struct mapping_search *)context)->pid = pid;
   (void)snprintf(path, sizeof path, "/proc/%d/maps", pid);
   int status = each_region(path, report_mapping, context);
@@ -184,7 +212,7 @@ struct file_search {
 static int report_file(int fd, void *context) {
   static const char anonymous[] = "/memfd:";
   const struct file_search *search = context;
-  char path[48], target[320] = "";
+  char path[SHS_PROC_PATH_ROOM], target[320] = "";
   (void)snprintf(path, sizeof path, "/proc/%d/fd/%d", search->pid, fd);
   if (readlink(path, target, sizeof target - 1) < 0 ||
       strncmp(target, anonymous, sizeof anonymous - 1) != 0)
@@ -197,7 +225,7 @@ static int report_file(int fd, void *context) {
 }
 
 static int search_files(int pid, void *context) {
-  char path[48];
+  char path[SHS_PROC_PATH_ROOM];
   ((struct file_search *)context)->pid = pid;
   (void)snprintf(path, sizeof path, "/proc/%d/fd", pid);
   int status = each_number(path, report_file, context);

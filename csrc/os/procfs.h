@@ -18,6 +18,11 @@ struct shs_os_identity shs_os_identity(void);
 /* -errno when the question could not be put. */
 int shs_os_life_of(struct shs_os_identity identity);
 
+/* Whether the process has begun to end, or only awaits its parent. */
+bool shs_os_is_exiting(int32_t pid);
+/* The number of this process's pid namespace; 0 if it is unknown. */
+uint32_t shs_os_pid_space(void);
+
 /* Both visit the processes that this user may inspect, in turn, until a visit gives a negative
  * status. The first reports each mapping of a file on `device`. */
 int shs_os_each_mapping(uint64_t device, int (*visit)(int32_t pid, uint64_t inode, void *context),

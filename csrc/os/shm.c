@@ -5,9 +5,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
-#include <sys/file.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
@@ -42,11 +40,7 @@ int shs_os_shm_open(const char *name) {
 int shs_os_shm_draft(void) {
   int fd = open_object("", O_RDWR | O_TMPFILE);
   /* The umask may have taken away the owner's own access. */
-  if (fd < 0 || fchmod(fd, 0600) == 0)
-    return fd;
-  int status = -errno;
-  close(fd);
-  return status;
+  return fd < 0 || fchmod(fd, 0600) == 0 ? fd : shs_os_close_after_failure(fd);
 }
 
 int shs_os_shm_link(int fd, const char *name) {
@@ -58,8 +52,8 @@ int shs_os_shm_link(int fd, const char *name) {
   if (errno != ENOENT)
     return -errno;
   /* Older kernels allow the first way only to the privileged. */
-  char source[48];
-  (void)snprintf(source, sizeof source, "/proc/thread-self/fd/%d", fd);
+  char source[SHS_PROC_PATH_ROOM];
+  shs_os_descriptor_path(fd, source);
   return linkat(AT_FDCWD, source, AT_FDCWD, path.text, AT_SYMLINK_FOLLOW) == 0 ? 0 : -errno;
 }
 
@@ -71,19 +65,8 @@ int shs_os_shm_unlink(const char *name) {
 }
 
 int shs_os_shm_info(const char *name, struct shs_file_info *info) {
-  if (SHS_FAULT("lstat"))
-    return -ENOMEM;
   struct path path = path_of(name);
-  struct stat found;
-  if (lstat(path.text, &found) != 0)
-    return -errno;
-  *info = (struct shs_file_info){.device = found.st_dev,
-                                 .inode = found.st_ino,
-                                 .size = (uint64_t)found.st_size,
-                                 .uid = found.st_uid,
-                                 .links = (uint32_t)found.st_nlink,
-                                 .regular = S_ISREG(found.st_mode)};
-  return 0;
+  return shs_os_path_info(path.text, info);
 }
 
 int shs_os_shm_space(uint64_t *total, uint64_t *available) {
@@ -120,9 +103,8 @@ int shs_os_shm_read(int fd, uint64_t offset, void *bytes, uint32_t length) {
 int shs_os_shm_write(int fd, uint64_t offset, const void *bytes, size_t length) {
   if (SHS_FAULT("pwrite"))
     return -EIO;
-  /* Writing past this limit would raise SIGXFSZ, even within the file's present size. */
-  struct rlimit limit;
-  if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && offset + length > limit.rlim_cur)
+  /* The limit applies even within the file's present size. */
+  if (!shs_os_file_may_reach(offset, length))
     return -EFBIG;
   for (size_t done = 0; done < length;) {
     ssize_t part = pwrite(fd, (const char *)bytes + done, length - done, (off_t)(offset + done));
@@ -138,12 +120,4 @@ int shs_os_shm_remap(int fd, void *address, size_t bytes) {
     return -ENOMEM;
   void *mapped = mmap(address, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd, 0);
   return mapped == MAP_FAILED ? -errno : 0;
-}
-
-int shs_os_file_lock(int fd, enum shs_file_lock lock) {
-  static const int operations[] = {
-      [SHS_UNLOCKED] = LOCK_UN, [SHS_LOCK_SHARED] = LOCK_SH, [SHS_LOCK_EXCLUSIVE] = LOCK_EX};
-  if (lock != SHS_UNLOCKED && SHS_FAULT("flock"))
-    return -ENOLCK;
-  return TEMP_FAILURE_RETRY(flock(fd, operations[lock] | LOCK_NB)) == 0 ? 0 : -errno;
 }

@@ -26,9 +26,4 @@ int shs_os_shm_write(int fd, uint64_t offset, const void *bytes, size_t length);
 /* Replaces a shared mapping of a file by one made from `fd`, another description of that file. */
 int shs_os_shm_remap(int fd, void *address, size_t bytes);
 
-enum shs_file_lock { SHS_UNLOCKED, SHS_LOCK_SHARED, SHS_LOCK_EXCLUSIVE };
-/* Never waits: -EAGAIN, after which the descriptor has no lock at all. A lock lasts while any copy
- * of the descriptor, or any mapping made from it, does. */
-int shs_os_file_lock(int fd, enum shs_file_lock lock);
-
 #endif

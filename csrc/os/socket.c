@@ -7,9 +7,10 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "os/memory.h"
+#include "os/descriptor.h"
 #include "os/probe.h"
 #include "os/system.h"
+#include "os/timeout.h"
 
 /* The kernel's SCM_MAX_FD. */
 #define MOST_IN_PACKET 253
@@ -30,10 +31,10 @@ static size_t count_in(const struct packet *packet) {
   return left < MOST_IN_PACKET ? left : MOST_IN_PACKET;
 }
 
-int shs_os_socket_pair(int sockets[2]) {
+static int open_pair(int type, int sockets[2]) {
   if (SHS_FAULT("socketpair"))
     return -EMFILE;
-  if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, sockets) != 0)
+  if (socketpair(AF_UNIX, type | SOCK_CLOEXEC, 0, sockets) != 0)
     return -errno;
   sockets[0] = shs_os_lift(sockets[0]);
   sockets[1] = shs_os_lift(sockets[1]);
@@ -44,12 +45,20 @@ int shs_os_socket_pair(int sockets[2]) {
   return sockets[0] < 0 ? sockets[0] : sockets[1];
 }
 
+int shs_os_socket_pair(int sockets[2]) {
+  return open_pair(SOCK_SEQPACKET, sockets);
+}
+
+int shs_os_socket_stream_pair(int sockets[2]) {
+  return open_pair(SOCK_STREAM, sockets);
+}
+
 static int await(int socket, short event, int64_t deadline) {
   int64_t left = deadline - shs_os_now();
   if (left <= 0)
     return -ETIMEDOUT;
   struct pollfd watched = {.fd = socket, .events = event};
-  struct timespec timeout = {left / SHS_SECOND, left % SHS_SECOND};
+  struct timespec timeout = to_timespec(left);
   return ppoll(&watched, 1, deadline == SHS_FOREVER ? NULL : &timeout, NULL) < 0 ? -errno : 0;
 }
 

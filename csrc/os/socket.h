@@ -18,6 +18,8 @@ struct shs_os_parcel {
 
 /* A connected pair that keeps packets apart. */
 int shs_os_socket_pair(int sockets[2]);
+/* One that does not, and so is not for parcels. */
+int shs_os_socket_stream_pair(int sockets[2]);
 
 /* Sends copies of the descriptors. After -ETIMEDOUT (a deadline of 0 only tries), -EINTR or
  * -ETOOMANYREFS (too many are in flight), calling again goes on where it stopped. The receiver

@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "os/memory.h"
+#include "os/file.h"
 #include "os/probe.h"
 
 /* Bounds the delay when a signal comes just before a wait, and so cannot interrupt it. */

@@ -1,20 +1,14 @@
 #include "os/sync.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <linux/futex.h>
 #include <sched.h>
-#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
-#include "os/memory.h"
 #include "os/system.h"
-
-static struct timespec to_timespec(int64_t time) {
-  return (struct timespec){time / SHS_SECOND, time % SHS_SECOND};
-}
+#include "os/timeout.h"
 
 void shs_os_lock(struct shs_os_lock *lock) {
   pthread_mutex_lock(&lock->mutex);
@@ -118,44 +112,4 @@ void shs_os_clear_and_wake(_Atomic uint32_t *word, uint32_t bits) {
 
 void shs_os_yield(void) {
   sched_yield();
-}
-
-static struct flock beacon_range(uint32_t number) {
-  return (struct flock){.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = number, .l_len = 1};
-}
-
-int shs_os_beacon_light(int fd, uint32_t number) {
-  int own = shs_os_reopen(fd);
-  if (own < 0)
-    return own;
-  struct flock range = beacon_range(number);
-  if (fcntl(own, F_OFD_SETLK, &range) == 0)
-    return own;
-  int status = errno == EACCES ? -EAGAIN : -errno;
-  close(own);
-  return status;
-}
-
-int shs_os_beacon_keep(int beacon_fd, void **keeper) {
-  void *page = NULL;
-  int status = shs_os_map(beacon_fd, 0, 1, SHS_MAP_READ, &page);
-  if (status < 0)
-    return status;
-  if (madvise(page, 1, MADV_DONTFORK) != 0) {
-    status = -errno;
-    shs_os_unmap(page, 1);
-    return status;
-  }
-  close(beacon_fd);
-  *keeper = page;
-  return 0;
-}
-
-void shs_os_beacon_put_out(void *keeper) {
-  shs_os_unmap(keeper, 1);
-}
-
-bool shs_os_beacon_is_lit(int fd, uint32_t number) {
-  struct flock range = beacon_range(number);
-  return fcntl(fd, F_OFD_GETLK, &range) != 0 || range.l_type != F_UNLCK;
 }

@@ -1,4 +1,4 @@
-/* Locks, sleeping on a word, and signs of life. */
+/* Locks, and sleeping on a word. */
 #ifndef SHS_OS_SYNC_H
 #define SHS_OS_SYNC_H
 
@@ -49,15 +49,5 @@ static inline void shs_os_relax(void) {
   __asm__ volatile("isb" ::: "memory");
 #endif
 }
-
-/* A beacon is a numbered sign of life on a file, which the kernel puts out when its process ends.
- * Lighting one returns the descriptor that keeps it lit, or -EAGAIN if it is lit already. */
-int shs_os_beacon_light(int fd, uint32_t number);
-/* Trades that descriptor for a mapping, which closing descriptors cannot end and no child
- * inherits. On failure the descriptor stays open and the beacon lit. */
-int shs_os_beacon_keep(int beacon_fd, void **keeper);
-void shs_os_beacon_put_out(void *keeper);
-/* False only when the beacon is known to be out. */
-bool shs_os_beacon_is_lit(int fd, uint32_t number);
 
 #endif

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "os/probe.h"
+#include "os/timeout.h"
 
 static void *counted(void *allocation) {
   SHS_COUNT_ALLOCATIONS(allocation != NULL);
@@ -61,7 +62,7 @@ int64_t shs_os_deadline(double seconds) {
 }
 
 int shs_os_sleep_until(int64_t deadline) {
-  struct timespec until = {deadline / SHS_SECOND, deadline % SHS_SECOND};
+  struct timespec until = to_timespec(deadline);
   return -clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, NULL);
 }
 

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "check.h"
+#include "os/beacon.h"
 #include "os/memory.h"
 #include "os/sync.h"
 #include "os/system.h"

@@ -4,6 +4,7 @@
  * erased, so a death can only leave it too high. Whoever takes over the dead one's lock recounts.
  */
 #include "core/heap/internal.h"
+#include "os/beacon.h"
 #include "os/probe.h"
 #include "os/system.h"
 

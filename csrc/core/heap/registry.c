@@ -1,6 +1,7 @@
 /* The heaps that this process is attached to: its own, and those whose blocks it opened. */
 #include "core/error.h"
 #include "core/heap/internal.h"
+#include "os/beacon.h"
 #include "os/memory.h"
 #include "os/system.h"
 
@@ -212,7 +213,7 @@ int shs_heap_stats(struct shs_heap_stats *stats) {
 }
 
 int shs_heap_inspect(int fd, struct shs_heap_stats *stats) {
-  int reopened = shs_os_reopen(fd);
+  int reopened = shs_os_file_reopen(fd, SHS_OPEN_WRITE);
   if (reopened < 0)
     return shs_fail_system(reopened, "cannot open a heap");
   struct heap *heap = NULL;

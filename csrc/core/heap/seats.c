@@ -4,6 +4,7 @@
  * beacon stays so until a sweep, and every way of leaving is the same as being killed. */
 #include "core/error.h"
 #include "core/heap/internal.h"
+#include "os/beacon.h"
 #include "os/memory.h"
 #include "os/probe.h"
 #include "os/system.h"
@@ -208,7 +209,7 @@ int shs_heap_joinable_file(const struct heap *heap) {
   int fd = shs_heap_file(heap);
   if (fd < 0)
     return fd;
-  int reopened = shs_os_reopen(fd);
+  int reopened = shs_os_file_reopen(fd, SHS_OPEN_WRITE);
   shs_os_close(reopened);
   return reopened == -EACCES ? refuse_seat(reopened) : fd;
 }

@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "core/kinds.h"
+#include "os/memory.h"
 #include "os/system.h"
 
 /* Below this size, failing is quicker than asking first. */

@@ -5,6 +5,7 @@
 #include "core/kinds.h"
 #include "core/map/backing.h"
 #include "core/map/route.h"
+#include "os/memory.h"
 
 #define LABEL "shstore"
 
@@ -80,7 +81,7 @@ static int open_passed(const struct shs_route *route, const struct shs_descripto
   int status = shs_file_verify(passed, &route->extent.file, facts);
   if (status == -ESTALE || status == -EBADF)
     return shs_fail(EBADF, "descriptor %d is not the file that was sent with the message", passed);
-  int fd = status < 0 ? status : shs_os_file_duplicate(passed);
+  int fd = status < 0 ? status : shs_os_duplicate(passed);
   return fd < 0 ? shs_fail_system(fd, "cannot receive an \"fd\" storage") : fd;
 }
 

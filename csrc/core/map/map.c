@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "core/map/backing.h"
 #include "core/name.h"
+#include "os/memory.h"
 #include "os/shm.h"
 #include "os/system.h"
 
@@ -84,7 +85,7 @@ static int open_path(const struct shs_map_request *request, struct source *sourc
 static int open_descriptor(const struct shs_map_request *request, struct source *source) {
   (void)snprintf(source->text, sizeof source->text, "descriptor %d", request->fd);
   source->what = source->text;
-  int fd = shs_os_file_duplicate(request->fd);
+  int fd = shs_os_duplicate(request->fd);
   if (fd < 0)
     return shs_fail_system(fd, "cannot map %s", source->what);
   bool writing = request->mode == SHS_MAP_SHARED;

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "os/memory.h"
 #include "os/system.h"
 
 /* The words of a mapping's state. The rest of the file's identity is in its key. */

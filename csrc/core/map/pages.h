@@ -4,6 +4,7 @@
 
 #include "core/memory.h"
 #include "os/file.h"
+#include "os/memory.h"
 
 /* A range of a file, and how it is mapped. */
 struct shs_extent {

@@ -1,4 +1,5 @@
 #include "core/map/route.h"
+#include "os/memory.h"
 
 enum {
   WRITABLE = 1,

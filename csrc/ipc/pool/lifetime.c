@@ -7,6 +7,7 @@
 #include "core/heap.h"
 #include "ipc/pool/caller.h"
 #include "os/bell.h"
+#include "os/descriptor.h"
 #include "os/memory.h"
 
 static uint64_t forks_behind;

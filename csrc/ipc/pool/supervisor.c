@@ -7,8 +7,10 @@
 #include "core/heap.h"
 #include "ipc/pool/shared.h"
 #include "os/bell.h"
+#include "os/descriptor.h"
 #include "os/probe.h"
 #include "os/process.h"
+#include "os/watch.h"
 
 /* How long idle workers get to write out their files when the pool closes. */
 #define CLOSING_TIME (5 * SHS_SECOND)
