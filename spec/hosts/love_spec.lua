@@ -15,9 +15,6 @@ end
 local function play()
   support.require_program "love"
   support.require_program "Xvfb"
-  if support.sanitized then
-    pending "LÖVE's graphics driver does not run under a preloaded sanitizer"
-  end
   local home = support.tmpdir()
   local env = {
     DISPLAY = start_display(),

@@ -67,10 +67,14 @@ describe("the server in examples/nginx", function()
     assert(shstore.load(server.prefix .. "/factors.npy", { mode = "shared" }))[360] = 360
     server:ask_both(360, "360 = 360")
 
-    for _ = 1, 3 do
-      server:reload(workers)
-      workers = server:ask_both(360, "360 = 360")
-    end
+    server:reload(workers)
+    workers = server:ask_both(360, "360 = 360")
+
+    support.start("examples/nginx/sieve.lua", { args = { server.prefix .. "/factors.npy" } }):get()
+    server:ask_both(360, "360 = 360")
+    server:reload(workers)
+    server:ask_both(360, "360 = 2 * 2 * 2 * 3 * 3 * 5")
+
     local requests = assert(shstore.open(server.name))
     assert.equal(server.requests, tonumber(requests[1]))
     requests:release()
