@@ -13,6 +13,7 @@ local worker = require "shstore.pool.worker"
 ---@field workers integer
 ---@field due (shstore.Future|false)[] settled futures whose callbacks have yet to run
 ---@field next_due integer
+---@field is_calling_back boolean a callback has begun and not returned
 ---@field unreported integer jobs that ended outside `poll`, for it to count
 ---@field most_items integer
 ---@field is_closed boolean
@@ -257,6 +258,7 @@ local function new_pool(options)
     workers = options.workers,
     due = due,
     next_due = 1,
+    is_calling_back = false,
     unreported = 0,
     most_items = batches.most_items(options),
     is_closed = false,

@@ -120,6 +120,25 @@ helpers.each_start(describe, "futures", function(new_pool)
     assert.equal(1, ran)
   end)
 
+  it("run callbacks that read results one after another, however many are due", function()
+    local pool, seen, last = new_pool { workers = 1 }, {}, nil
+    local offset = pool:submit(math.abs, 0)
+    local function note(future)
+      local value = future:get() + offset:get()
+      seen[#seen + 1] = value
+    end
+    for i = 1, 10000 do
+      last = pool:submit(math.abs, i):on_done(note)
+    end
+    support.wait_until(function()
+      return last:status() == "done"
+    end)
+    pool:poll()
+    for i = 1, 10000 do
+      assert(seen[i] == i, "out of order")
+    end
+  end)
+
   it("let callbacks submit, wait and yield", function()
     local pool, total = new_pool(), 0
     local function chain(future)

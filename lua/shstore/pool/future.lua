@@ -39,7 +39,9 @@ local function run_callbacks(pool)
     local future = due[pool.next_due]
     local callback = future and table.remove(future.callbacks, 1)
     if callback then
+      pool.is_calling_back = true
       callback(future)
+      pool.is_calling_back = false
     else
       due[pool.next_due] = false
       pool.next_due = pool.next_due + 1
@@ -112,8 +114,10 @@ end
 ---@return boolean
 function Future:wait(timeout)
   check_future(self)
-  if self.state == "pending" or self.pool.due[1] ~= nil then
-    futures.collect_until(self.pool, timeout, has_ended, self)
+  local pool = self.pool
+  -- A callback that reads a result must not run the next one: they would nest, in reverse order.
+  if self.state == "pending" or (pool.due[1] ~= nil and not pool.is_calling_back) then
+    futures.collect_until(pool, timeout, has_ended, self)
   else
     check.seconds(timeout, "timeout")
   end
