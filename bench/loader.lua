@@ -20,6 +20,14 @@ end
 
 if_wanted("Epoch of ten times Fashion-MNIST", function(name)
   local comparison = cases.comparison(name, cases.data_set(256, 600000, 28, 28), "batch", 1)
+  local usual = cases.loader(cases.fashion(), "batch")
+  local run_usual = usual.run
+  usual.name = "ten usual epochs"
+  function usual.run(n)
+    run_usual(10 * n)
+  end
+  table.insert(comparison.cases, usual)
+  table.insert(comparison.targets, { case = "by batch", against = usual.name, within = 1.5 })
   comparison.rounds = 5
   bench.compare(comparison)
 end)
@@ -32,7 +40,7 @@ if_wanted("Fashion-MNIST epoch, 2 workers and 20", function(name)
     name = name,
     items = #set.labels,
     cases = { few, many },
-    targets = { { case = many.name, against = few.name } },
+    targets = { { case = many.name, against = few.name, within = 1.5 } },
   }
 end)
 

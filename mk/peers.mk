@@ -17,7 +17,7 @@ peers: all bench-programs $(ICEORYX_PEER)
 	  $(LUAJIT) bench/peers/compare.lua
 
 chart: ## redraw the chart and the tables of docs/performance.md from build/bench/*.json
-	@scripts/need lua-dkjson
+	@scripts/need lua-dkjson && mkdir -p docs/images
 	@$(CHECKOUT_ENV) $(LUAJIT) bench/publish/main.lua $(BUILD)/bench docs
 
 ifdef ICEORYX_HEADER

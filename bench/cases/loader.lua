@@ -142,6 +142,7 @@ end
 function cases.comparison(name, set, style, faster)
   return {
     name = name,
+    set = set,
     items = #set.labels,
     cases = { cases.loader(set, style), cases.loader(set, style, true), c_loop(set) },
     targets = { { case = "by " .. style, against = "C loop", faster = faster } },

@@ -1,6 +1,7 @@
 --- shstore beside other libraries. The cases of our own are those that `make bench` runs.
 local bench = require "bench.support"
 local convert = require "bench.cases.convert"
+local loader = require "bench.cases.loader"
 local peer = require "bench.peers.peer"
 local pool = require "bench.cases.pool"
 local support = require "spec.support"
@@ -97,6 +98,23 @@ end
 compare(convert.fill("fill 2^20 float32", convert.COUNT * 4), {
   { pytorch, ("fill %d"):format(convert.COUNT), within = LEVEL },
 })
+
+-- Whichever way ours is filled, the target is against the best that PyTorch can do in any way.
+for _, row in ipairs {
+  { loader.fashion_by_batch, faster = 4 },
+  { loader.fashion_by_sample, faster = 2, per_sample = true },
+  { loader.large_images, faster = 6 },
+} do
+  local comparison = row[1]()
+  local set = comparison.set
+  local size = ("%d %s"):format(set.batch_size, table.concat(set.images:shape(), " "))
+  comparison.rounds = 7
+  compare(comparison, {
+    { pytorch, "epoch " .. size, name = "PyTorch at its best", faster = row.faster },
+    { row.per_sample and pytorch, "samples " .. size, name = "PyTorch, by sample" },
+  })
+  collectgarbage()
+end
 
 for _, started in pairs { iceoryx, lanes, torch7, python, pytorch } do
   started:stop()

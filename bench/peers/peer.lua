@@ -17,6 +17,9 @@ local peer = {}
 
 local PATIENCE, TRIAL_ROUNDS = 300, 3
 
+-- One piece of work that takes this long, and this many times the quickest, is not bad luck.
+local HOPELESS_SECONDS, HOPELESS_RATIO = 0.1, 2
+
 --- Whether peers get a /dev/shm of their own, which takes with it whatever they leave there.
 peer.is_isolated = namespace.is_permitted()
 
@@ -73,6 +76,27 @@ function Peer:configured(work, configuration)
   }
 end
 
+-- Racing the configurations that have no chance would take most of the run.
+local function race(cases)
+  local seconds, least, contenders = {}, math.huge, {}
+  for _, case in ipairs(cases) do
+    case.setup()
+    seconds[case] = case.run(1)
+    least = math.min(least, seconds[case])
+  end
+  for _, case in ipairs(cases) do
+    if seconds[case] < math.max(HOPELESS_SECONDS, HOPELESS_RATIO * least) then
+      contenders[#contenders + 1] = case
+    end
+  end
+  local rounds = #contenders > 1 and measure.rounds(contenders, TRIAL_ROUNDS) or {}
+  for _, case in ipairs(cases) do
+    case.teardown()
+    seconds[case] = rounds[case.name] and measure.summary(rounds[case.name]).median or seconds[case]
+  end
+  return seconds
+end
+
 ---@private
 ---@return { name: string, median: number }[] configurations best first
 function Peer:try_configurations(work)
@@ -83,13 +107,8 @@ function Peer:try_configurations(work)
   if #cases == 1 then
     return { { name = cases[1].name } }
   end
-  for _, case in ipairs(cases) do
-    case.setup()
-  end
-  local rounds = measure.rounds(cases, TRIAL_ROUNDS)
-  for i, case in ipairs(cases) do
-    case.teardown()
-    tried[i] = { name = case.name, median = measure.summary(rounds[case.name]).median }
+  for case, seconds in pairs(race(cases)) do
+    tried[#tried + 1] = { name = case.name, median = seconds }
   end
   table.sort(tried, function(a, b)
     return a.median < b.median

@@ -14,6 +14,9 @@ STRATEGIES = ("file_descriptor", "file_system")
 THREADS = {1: "one thread", 2: "two threads"}
 SCALE = 1 / 255
 
+# Below this many elements PyTorch uses one thread, and a call costs as much as its work.
+PARALLEL_GRAIN = 32768
+
 
 def new_shared(shape, dtype):
     """A tensor that need not be copied to be sent, as default_collate makes them."""
@@ -27,12 +30,16 @@ def read_idx(name, header_bytes):
         return torch.frombuffer(bytearray(file.read()[header_bytes:]), dtype=torch.uint8)
 
 
-@functools.cache
-def load(name, count):
-    if name == "fashion":
-        images = read_idx("images-idx3", 16).view(-1, 28, 28)
-        return images[:count], read_idx("labels-idx1", 8).long()[:count]
-    return torch.randint(256, (count, 3, 224, 224), dtype=torch.uint8), torch.arange(count)
+def tile(source, shape):
+    count = math.prod(shape)
+    return source.repeat(math.ceil(count / len(source)))[:count].view(shape)
+
+
+@functools.lru_cache(1)
+def load(shape):
+    """The same bytes as bench/cases/loader.lua gives shstore."""
+    images, labels = read_idx("images-idx3", 16), read_idx("labels-idx1", 8)
+    return tile(images, shape), tile(labels, shape[:1]).long()
 
 
 class Images(Dataset):
@@ -60,6 +67,16 @@ class Batches(Images):
     def gather(self, indices):
         chosen = self.images.index_select(0, indices)
         return self.new(indices, torch.float32).copy_(chosen).mul_(SCALE)
+
+
+class Rows(Batches):
+    """Converts one image at a time, so that a large one is scaled while still in the cache."""
+
+    def gather(self, indices):
+        batch = self.new(indices, torch.float32)
+        for row, index in zip(batch, indices.tolist()):
+            row.copy_(self.images[index]).mul_(SCALE)
+        return batch
 
 
 class ByteBatches(Batches):
@@ -96,7 +113,7 @@ def make_loader(dataset, batch_size, workers, persistent):
 
 def fingerprints(images, labels):
     """A number for each sample, which depends on its label and on its pixels' sum."""
-    return images.flatten(1).sum(1, dtype=torch.float32).double() * 4096 + labels
+    return images.flatten(1).long().sum(1) * 256 + labels
 
 
 def check(batches, images, labels):
@@ -112,8 +129,8 @@ def check(batches, images, labels):
 
 
 @contextlib.contextmanager
-def epochs(data, batch_size, kind, threads=1, strategy=None, persistent=True):
-    images, labels = load(*data)
+def epochs(shape, batch_size, kind, threads=1, strategy=None, persistent=True):
+    images, labels = load(shape)
     loader = make_loader(kind(images, labels), batch_size, 2 if strategy else 0, persistent)
 
     def epoch():
@@ -130,20 +147,29 @@ def epochs(data, batch_size, kind, threads=1, strategy=None, persistent=True):
     del loader
 
 
-def by_batch(name, count, batch_size):
-    run = partial(epochs, (name, int(count)), int(batch_size))
-    ways = {f"no workers, {label}": partial(run, Batches, n) for n, label in THREADS.items()}
+def with_and_without_workers(run, kind, label):
+    ways = {f"{label}, no workers, {name}": partial(run, kind, n) for n, name in THREADS.items()}
     for strategy in STRATEGIES:
-        ways[f"two persistent workers, {strategy}"] = partial(run, Batches, 1, strategy)
-    return ways | {
-        "two new workers an epoch": partial(run, Batches, 1, STRATEGIES[0], False),
-        "two persistent workers that send uint8": partial(run, ByteBatches, 1, STRATEGIES[0]),
+        ways[f"{label}, two persistent workers, {strategy}"] = partial(run, kind, 1, strategy)
+    return ways
+
+
+def by_sample(batch_size, *shape):
+    run = partial(epochs, tuple(map(int, shape)), int(batch_size), Samples, 1)
+    return {
+        "by sample, no workers": run,
+        "by sample, two persistent workers": partial(run, STRATEGIES[0]),
     }
 
 
-def by_sample(name, count, batch_size):
-    run = partial(epochs, (name, int(count)), int(batch_size), Samples, 1)
-    return {"no workers": run, "two persistent workers": partial(run, STRATEGIES[0])}
+def any_way(batch_size, *shape):
+    run = partial(epochs, tuple(map(int, shape)), int(batch_size))
+    ways = with_and_without_workers(run, Batches, "batched")
+    ways["batched, two new workers an epoch"] = partial(run, Batches, 1, STRATEGIES[0], False)
+    ways["batched, two persistent workers send uint8"] = partial(run, ByteBatches, 1, STRATEGIES[0])
+    if math.prod(map(int, shape[1:])) > PARALLEL_GRAIN:
+        ways |= with_and_without_workers(run, Rows, "row by row") | by_sample(batch_size, *shape)
+    return ways
 
 
-WORKS = {"batches": by_batch, "samples": by_sample}
+WORKS = {"epoch": any_way, "samples": by_sample}

@@ -20,9 +20,6 @@ from transports import worker
 CLEAN = torch.multiprocessing.get_context("forkserver")
 CLEAN.set_forkserver_preload(["torch", "torch.multiprocessing"])
 
-# PyTorch gives less than this many elements to one thread in any case.
-PARALLEL_GRAIN = 32768
-
 
 class MakeAndFill:
     """A job that applies its settings once, as it arrives in the worker."""
@@ -56,7 +53,7 @@ def returning_tensors(size, transport, *settings):
 def returning(size):
     size, configurations = int(size), {}
     variants = [("Pipe", True, 1), ("Pipe", False, 1), ("Queue", True, 1)]
-    if size > PARALLEL_GRAIN:
+    if size > pytorch_loaders.PARALLEL_GRAIN:
         variants.append(("Pipe", True, 2))
     for strategy, variant in itertools.product(pytorch_loaders.STRATEGIES, variants):
         transport, born_shared, threads = variant

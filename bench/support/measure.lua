@@ -24,8 +24,8 @@ end
 -- Finding how much work fills a round also warms the caches and the JIT.
 local function calibrate(case)
   local n = 1
-  time(case, n)
-  if case.once then
+  local is_slow = time(case, n) >= ROUND_SECONDS
+  if case.once or is_slow and time(case, n) >= ROUND_SECONDS then
     return n
   end
   while true do

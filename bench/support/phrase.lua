@@ -37,21 +37,26 @@ function phrase.ratio(target)
   return wording:format(target.case, ratio, target.against)
 end
 
+-- Four significant digits, but never an exponent.
+local function plain(value)
+  return (math.abs(value) >= 1000 and "%.0f" or "%.4g"):format(value)
+end
+
 ---@return string? verdict on a target or a figure; nil if it has no bound
 function phrase.verdict(judged)
   if judged.met == nil then
     return nil
   end
   local most = judged.within or judged.at_most
-  return ("at %s %.4g: %s"):format(
+  return ("at %s %s: %s"):format(
     most and "most" or "least",
-    most or judged.faster or judged.at_least,
+    plain(most or judged.faster or judged.at_least),
     judged.met and "met" or "MISSED"
   )
 end
 
 function phrase.figure(figure)
-  return ("%.4g %s"):format(figure.value, figure.unit)
+  return plain(figure.value) .. " " .. figure.unit
 end
 
 return phrase
