@@ -13,8 +13,8 @@ local function if_wanted(name, run)
   end
 end
 
-for _, comparison in ipairs { cases.fashion_by_batch, cases.fashion_by_sample, cases.large_images } do
-  bench.compare(comparison())
+for _, make in ipairs { cases.fashion_by_batch, cases.fashion_by_sample, cases.large_images } do
+  bench.compare(make())
   collectgarbage()
 end
 
