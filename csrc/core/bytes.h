@@ -77,4 +77,11 @@ static inline uint64_t shs_get_varint(struct shs_reader *reader) {
   return 0;
 }
 
+/* A larger number fails the reader, and gives 0. */
+static inline uint64_t shs_get_varint_up_to(struct shs_reader *reader, uint64_t most) {
+  uint64_t value = shs_get_varint(reader);
+  reader->failed |= value > most;
+  return reader->failed ? 0 : value;
+}
+
 #endif

@@ -14,10 +14,6 @@
 
 const struct shs_placement shs_scratch = {.method = SHS_PRIVATE, .device = SHS_HOST};
 
-static size_t element_size(const struct shs_storage *storage) {
-  return shs_types[storage->layout.type].size;
-}
-
 static bool ranges_meet(uint64_t a, size_t a_bytes, uint64_t b, size_t b_bytes) {
   return a < b + b_bytes && b < a + a_bytes;
 }
@@ -52,7 +48,7 @@ int shs_storage_fill(struct shs_storage *storage, const void *element) {
     return status;
   shs_zeroing_cancel(storage->memory);
   char *data = shs_storage_data(storage);
-  size_t size = element_size(storage), count = (size_t)storage->count;
+  size_t size = shs_storage_element_size(storage), count = (size_t)storage->count;
   if (shs_storage_on_device(storage))
     return storage->memory->kind->device->fill(storage->memory, data, element, size, count);
   shs_fill(data, element, size, count);
@@ -88,7 +84,8 @@ static void convert_in_place(struct shs_storage *to, enum shs_type from_type,
   for (size_t left = shs_storage_bytes(to); left > 0;) {
     size_t bytes = left < CHUNK_BYTES ? left : CHUNK_BYTES;
     memcpy(chunk, data, bytes);
-    shs_convert(data, to->layout.type, chunk, from_type, bytes / element_size(to), scaling);
+    shs_convert(data, to->layout.type, chunk, from_type, bytes / shs_storage_element_size(to),
+                scaling);
     data += bytes;
     left -= bytes;
   }
@@ -119,7 +116,8 @@ static int convert_from_host(struct shs_storage *to, const struct shs_storage *f
     return convert_via_scratch(to, from, scaling);
   if (!overlap(to, from))
     convert_apart(to, from, scaling);
-  else if (shs_storage_data(to) == shs_storage_data(from) && element_size(to) == element_size(from))
+  else if (shs_storage_data(to) == shs_storage_data(from) &&
+           shs_storage_element_size(to) == shs_storage_element_size(from))
     convert_in_place(to, from->layout.type, scaling);
   else
     return convert_via_scratch(to, from, scaling);

@@ -31,7 +31,7 @@ static void append_place(char *text, const struct shs_storage *storage) {
 }
 
 static void append_values(char *text, const struct shs_storage *storage) {
-  size_t size = shs_types[storage->layout.type].size;
+  size_t size = shs_storage_element_size(storage);
   size_t shown = storage->count < SHOWN_VALUES ? (size_t)storage->count : SHOWN_VALUES;
   char elements[SHOWN_VALUES * sizeof(uint64_t)];
   if (shs_storage_get_bytes(storage, 0, elements, shown * size) < 0) {

@@ -7,14 +7,12 @@
 
 #include "os/system.h"
 
-#define MESSAGE_ROOM 1024
-
-static _Thread_local char message[MESSAGE_ROOM];
+static _Thread_local char message[SHS_ERROR_ROOM];
 
 static void set_message(const char *format, va_list arguments) {
-  char text[MESSAGE_ROOM];
-  if (vsnprintf(text, sizeof text, format, arguments) >= MESSAGE_ROOM)
-    memcpy(text + MESSAGE_ROOM - 4, "...", 4);
+  char text[SHS_ERROR_ROOM];
+  if (vsnprintf(text, sizeof text, format, arguments) >= SHS_ERROR_ROOM)
+    memcpy(text + SHS_ERROR_ROOM - 4, "...", 4);
   memcpy(message, text, strlen(text) + 1);
 }
 
@@ -49,6 +47,14 @@ void shs_error_set_system(int status, const char *format, ...) {
 
 const char *shs_error_message(void) {
   return message;
+}
+
+void shs_error_save(struct shs_saved_error *saved) {
+  memcpy(saved->message, message, strlen(message) + 1);
+}
+
+void shs_error_restore(const struct shs_saved_error *saved) {
+  memcpy(message, saved->message, strlen(saved->message) + 1);
 }
 
 const char *shs_error_name(int status) {

@@ -4,6 +4,8 @@
 
 #include <errno.h>
 
+#define SHS_ERROR_ROOM 1024
+
 void shs_error_set(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void shs_error_set_system(int status, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
@@ -15,6 +17,13 @@ void shs_error_set_system(int status, const char *format, ...)
 #define shs_fail_system(status, ...) (shs_error_set_system(status, __VA_ARGS__), (status))
 
 const char *shs_error_message(void);
+/* A copy of the message, for code that is about to do something that may set another. */
+struct shs_saved_error {
+  char message[SHS_ERROR_ROOM];
+};
+void shs_error_save(struct shs_saved_error *saved);
+void shs_error_restore(const struct shs_saved_error *saved);
+
 /* "ENOENT" for -ENOENT. */
 const char *shs_error_name(int status);
 

@@ -1,7 +1,5 @@
 #include "core/escrow.h"
 
-#include <stdio.h>
-
 #include "core/error.h"
 #include "core/heap.h"
 #include "core/kinds.h"
@@ -145,14 +143,14 @@ void shs_escrow_transfer(struct shs_reader *reference, const struct shs_custody 
 static bool is_held(const struct shs_escrow *escrow) {
   if (escrow->token.length == 0)
     return false;
-  char message[1024];
-  (void)snprintf(message, sizeof message, "%s", shs_error_message());
+  struct shs_saved_error saved;
+  shs_error_save(&saved);
   struct shs_memory *block = NULL;
   int status = open_token(&escrow->token, &block);
   if (status == 0)
     shs_memory_release(block);
   else
-    shs_error_set("%s", message);
+    shs_error_restore(&saved);
   return status != -ESTALE;
 }
 

@@ -1,5 +1,6 @@
 #include "core/handle.h"
 
+#include "core/checksum.h"
 #include "core/error.h"
 
 #define VERSION 1
@@ -12,27 +13,12 @@ _Static_assert(PREFIX_LENGTH + MAX_DIGITS < SHS_MAX_HANDLE, "the longest handle 
 
 static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
 
-static uint32_t crc_remainders[256];
 static int8_t digit_values[256];
 
-__attribute__((constructor)) static void fill_tables(void) {
-  for (uint32_t byte = 0; byte < 256; byte++) {
-    uint32_t remainder = byte;
-    for (int bit = 0; bit < 8; bit++)
-      remainder = (remainder >> 1) ^ ((remainder & 1) != 0 ? 0xedb88320 : 0);
-    crc_remainders[byte] = remainder;
-    digit_values[byte] = -1;
-  }
+__attribute__((constructor)) static void fill_digit_values(void) {
+  memset(digit_values, -1, sizeof digit_values);
   for (int8_t value = 0; value < 64; value++)
     digit_values[(uint8_t)digits[value]] = value;
-}
-
-/* A CRC, unlike a hash, is sure to notice one wrong character or two swapped neighbours. */
-static uint32_t crc32_of(const uint8_t *bytes, size_t length) {
-  uint32_t crc = UINT32_MAX;
-  for (size_t i = 0; i < length; i++)
-    crc = (crc >> 8) ^ crc_remainders[(crc ^ bytes[i]) & 0xff];
-  return ~crc;
 }
 
 static size_t write_digits(const uint8_t *bytes, size_t length, char *text) {
@@ -68,7 +54,7 @@ static size_t read_digits(const char *text, size_t count, uint8_t *bytes) {
 
 size_t shs_handle_spell(const uint8_t *body, size_t length, char text[SHS_MAX_HANDLE]) {
   uint8_t checked[MAX_CHECKED];
-  uint32_t checksum = crc32_of(body, length);
+  uint32_t checksum = shs_crc32(body, length);
   memcpy(checked, body, length);
   memcpy(checked + length, &checksum, sizeof checksum);
   memcpy(text, SHS_HANDLE_PREFIX, PREFIX_LENGTH);
@@ -91,14 +77,10 @@ size_t shs_handle_format(const struct shs_handle *handle, char text[SHS_MAX_HAND
   return shs_handle_spell(body, (size_t)(writer.at - body), text);
 }
 
-static bool is_space(char c) {
-  return c == ' ' || (c >= '\t' && c <= '\r');
-}
-
 static const char *trim(const char *text, size_t *length) {
-  while (*length > 0 && is_space(text[*length - 1]))
+  while (*length > 0 && shs_is_space(text[*length - 1]))
     --*length;
-  for (; *length > 0 && is_space(*text); --*length)
+  for (; *length > 0 && shs_is_space(*text); --*length)
     text++;
   return text;
 }
@@ -116,7 +98,7 @@ static size_t read_body(const char *text, size_t count, uint8_t body[MAX_CHECKED
     return 0;
   length -= sizeof checksum;
   memcpy(&checksum, body + length, sizeof checksum);
-  return checksum == crc32_of(body, length) ? length : 0;
+  return checksum == shs_crc32(body, length) ? length : 0;
 }
 
 static bool read_fields(struct shs_reader *reader, struct shs_handle *handle) {

@@ -23,6 +23,11 @@ struct shs_handle {
 size_t shs_handle_format(const struct shs_handle *handle, char text[SHS_MAX_HANDLE]);
 /* The last step of that: adds the checksum to a body, and turns both into text. */
 size_t shs_handle_spell(const uint8_t *body, size_t length, char text[SHS_MAX_HANDLE]);
+/* The white space that may surround a handle. Unlike isspace, it is the same in every locale. */
+static inline bool shs_is_space(char c) {
+  return c == ' ' || (c >= '\t' && c <= '\r');
+}
+
 /* Whether the text, after any white space, starts as a handle does. No name may. */
 bool shs_handle_has_prefix(const char *text, size_t length);
 /* Reads untrusted text, with or without white space around it: -EBADMSG if it is damaged, and

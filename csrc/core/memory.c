@@ -1,70 +1,15 @@
 #include "core/memory.h"
 
-#include <stdlib.h>
-
 #include "core/error.h"
-#include "os/sync.h"
 #include "os/system.h"
 
-#define DEFAULT_GRACE 60.0
 #define FIRST_BUCKETS 64
-
-struct shs_usage shs_usage;
-
-static struct shs_os_lock process_lock = SHS_OS_LOCK_INIT;
-static struct shs_fork_hooks *fork_hooks;
 
 static struct shs_memory *first_buckets[FIRST_BUCKETS];
 static struct {
   struct shs_memory **buckets;
   size_t size, count;
 } known = {first_buckets, FIRST_BUCKETS, 0};
-
-void shs_process_lock(void) {
-  shs_os_lock(&process_lock);
-}
-
-bool shs_process_try_lock(void) {
-  return shs_os_try_lock(&process_lock);
-}
-
-void shs_process_unlock(void) {
-  shs_os_unlock(&process_lock);
-}
-
-static void before_fork(void) {
-  shs_process_lock();
-  for (struct shs_fork_hooks *hooks = fork_hooks; hooks != NULL; hooks = hooks->next)
-    if (hooks->before != NULL)
-      hooks->before();
-}
-
-static void after_fork_in_parent(void) {
-  for (struct shs_fork_hooks *hooks = fork_hooks; hooks != NULL; hooks = hooks->next)
-    if (hooks->in_parent != NULL)
-      hooks->in_parent();
-  shs_process_unlock();
-}
-
-static void after_fork_in_child(void) {
-  for (struct shs_fork_hooks *hooks = fork_hooks; hooks != NULL; hooks = hooks->next)
-    if (hooks->in_child != NULL)
-      hooks->in_child();
-  shs_process_unlock();
-}
-
-/* At load, since a fork must never find the lock taken and no handler there to wait for it. */
-__attribute__((constructor)) static void watch_forks(void) {
-  (void)shs_os_at_fork(before_fork, after_fork_in_parent, after_fork_in_child);
-}
-
-void shs_process_on_fork(struct shs_fork_hooks *hooks) {
-  for (const struct shs_fork_hooks *listed = fork_hooks; listed != NULL; listed = listed->next)
-    if (listed == hooks)
-      return;
-  hooks->next = fork_hooks;
-  fork_hooks = hooks;
-}
 
 static struct shs_memory **bucket_of(const struct shs_memory_key *key) {
   uint64_t hash = 0;
@@ -123,6 +68,26 @@ struct shs_memory *shs_memory_find(const struct shs_kind *kind, const struct shs
         shs_memory_try_retain(memory))
       return memory;
   return NULL;
+}
+
+struct shs_memory *shs_memory_look_up(const struct shs_kind *kind,
+                                      const struct shs_memory_key *key) {
+  shs_process_lock();
+  struct shs_memory *memory = shs_memory_find(kind, key);
+  shs_process_unlock();
+  return memory;
+}
+
+struct shs_memory *shs_memory_intern(struct shs_memory *fresh, const struct shs_memory_key *key) {
+  shs_process_lock();
+  struct shs_memory *listed = shs_memory_find(fresh->kind, key);
+  if (listed == NULL)
+    shs_memory_remember(fresh, key);
+  shs_process_unlock();
+  if (listed == NULL)
+    return fresh;
+  shs_memory_release(fresh);
+  return listed;
 }
 
 void shs_memory_each(const struct shs_kind *kind, void (*visit)(struct shs_memory *, void *),
@@ -212,20 +177,4 @@ void shs_memory_exchange(struct shs_memory *a, struct shs_memory *b) {
   take_place(a, b);
   take_place(b, &old_a);
   shs_process_unlock();
-}
-
-/* Digits with an optional point. Unlike strtod, this does not depend on the host's locale. */
-static double parse_seconds(const char *text, double otherwise) {
-  char *end = NULL;
-  double seconds = (double)strtoull(text, &end, 10), place = 1;
-  if (*end == '.')
-    for (end++; *end >= '0' && *end <= '9'; end++)
-      seconds += (*end - '0') * (place /= 10);
-  return end == text || *end != '\0' || strchr(text, '-') != NULL ? otherwise : seconds;
-}
-
-int64_t shs_grace(void) {
-  const char *text = getenv("SHSTORE_GRACE");
-  double seconds = text != NULL ? parse_seconds(text, DEFAULT_GRACE) : DEFAULT_GRACE;
-  return (int64_t)((seconds < 1e9 ? seconds : 1e9) * (double)SHS_SECOND);
 }

@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 
 #include "core/bytes.h"
+#include "core/process.h"
 #include "core/types.h"
 
 #define SHS_HOST (-1)
@@ -168,36 +169,16 @@ static inline void shs_memory_mark(struct shs_memory *memory, uint32_t flag) {
 /* Swaps the bytes, kind and key of two memories, so that the views of `a` follow a move. */
 void shs_memory_exchange(struct shs_memory *a, struct shs_memory *b);
 
-/* The process lock guards the known memories and each kind's own lists. It is not recursive, and
- * fork() takes it, so that a child never inherits a half-made change. */
-void shs_process_lock(void);
-bool shs_process_try_lock(void);
-void shs_process_unlock(void);
-
-/* Handlers that run with the process lock held. Register them under it; twice is harmless. */
-struct shs_fork_hooks {
-  void (*before)(void), (*in_parent)(void), (*in_child)(void);
-  struct shs_fork_hooks *next;
-};
-void shs_process_on_fork(struct shs_fork_hooks *hooks);
-
 /* The known memories are the shared ones that this process has, so that none is mapped twice.
  * All three need the process lock. `find` gives a counted reference or NULL. */
 struct shs_memory *shs_memory_find(const struct shs_kind *kind, const struct shs_memory_key *key);
 void shs_memory_remember(struct shs_memory *memory, const struct shs_memory_key *key);
 void shs_memory_each(const struct shs_kind *kind, void (*visit)(struct shs_memory *, void *),
                      void *context);
-
-/* The mappings and descriptors that the library has in this process. Whoever makes or ends a
- * lasting one counts it here. */
-struct shs_usage {
-  _Atomic int64_t mappings, descriptors;
-  /* The bytes of the live memories marked SHS_MEMORY_COUNTED. */
-  _Atomic int64_t counted;
-};
-extern struct shs_usage shs_usage;
-
-/* SHSTORE_GRACE in nanoseconds: how long a hold outlives the last process behind it. */
-int64_t shs_grace(void);
+/* These two take the lock themselves. `intern` lists a new memory; or, if another thread was
+ * quicker, releases it and gives that one. */
+struct shs_memory *shs_memory_look_up(const struct shs_kind *kind,
+                                      const struct shs_memory_key *key);
+struct shs_memory *shs_memory_intern(struct shs_memory *fresh, const struct shs_memory_key *key);
 
 #endif

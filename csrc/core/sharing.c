@@ -45,10 +45,8 @@ static struct shs_layout layout_of_whole(const struct shs_storage *storage) {
   size_t bytes = storage->memory->bytes;
   if (shs_storage_bytes(storage) == bytes)
     return storage->layout;
-  uint8_t type =
-      bytes % shs_types[storage->layout.type].size == 0 ? storage->layout.type : SHS_UINT8;
-  return (struct shs_layout){
-      .type = type, .dims = 1, .shape = {(int64_t)(bytes / shs_types[type].size)}};
+  uint8_t type = bytes % shs_storage_element_size(storage) == 0 ? storage->layout.type : SHS_UINT8;
+  return shs_flat_layout(type, (int64_t)(bytes / shs_types[type].size));
 }
 
 static int move(const struct shs_storage *storage, const struct shs_placement *to) {

@@ -93,7 +93,7 @@ void shs_storage_slice(const struct shs_storage *storage, int64_t first, int64_t
                        struct shs_storage *view) {
   int64_t row_count = shs_storage_row_count(storage);
   shs_storage_view(storage, view);
-  view->offset += (size_t)(first * row_count) * shs_types[view->layout.type].size;
+  view->offset += (size_t)(first * row_count) * shs_storage_element_size(view);
   view->count = rows * row_count;
   view->layout.shape[0] = rows;
 }

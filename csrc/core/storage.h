@@ -26,16 +26,16 @@ static inline void *shs_storage_expose(const struct shs_storage *storage) {
   return shs_storage_data(storage);
 }
 
+static inline size_t shs_storage_element_size(const struct shs_storage *storage) {
+  return shs_types[storage->layout.type].size;
+}
+
 static inline size_t shs_storage_bytes(const struct shs_storage *storage) {
-  return (size_t)storage->count * shs_types[storage->layout.type].size;
+  return (size_t)storage->count * shs_storage_element_size(storage);
 }
 
 static inline bool shs_storage_on_device(const struct shs_storage *storage) {
   return storage->memory->device != SHS_HOST;
-}
-
-static inline struct shs_layout shs_flat_layout(enum shs_type type, int64_t count) {
-  return (struct shs_layout){.content = SHS_ARRAY, .type = type, .dims = 1, .shape = {count}};
 }
 
 /* The elements in one step along the first dimension. */

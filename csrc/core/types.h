@@ -47,6 +47,10 @@ struct shs_layout {
   int64_t shape[SHS_MAX_DIMS];
 };
 
+static inline struct shs_layout shs_flat_layout(enum shs_type type, int64_t count) {
+  return (struct shs_layout){.content = SHS_ARRAY, .type = type, .dims = 1, .shape = {count}};
+}
+
 /* The type with this name or alias, in any letter case; -EINVAL if there is none. */
 int shs_type_parse(const char *name);
 /* Checks every field of an untrusted layout (-EINVAL), and gives its sizes. -EOVERFLOW when they

@@ -1,17 +1,15 @@
 #include "cuda/reference.h"
 
+#include "core/checksum.h"
 #include "core/error.h"
 
 #define VERSION 1
 /* Beyond any storage, and low enough that an offset and a size add without overflow. */
 #define MOST_BYTES (UINT64_C(1) << 56)
 
-/* 32-bit FNV-1a. A damaged offset would still lie in the block, and give a neighbour's data. */
+/* A damaged offset would still lie in the block, and give a neighbour's data. */
 static uint32_t checksum(const uint8_t *at, const uint8_t *end) {
-  uint32_t hash = UINT32_C(2166136261);
-  for (; at < end; at++)
-    hash = (hash ^ *at) * UINT32_C(16777619);
-  return hash;
+  return shs_crc32(at, (size_t)(end - at));
 }
 
 void shs_cuda_reference_write(const struct shs_cuda_reference *reference,
@@ -29,24 +27,18 @@ void shs_cuda_reference_write(const struct shs_cuda_reference *reference,
   shs_put(writer, &sum, sizeof sum);
 }
 
-static uint64_t get_up_to(struct shs_reader *reader, uint64_t most) {
-  uint64_t value = shs_get_varint(reader);
-  reader->failed |= value > most;
-  return reader->failed ? 0 : value;
-}
-
 int shs_cuda_reference_read(struct shs_reader *reader, struct shs_cuda_reference *reference) {
   const uint8_t *start = reader->at;
-  int version = (int)get_up_to(reader, INT32_MAX);
+  int version = (int)shs_get_varint_up_to(reader, INT32_MAX);
   if (!reader->failed && version != VERSION)
     return shs_fail(EBADMSG,
                     "the reference to device memory has version %d, and this release of "
                     "shstore reads version %d",
                     version, VERSION);
-  reference->lender.pid = (int32_t)get_up_to(reader, INT32_MAX);
-  reference->lender.fd = (int32_t)get_up_to(reader, INT32_MAX);
-  reference->offset = get_up_to(reader, MOST_BYTES);
-  reference->bytes = get_up_to(reader, MOST_BYTES);
+  reference->lender.pid = (int32_t)shs_get_varint_up_to(reader, INT32_MAX);
+  reference->lender.fd = (int32_t)shs_get_varint_up_to(reader, INT32_MAX);
+  reference->offset = shs_get_varint_up_to(reader, MOST_BYTES);
+  reference->bytes = shs_get_varint_up_to(reader, MOST_BYTES);
   shs_get(reader, &reference->lender.id, sizeof reference->lender.id);
   shs_get(reader, &reference->bus, sizeof reference->bus);
   shs_get(reader, &reference->handle, sizeof reference->handle);

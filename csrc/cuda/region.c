@@ -92,25 +92,14 @@ int shs_cuda_region_export(struct shs_memory *memory, shs_cudart_handle *handle)
 
 struct shs_memory *shs_cuda_region_find(const char *base) {
   struct shs_memory_key key = owned_key(base);
-  shs_process_lock();
-  struct shs_memory *memory = shs_memory_find(&shs_cuda_kind, &key);
-  shs_process_unlock();
-  return memory;
+  return shs_memory_look_up(&shs_cuda_kind, &key);
 }
 
 /* A token keeps the bytes only as long as its own lender does, so the lender is in the key. */
 struct shs_memory *shs_cuda_region_intern(struct shs_memory *memory) {
   const struct shs_cuda_lender *lender = shs_cuda_region_of(memory)->lender;
   struct shs_memory_key key = {{0, (uintptr_t)memory->base, memory->bytes, (uintptr_t)lender}};
-  shs_process_lock();
-  struct shs_memory *listed = shs_memory_find(&shs_cuda_kind, &key);
-  if (listed == NULL)
-    shs_memory_remember(memory, &key);
-  shs_process_unlock();
-  if (listed == NULL)
-    return memory;
-  shs_memory_release(memory);
-  return listed;
+  return shs_memory_intern(memory, &key);
 }
 
 static void add_device(int device, struct shs_cuda_stats *stats) {

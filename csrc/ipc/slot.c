@@ -8,7 +8,7 @@ static int copy_out(const void *message, size_t length, const struct shs_memory 
                     struct shs_memory **spill) {
   if (channel == NULL || channel->kind->method == SHS_NAME) {
     struct shs_placement placement = {.method = SHS_NAME, .contents = message};
-    struct shs_layout layout = {SHS_ARRAY, SHS_UINT8, 1, {(int64_t)length}};
+    struct shs_layout layout = shs_flat_layout(SHS_UINT8, (int64_t)length);
     return shs_memory_create(&placement, &layout, spill);
   }
   int status = shs_heap_alloc_beside(channel, length, spill);

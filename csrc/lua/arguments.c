@@ -10,7 +10,6 @@
 #include "lua/state.h"
 #include "os/system.h"
 
-#define MAX_MESSAGE 1024
 #define MAX_QUOTED 60
 #define MAX_DEVICE_DIGITS 4
 
@@ -40,7 +39,7 @@ void shs_lua_push_caller(lua_State *L) {
 }
 
 void shs_lua_raise(lua_State *L, const char *format, ...) {
-  char message[MAX_MESSAGE];
+  char message[SHS_ERROR_ROOM];
   va_list arguments;
   va_start(arguments, format);
   (void)vsnprintf(message, sizeof message, format, arguments);
@@ -59,10 +58,10 @@ void shs_lua_check(lua_State *L, int status) {
 
 int shs_lua_failure(lua_State *L, int status) {
   /* A push can run finalizers, which may set another message. */
-  char message[MAX_MESSAGE];
-  (void)snprintf(message, sizeof message, "%s", shs_error_message());
+  struct shs_saved_error saved;
+  shs_error_save(&saved);
   lua_pushnil(L);
-  lua_pushstring(L, message);
+  lua_pushstring(L, saved.message);
   lua_pushstring(L, shs_error_name(status));
   return 3;
 }

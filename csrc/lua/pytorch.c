@@ -42,7 +42,7 @@ static int open_segment(lua_State *L) {
   if (bytes % shs_types[type].size != 0)
     shs_lua_raise(L, "nbytes must be a multiple of %d, the size of %s, got %lld",
                   shs_types[type].size, shs_types[type].name, (long long)bytes);
-  struct shs_layout layout = {.type = type, .dims = 1, .shape = {bytes / shs_types[type].size}};
+  struct shs_layout layout = shs_flat_layout(type, bytes / shs_types[type].size);
   struct shs_storage *opened = shs_lua_push_object(L);
   struct shs_memory *memory = NULL;
   int status = shs_pytorch_open(manager, name, (uint64_t)bytes, &memory);

@@ -18,10 +18,6 @@ static int return_self(lua_State *L) {
   return 1;
 }
 
-static size_t element_size(const struct shs_storage *storage) {
-  return shs_types[storage->layout.type].size;
-}
-
 static int return_integer(lua_State *L, int64_t value) {
   lua_pushnumber(L, (double)value);
   return 1;
@@ -51,7 +47,7 @@ static int storage_type(lua_State *L) {
 }
 
 static int storage_element_size(lua_State *L) {
-  return return_integer(L, (int64_t)element_size(check_self(L)));
+  return return_integer(L, (int64_t)shs_storage_element_size(check_self(L)));
 }
 
 static int storage_nbytes(lua_State *L) {
@@ -68,12 +64,14 @@ static int storage_device(lua_State *L) {
 }
 
 static size_t check_element_offset(lua_State *L, const struct shs_storage *self) {
-  return (size_t)(shs_lua_check_integer(L, 2, "index", 1, self->count) - 1) * element_size(self);
+  return (size_t)(shs_lua_check_integer(L, 2, "index", 1, self->count) - 1) *
+         shs_storage_element_size(self);
 }
 
 static struct shs_scalar load(lua_State *L, const struct shs_storage *storage, size_t offset) {
   uint64_t element;
-  shs_lua_check(L, shs_storage_get_bytes(storage, offset, &element, element_size(storage)));
+  shs_lua_check(
+      L, shs_storage_get_bytes(storage, offset, &element, shs_storage_element_size(storage)));
   return shs_scalar_load(&element, storage->layout.type);
 }
 
@@ -88,7 +86,7 @@ static int storage_put(lua_State *L) {
   size_t offset = check_element_offset(L, self);
   uint64_t element;
   shs_lua_check_element(L, 3, "value", self->layout.type, &element);
-  shs_lua_check(L, shs_storage_set_bytes(self, offset, &element, element_size(self)));
+  shs_lua_check(L, shs_storage_set_bytes(self, offset, &element, shs_storage_element_size(self)));
   return 0;
 }
 
@@ -240,7 +238,8 @@ static int storage_totable(lua_State *L) {
   struct shs_storage *readable = push_readable(L);
   lua_createtable(L, (int)readable->count, 0);
   for (int i = 0; i < readable->count; i++) {
-    const char *element = shs_storage_data(readable) + (size_t)i * element_size(readable);
+    const char *element =
+        shs_storage_data(readable) + (size_t)i * shs_storage_element_size(readable);
     shs_lua_push_scalar(L, shs_scalar_load(element, readable->layout.type));
     lua_rawseti(L, -2, i + 1);
   }

@@ -23,7 +23,7 @@ TEST(a_reference_to_device_memory_has_the_documented_bytes) {
   size_t length = write_example(bytes);
   CHECK_EQUAL(15 + 16 + 64 + 4, length);
   CHECK(memcmp(bytes, start, sizeof start) == 0 && memcmp(bytes + 31, "handle", 7) == 0);
-  CHECK(memcmp(bytes + length - 4, "\xa6\x51\x45\x2d", 4) == 0);
+  CHECK(memcmp(bytes + length - 4, "\x30\x75\x65\x59", 4) == 0);
   CHECK_EQUAL(0, read_back(bytes, length, &reference));
   CHECK(memcmp(&reference, &example, sizeof example) == 0);
 }

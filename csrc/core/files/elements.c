@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "core/convert.h"
+#include "core/copy.h"
 #include "core/error.h"
 #include "core/files/transpose.h"
 #include "os/system.h"
@@ -16,8 +17,6 @@
 #define PART_IN_ADVANCE 8
 /* PIPE_BUF: so much goes into a pipe in one piece, whoever else is writing. */
 #define SMALL_WRITE 4096
-
-static const struct shs_placement private_memory = {.method = SHS_PRIVATE, .device = SHS_HOST};
 
 static size_t chunk_of(size_t bytes) {
   return bytes < CHUNK ? bytes : CHUNK;
@@ -130,11 +129,10 @@ int shs_elements_read(struct shs_stream *stream, const struct shs_stored_array *
   /* A name can be seen as soon as it is made, and a device cannot transpose. */
   bool staged =
       placement->method == SHS_NAME || (placement->method == SHS_CUDA && array->column_major);
-  const struct shs_placement *finished = staged ? &private_memory : placement;
+  const struct shs_placement *finished = staged ? &shs_scratch : placement;
 
   storage->memory = NULL;
-  int status =
-      read_in_order(stream, array, array->column_major ? &private_memory : finished, storage);
+  int status = read_in_order(stream, array, array->column_major ? &shs_scratch : finished, storage);
   if (status == 0 && array->column_major)
     status = rebuild(stream, finished, true, storage);
   if (status == 0 && staged)

@@ -68,9 +68,7 @@ struct shs_memory *shs_backing_find(const struct shs_extent *extent, const char 
   if (pages == NULL)
     return NULL;
   struct shs_memory_key key = key_of(pages, extent, path);
-  shs_process_lock();
-  struct shs_memory *memory = shs_memory_find(kind_for(extent, path), &key);
-  shs_process_unlock();
+  struct shs_memory *memory = shs_memory_look_up(kind_for(extent, path), &key);
   if (memory == NULL && path != NULL)
     return make(pages, extent, path, -1);
   shs_memory_release(pages);

@@ -38,7 +38,7 @@ int shs_map_check(const struct shs_map_request *request) {
   const char *problem = contradiction(request);
   if (problem != NULL)
     return shs_fail(EINVAL, "%s", problem);
-  struct shs_layout layout = {.type = (uint8_t)request->type, .dims = 1, .shape = {request->count}};
+  struct shs_layout layout = shs_flat_layout(request->type, request->count);
   int64_t count;
   size_t bytes = 0;
   if (request->count != SHS_MAP_REST && shs_layout_measure(&layout, &count, &bytes) < 0)
@@ -175,7 +175,7 @@ static int map_flat(const struct shs_map_request *request, struct source *source
   if (status < 0)
     return shs_fail_system(status, "cannot unlink %s", source->what);
   int64_t count = (int64_t)(extent.bytes / shs_types[request->type].size);
-  struct shs_layout layout = {.type = (uint8_t)request->type, .dims = 1, .shape = {count}};
+  struct shs_layout layout = shs_flat_layout(request->type, count);
   return shs_storage_on(*memory, 0, &layout, false, storage);
 }
 

@@ -42,9 +42,7 @@ static bool covers(const struct shs_memory *pages, const struct shs_extent *exte
 }
 
 static struct shs_memory *find_under(struct shs_memory_key key, const struct shs_extent *extent) {
-  shs_process_lock();
-  struct shs_memory *pages = shs_memory_find(&pages_kind, &key);
-  shs_process_unlock();
+  struct shs_memory *pages = shs_memory_look_up(&pages_kind, &key);
   if (pages == NULL || covers(pages, extent))
     return pages;
   shs_memory_release(pages);

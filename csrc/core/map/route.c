@@ -33,30 +33,24 @@ void shs_route_write(const struct shs_route *route, struct shs_writer *reference
     shs_put_varint(reference, (uint64_t)route->passed);
 }
 
-static uint64_t get_at_most(struct shs_reader *reference, uint64_t most) {
-  uint64_t value = shs_get_varint(reference);
-  reference->failed = reference->failed || value > most;
-  return value <= most ? value : 0;
-}
-
 static void read_extent(struct shs_reader *reference, struct shs_extent *extent) {
   extent->file.device = shs_get_varint(reference);
   extent->file.inode = shs_get_varint(reference);
   extent->file.birth = shs_get_varint(reference);
   extent->file.serial = shs_get_varint(reference);
-  extent->offset = get_at_most(reference, INT64_MAX);
-  extent->bytes = get_at_most(reference, INT64_MAX - extent->offset);
+  extent->offset = shs_get_varint_up_to(reference, INT64_MAX);
+  extent->bytes = shs_get_varint_up_to(reference, INT64_MAX - extent->offset);
 }
 
 static bool read_path(struct shs_reader *reference, char path[SHS_MAX_PATH]) {
-  size_t length = get_at_most(reference, SHS_MAX_PATH - 1);
+  size_t length = shs_get_varint_up_to(reference, SHS_MAX_PATH - 1);
   shs_get(reference, path, length);
   path[length] = '\0';
   return length == 0 || (path[0] == '/' && strlen(path) == length);
 }
 
 bool shs_route_read(struct shs_reader *reference, struct shs_route *route) {
-  uint64_t flags = get_at_most(reference, ALL_FLAGS);
+  uint64_t flags = shs_get_varint_up_to(reference, ALL_FLAGS);
   route->extent.mode = (flags & WRITABLE) != 0 ? SHS_MAP_SHARED : SHS_MAP_READ;
   route->extent.is_anonymous = (flags & ANONYMOUS) != 0;
   route->is_in_escrow = (flags & IN_ESCROW) != 0;
@@ -65,11 +59,11 @@ bool shs_route_read(struct shs_reader *reference, struct shs_route *route) {
     return false;
   route->fd = -1;
   if ((flags & HAS_DESCRIPTOR) != 0) {
-    route->fd = (int)get_at_most(reference, INT32_MAX);
-    route->issuer.pid = (int32_t)get_at_most(reference, INT32_MAX);
-    route->issuer.uid = (uint32_t)get_at_most(reference, UINT32_MAX);
-    route->issuer.space = (uint32_t)get_at_most(reference, UINT32_MAX);
+    route->fd = (int)shs_get_varint_up_to(reference, INT32_MAX);
+    route->issuer.pid = (int32_t)shs_get_varint_up_to(reference, INT32_MAX);
+    route->issuer.uid = (uint32_t)shs_get_varint_up_to(reference, UINT32_MAX);
+    route->issuer.space = (uint32_t)shs_get_varint_up_to(reference, UINT32_MAX);
   }
-  route->passed = (flags & PASSED) != 0 ? (int)get_at_most(reference, INT32_MAX) : -1;
+  route->passed = (flags & PASSED) != 0 ? (int)shs_get_varint_up_to(reference, INT32_MAX) : -1;
   return !reference->failed && (route->fd >= 0 || route->path[0] != '\0');
 }

@@ -158,7 +158,7 @@ int shs_message_transfer(const void *message, size_t length, const struct shs_cu
 static int make_copy(const struct entry *entry, struct shs_memory **memory) {
   struct shs_placement placement = {
       .method = entry->carriage == SHS_COPY_OF_SHARED ? SHS_HEAP : SHS_PRIVATE, .device = SHS_HOST};
-  struct shs_layout layout = {SHS_ARRAY, SHS_UINT8, 1, {(int64_t)(entry->padding + entry->length)}};
+  struct shs_layout layout = shs_flat_layout(SHS_UINT8, (int64_t)(entry->padding + entry->length));
   int status = shs_memory_create(&placement, &layout, memory);
   if (status < 0)
     return status;

@@ -110,8 +110,8 @@ static struct extent measure_extent(const struct shs_attachment *views, size_t c
     uintptr_t end = address_of(view) + shs_storage_bytes(view);
     if (end > extent.end)
       extent.end = end;
-    if (shs_types[view->layout.type].size > widest) {
-      widest = shs_types[view->layout.type].size;
+    if (shs_storage_element_size(view) > widest) {
+      widest = shs_storage_element_size(view);
       extent.padding = (uint8_t)((extent.start - address_of(view)) & (widest - 1));
     }
   } while (++extent.view_count < count &&

@@ -20,9 +20,6 @@ struct shs_memory *shs_name_find(uint64_t id, uint64_t inode);
 /* That memory, or else a new one. Closes the file. */
 int shs_name_attach(struct shs_segment_file *file, struct shs_memory **memory);
 
-/* Lists a new memory under `key`; or, if another thread was quicker, trades it for that one. */
-struct shs_memory *shs_name_settle(struct shs_memory *fresh, const struct shs_memory_key *key);
-
 /* Adds 1 or -1 to a shared count of increfs, within its bounds. */
 int shs_name_count(_Atomic uint32_t *count, int change);
 

@@ -9,10 +9,6 @@
 #define FIRST_PAUSE (100 * SHS_MICROSECOND)
 #define LONGEST_PAUSE (10 * SHS_MILLISECOND)
 
-static bool is_space(char c) {
-  return c == ' ' || (c >= '\t' && c <= '\r');
-}
-
 int shs_name_check(const char **name) {
   const char *bare = *name + (**name == '/');
   size_t length = strlen(bare);
@@ -25,7 +21,7 @@ int shs_name_check(const char **name) {
   if (length == 0 || strcmp(bare, ".") == 0 || strcmp(bare, "..") == 0)
     return shs_fail(EINVAL, "a name cannot be empty, '.' or '..'");
   /* Opening trims pasted text, and takes this prefix for a handle. */
-  if (is_space(bare[0]) || is_space(bare[length - 1]))
+  if (shs_is_space(bare[0]) || shs_is_space(bare[length - 1]))
     return shs_fail(EINVAL, "the name '%s' starts or ends with white space", bare);
   if (strncmp(bare, SHS_HANDLE_PREFIX, sizeof SHS_HANDLE_PREFIX - 1) == 0)
     return shs_fail(EINVAL, "the name '%s' starts as a handle does", bare);
@@ -34,11 +30,7 @@ int shs_name_check(const char **name) {
 }
 
 struct shs_memory *shs_name_find(uint64_t id, uint64_t inode) {
-  shs_process_lock();
-  struct shs_memory *memory =
-      shs_memory_find(&shs_name_kind, &(struct shs_memory_key){{id, inode}});
-  shs_process_unlock();
-  return memory;
+  return shs_memory_look_up(&shs_name_kind, &(struct shs_memory_key){{id, inode}});
 }
 
 /* A memory with room for its tenure, made first so that nothing can fail once a name exists. */
@@ -65,18 +57,6 @@ static void destroy(struct shs_memory *memory) {
   shs_os_free(tenure);
 }
 
-struct shs_memory *shs_name_settle(struct shs_memory *fresh, const struct shs_memory_key *key) {
-  shs_process_lock();
-  struct shs_memory *known = shs_memory_find(fresh->kind, key);
-  if (known == NULL)
-    shs_memory_remember(fresh, key);
-  shs_process_unlock();
-  if (known == NULL)
-    return fresh;
-  shs_memory_release(fresh);
-  return known;
-}
-
 /* Finishes a new memory whose tenure began with `status`. */
 static int adopt(int status, struct shs_memory *fresh, struct shs_memory **memory) {
   struct shs_tenure *tenure = shs_name_tenure(fresh);
@@ -88,7 +68,7 @@ static int adopt(int status, struct shs_memory *fresh, struct shs_memory **memor
   fresh->base = (char *)(tenure->header + 1);
   fresh->bytes = tenure->bytes;
   shs_usage.mappings++;
-  *memory = shs_name_settle(fresh, &(struct shs_memory_key){{tenure->id, tenure->inode}});
+  *memory = shs_memory_intern(fresh, &(struct shs_memory_key){{tenure->id, tenure->inode}});
   return 0;
 }
 

@@ -109,10 +109,7 @@ static const struct shs_kind imported_kind = {
     .method = SHS_NAME, .destroy = destroy, .refer = refer, .count = count};
 
 static struct shs_memory *find(uint64_t inode) {
-  shs_process_lock();
-  struct shs_memory *memory = shs_memory_find(&imported_kind, &(struct shs_memory_key){{inode}});
-  shs_process_unlock();
-  return memory;
+  return shs_memory_look_up(&imported_kind, &(struct shs_memory_key){{inode}});
 }
 
 /* At zero the last holder is about to unlink, and PyTorch raises if the name goes before that. */
@@ -164,7 +161,7 @@ static int attach(int fd, const struct shs_file_info *info,
     shs_memory_release(fresh);
     return status;
   }
-  *memory = shs_name_settle(fresh, &(struct shs_memory_key){{info->inode}});
+  *memory = shs_memory_intern(fresh, &(struct shs_memory_key){{info->inode}});
   return 0;
 }
 

@@ -318,8 +318,8 @@ bool shs_tenure_resign(struct shs_tenure *tenure) {
 
 void shs_tenure_end(struct shs_tenure *tenure) {
   /* This often tidies up after a failure, whose message has yet to be read. */
-  char message[1024];
-  (void)snprintf(message, sizeof message, "%s", shs_error_message());
+  struct shs_saved_error saved;
+  shs_error_save(&saved);
   struct shs_segment_file file;
   bool named = reopen_to_leave(tenure, &file);
   shs_os_unmap(tenure->header, shs_segment_size(tenure->bytes));
@@ -330,7 +330,7 @@ void shs_tenure_end(struct shs_tenure *tenure) {
   shs_segment_close(&file);
   if (tenure->was_last)
     shs_tenure_drop_queued(tenure->inode, NULL);
-  shs_error_set("%s", message);
+  shs_error_restore(&saved);
 }
 
 void shs_tenure_renew(const struct shs_tenure *tenure) {

@@ -1,0 +1,76 @@
+#include "core/process.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "os/sync.h"
+#include "os/system.h"
+
+#define DEFAULT_GRACE 60.0
+
+struct shs_usage shs_usage;
+
+static struct shs_os_lock process_lock = SHS_OS_LOCK_INIT;
+static struct shs_fork_hooks *fork_hooks;
+
+void shs_process_lock(void) {
+  shs_os_lock(&process_lock);
+}
+
+bool shs_process_try_lock(void) {
+  return shs_os_try_lock(&process_lock);
+}
+
+void shs_process_unlock(void) {
+  shs_os_unlock(&process_lock);
+}
+
+static void before_fork(void) {
+  shs_process_lock();
+  for (struct shs_fork_hooks *hooks = fork_hooks; hooks != NULL; hooks = hooks->next)
+    if (hooks->before != NULL)
+      hooks->before();
+}
+
+static void after_fork_in_parent(void) {
+  for (struct shs_fork_hooks *hooks = fork_hooks; hooks != NULL; hooks = hooks->next)
+    if (hooks->in_parent != NULL)
+      hooks->in_parent();
+  shs_process_unlock();
+}
+
+static void after_fork_in_child(void) {
+  for (struct shs_fork_hooks *hooks = fork_hooks; hooks != NULL; hooks = hooks->next)
+    if (hooks->in_child != NULL)
+      hooks->in_child();
+  shs_process_unlock();
+}
+
+/* At load, since a fork must never find the lock taken and no handler there to wait for it. */
+__attribute__((constructor)) static void watch_forks(void) {
+  (void)shs_os_at_fork(before_fork, after_fork_in_parent, after_fork_in_child);
+}
+
+void shs_process_on_fork(struct shs_fork_hooks *hooks) {
+  for (const struct shs_fork_hooks *listed = fork_hooks; listed != NULL; listed = listed->next)
+    if (listed == hooks)
+      return;
+  hooks->next = fork_hooks;
+  fork_hooks = hooks;
+}
+
+/* Digits with an optional point. Unlike strtod, this does not depend on the host's locale. */
+static double parse_seconds(const char *text, double otherwise) {
+  char *end = NULL;
+  double seconds = (double)strtoull(text, &end, 10), place = 1;
+  if (*end == '.')
+    for (end++; *end >= '0' && *end <= '9'; end++)
+      seconds += (*end - '0') * (place /= 10);
+  return end == text || *end != '\0' || strchr(text, '-') != NULL ? otherwise : seconds;
+}
+
+int64_t shs_grace(void) {
+  const char *text = getenv("SHSTORE_GRACE");
+  double seconds = text != NULL ? parse_seconds(text, DEFAULT_GRACE) : DEFAULT_GRACE;
+  return (int64_t)((seconds < 1e9 ? seconds : 1e9) * (double)SHS_SECOND);
+}
