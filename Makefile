@@ -62,7 +62,7 @@ include $(sort $(wildcard mk/*.mk))
 $(BUILD)/%.o: %.c | $(BUILD)/.ready
 	$(COMPILE)
 
-$(BUILD)/csrc/lua/%.o: SHS_CFLAGS += $(LUAJIT_CFLAGS) -include csrc/lua/weak.h
+$(BUILD)/csrc/lua/%.o: SHS_CFLAGS += $(LUAJIT_CFLAGS) -include csrc/lua/weak_symbols.h
 $(BUILD)/spec/%.o $(BUILD)/bench/%.o: SHS_CFLAGS += $(LUAJIT_CFLAGS)
 
 $(BUILD)/csrc/lua/embedded.o: $(BUILD)/embedded.c | $(BUILD)/.ready

@@ -6,8 +6,8 @@
 #include "os/system.h"
 
 struct shstore_message {
-  struct shs_parcel parcel;
-  const void *bytes; /* inside the parcel */
+  struct shs_incoming incoming;
+  const void *bytes; /* inside `incoming` */
   size_t length;
   shstore_storage **objects;
   size_t object_count;
@@ -127,11 +127,11 @@ static int take_objects(shstore_message *message, struct shs_bundle *bundle) {
 }
 
 static int unpack(shstore_message *message) {
-  const struct shs_parcel *parcel = &message->parcel;
+  const struct shs_incoming *incoming = &message->incoming;
   struct shs_bundle bundle;
-  int status = shs_bundle_read(parcel->bytes, parcel->length, NULL, &bundle);
+  int status = shs_bundle_read(incoming->bytes, incoming->length, NULL, &bundle);
   if (status < 0) {
-    (void)shs_message_discard(parcel->bytes, parcel->length);
+    (void)shs_message_discard(incoming->bytes, incoming->length);
     return status;
   }
   message->bytes = bundle.bytes;
@@ -151,12 +151,12 @@ int shstore_channel_receive(shstore_channel *channel, double timeout, shstore_me
   shstore_message *received = shs_os_alloc(sizeof *received);
   if (received == NULL)
     return shs_fail_system(-ENOMEM, "cannot allocate a message");
-  shs_parcel_init(&received->parcel);
+  shs_incoming_init(&received->incoming);
   received->objects = NULL;
   received->object_count = 0;
   int status;
   do
-    status = shs_channel_receive(&channel->object.value, &received->parcel, &wait);
+    status = shs_channel_receive(&channel->object.value, &received->incoming, &wait);
   while (status == -EINTR);
   if (status == 0)
     status = unpack(received);
@@ -206,6 +206,6 @@ void shstore_message_release(shstore_message *message) {
   for (size_t i = 0; i < message->object_count; i++)
     shstore_storage_release(message->objects[i]);
   shs_os_free(message->objects);
-  shs_parcel_release(&message->parcel);
+  shs_incoming_release(&message->incoming);
   shs_os_free(message);
 }

@@ -51,7 +51,7 @@ static int add_name(struct shs_segment_file *file, struct shs_census *census, vo
   struct name_entry *entry = &survey->names[survey->name_count++];
   *entry = (struct name_entry){.state = state};
   describe(file, entry);
-  const struct shs_sighting *holders = NULL;
+  const struct shs_census_entry *holders = NULL;
   bool is_wanted = survey->wants_holders && state == SHS_NAME_HELD;
   int count = is_wanted ? shs_census_holders(census, file->info.inode, &holders) : 0;
   for (int i = 0; i < count; i++)

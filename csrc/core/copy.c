@@ -167,7 +167,7 @@ int shs_storage_copy(struct shs_storage *to, const struct shs_storage *from,
 static void gather_apart(struct shs_storage *to, const struct shs_storage *from,
                          const int64_t *rows, const struct shs_scaling *scaling) {
   shs_gather(shs_storage_data(to), to->layout.type, shs_storage_data(from), from->layout.type,
-             (size_t)shs_storage_row_count(from), rows, (size_t)to->layout.shape[0], scaling);
+             (size_t)shs_storage_row_length(from), rows, (size_t)to->layout.shape[0], scaling);
 }
 
 static int gather_rows(struct shs_storage *to, const struct shs_storage *from, const int64_t *rows,
@@ -198,11 +198,11 @@ static int check_gather(const struct shs_storage *to, const struct shs_storage *
     return shs_fail(EINVAL,
                     "rows has %" PRId64 " entries, but the destination has %" PRId64 " rows",
                     rows->count, to->layout.shape[0]);
-  if (shs_storage_row_count(to) != shs_storage_row_count(from))
+  if (shs_storage_row_length(to) != shs_storage_row_length(from))
     return shs_fail(EINVAL,
                     "row sizes differ: src has %" PRId64
                     " elements a row, and the destination %" PRId64,
-                    shs_storage_row_count(from), shs_storage_row_count(to));
+                    shs_storage_row_length(from), shs_storage_row_length(to));
   return shs_storage_check_writable(to);
 }
 

@@ -91,10 +91,10 @@ void shs_storage_view(const struct shs_storage *storage, struct shs_storage *vie
 
 void shs_storage_slice(const struct shs_storage *storage, int64_t first, int64_t rows,
                        struct shs_storage *view) {
-  int64_t row_count = shs_storage_row_count(storage);
+  int64_t row_length = shs_storage_row_length(storage);
   shs_storage_view(storage, view);
-  view->offset += (size_t)(first * row_count) * shs_storage_element_size(view);
-  view->count = rows * row_count;
+  view->offset += (size_t)(first * row_length) * shs_storage_element_size(view);
+  view->count = rows * row_length;
   view->layout.shape[0] = rows;
 }
 

@@ -39,7 +39,7 @@ static inline bool shs_storage_on_device(const struct shs_storage *storage) {
 }
 
 /* The elements in one step along the first dimension. */
-static inline int64_t shs_storage_row_count(const struct shs_storage *storage) {
+static inline int64_t shs_storage_row_length(const struct shs_storage *storage) {
   int64_t count = 1;
   for (int dim = 1; dim < storage->layout.dims; dim++)
     count *= storage->layout.shape[dim];

@@ -9,8 +9,8 @@
 #define SHS_CHANNEL_DEFAULT_CAPACITY 64
 #define SHS_CHANNEL_MAX_CAPACITY (1 << 24)
 
-/* A received message. `bytes` points into the parcel, or into memory that it holds. */
-struct shs_parcel {
+/* A received message. `bytes` points into this, or into memory that it holds. */
+struct shs_incoming {
   const void *bytes;
   size_t length;
   struct shs_memory *spill;
@@ -19,9 +19,9 @@ struct shs_parcel {
 };
 
 /* Makes one that can be released. Receiving does this too. */
-static inline void shs_parcel_init(struct shs_parcel *parcel) {
-  parcel->spill = NULL;
-  parcel->allocated = NULL;
+static inline void shs_incoming_init(struct shs_incoming *incoming) {
+  incoming->spill = NULL;
+  incoming->allocated = NULL;
 }
 
 /* The placement's method is SHS_HEAP or SHS_NAME. */
@@ -34,11 +34,11 @@ int shs_channel_send(const struct shs_storage *channel, const void *message, siz
                      struct shs_wait *wait);
 
 /* Takes the oldest message. Its holds are then this process's, to be used up by decoding or
- * discarding it, and the parcel must be released. Gives -EINTR, -ETIMEDOUT, -EPIPE once the channel
+ * discarding it, and `incoming` must be released. Gives -EINTR, -ETIMEDOUT, -EPIPE once the channel
  * is closed and empty, or -ESTALE in the place of a message whose bytes were removed. */
-int shs_channel_receive(const struct shs_storage *channel, struct shs_parcel *parcel,
+int shs_channel_receive(const struct shs_storage *channel, struct shs_incoming *incoming,
                         struct shs_wait *wait);
-void shs_parcel_release(struct shs_parcel *parcel);
+void shs_incoming_release(struct shs_incoming *incoming);
 
 /* Repeatable, and never blocks. */
 void shs_channel_close(const struct shs_storage *channel);

@@ -2,7 +2,7 @@
  * look for signals, and is then called again with the same shs_wait:
  *
  *   struct shs_wait wait = {.deadline = deadline};
- *   while ((status = shs_channel_receive(channel, &parcel, &wait)) == -EINTR) {}
+ *   while ((status = shs_channel_receive(channel, &incoming, &wait)) == -EINTR) {}
  */
 #ifndef SHS_IPC_WAIT_H
 #define SHS_IPC_WAIT_H

@@ -64,22 +64,23 @@ static int channel_send(lua_State *L) {
 }
 
 struct delivery {
-  struct shs_parcel parcel;
+  struct shs_incoming incoming;
   bool is_unused; /* the message's holds are still to be used up */
 };
 
 /* Also runs when decoding raises for want of memory. */
 static void end_delivery(struct delivery *delivery) {
   if (delivery->is_unused)
-    (void)shs_message_discard(delivery->parcel.bytes, delivery->parcel.length);
-  shs_parcel_release(&delivery->parcel);
+    (void)shs_message_discard(delivery->incoming.bytes, delivery->incoming.length);
+  shs_incoming_release(&delivery->incoming);
 }
 
-static int receive_through_signals(lua_State *L, struct shs_parcel *parcel, struct shs_wait *wait) {
+static int receive_through_signals(lua_State *L, struct shs_incoming *incoming,
+                                   struct shs_wait *wait) {
   int status;
   do {
     shs_lua_run_hook(L);
-    status = shs_channel_receive(check_channel(L), parcel, wait);
+    status = shs_channel_receive(check_channel(L), incoming, wait);
   } while (status == -EINTR);
   return status;
 }
@@ -87,14 +88,14 @@ static int receive_through_signals(lua_State *L, struct shs_parcel *parcel, stru
 static int channel_receive(lua_State *L) {
   struct shs_wait wait = {.deadline = shs_lua_check_deadline(L, 2, "timeout")};
   struct delivery delivery __attribute__((cleanup(end_delivery)));
-  shs_parcel_init(&delivery.parcel);
+  shs_incoming_init(&delivery.incoming);
   delivery.is_unused = false;
-  int status = receive_through_signals(L, &delivery.parcel, &wait);
+  int status = receive_through_signals(L, &delivery.incoming, &wait);
   if (status < 0 && shs_lua_collect_for(L, status))
-    status = receive_through_signals(L, &delivery.parcel, &wait);
+    status = receive_through_signals(L, &delivery.incoming, &wait);
   if (status == 0) {
     delivery.is_unused = true;
-    status = shs_lua_decode(L, delivery.parcel.bytes, delivery.parcel.length, true, NULL);
+    status = shs_lua_decode(L, delivery.incoming.bytes, delivery.incoming.length, true, NULL);
     delivery.is_unused = status < 0;
   }
   return status < 0 ? fail(L, status) : status;

@@ -5,9 +5,9 @@
 #include "check.h"
 #include "core/message/bundle.h"
 #include "ipc/atomics.h"
+#include "ipc/channel/queue.h"
 #include "ipc/condition.h"
 #include "ipc/mutex.h"
-#include "ipc/queue.h"
 
 enum { SENDERS = 3, RECEIVERS = 3, EACH = 3000, WORDS = 5000 };
 
@@ -46,23 +46,23 @@ static int send_number(uint32_t number, int64_t deadline) {
 
 /* The number, or a negative status. */
 static int64_t receive_number(int64_t deadline) {
-  struct shs_parcel parcel;
+  struct shs_incoming incoming;
   struct shs_wait wait = {.deadline = deadline};
   int status;
   do
-    status = shs_channel_receive(&shared.channel, &parcel, &wait);
+    status = shs_channel_receive(&shared.channel, &incoming, &wait);
   while (status == -EINTR);
   if (status < 0)
     return status;
   struct shs_bundle bundle;
   uint32_t first, last;
-  CHECK_EQUAL(shs_bundle_read(parcel.bytes, parcel.length, NULL, &bundle), 0);
+  CHECK_EQUAL(shs_bundle_read(incoming.bytes, incoming.length, NULL, &bundle), 0);
   memcpy(&first, bundle.bytes, 4);
   memcpy(&last, (const char *)bundle.bytes + bundle.length - 4, 4);
   CHECK_EQUAL(bundle.length, words_in(first) * 4);
   CHECK_EQUAL(last, first);
   shs_bundle_release(&bundle);
-  shs_parcel_release(&parcel);
+  shs_incoming_release(&incoming);
   return first;
 }
 

@@ -2,7 +2,7 @@
  * left them in a name. No lock is taken, and no reference in a slot is followed. */
 #include <stdlib.h>
 
-#include "ipc/queue.h"
+#include "ipc/channel/queue.h"
 #include "ipc/string_list.h"
 
 static volatile char sink;
@@ -20,10 +20,10 @@ static void read_strings(struct shs_memory *memory) {
 static void read_slots(struct shs_queue *queue) {
   uint32_t first = shs_queue_next(&queue->receivers);
   for (uint32_t i = 0; i < shs_queue_length(queue); i++) {
-    struct shs_parcel parcel;
+    struct shs_incoming incoming;
     bool is_spilled = shs_queue_slot(queue, first + i)->hold_at != 0;
-    if (!is_spilled && shs_slot_read(queue, first + i, &parcel) == 0)
-      shs_parcel_release(&parcel);
+    if (!is_spilled && shs_slot_read(queue, first + i, &incoming) == 0)
+      shs_incoming_release(&incoming);
   }
 }
 

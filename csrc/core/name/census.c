@@ -8,16 +8,16 @@
 #include "os/system.h"
 
 static int add_mapping(int32_t pid, uint64_t inode, void *context) {
-  struct shs_sightings *seen = context;
+  struct shs_census_list *seen = context;
   if (seen->count == seen->capacity) {
     size_t capacity = seen->capacity * 2 + 64;
-    struct shs_sighting *list = shs_os_realloc(seen->list, capacity * sizeof *list);
+    struct shs_census_entry *list = shs_os_realloc(seen->list, capacity * sizeof *list);
     if (list == NULL)
       return -ENOMEM;
     seen->list = list;
     seen->capacity = capacity;
   }
-  seen->list[seen->count++] = (struct shs_sighting){inode, pid};
+  seen->list[seen->count++] = (struct shs_census_entry){inode, pid};
   return 0;
 }
 
@@ -26,24 +26,24 @@ static int add_object(const char *name, uint64_t inode, void *context) {
   return add_mapping(0, inode, context);
 }
 
-static int gather_objects(struct shs_sightings *seen) {
+static int gather_objects(struct shs_census_list *seen) {
   return shs_os_shm_each(add_object, seen);
 }
 
-static int gather_mappings(struct shs_sightings *seen) {
+static int gather_mappings(struct shs_census_list *seen) {
   struct shs_file_info directory;
   int status = shs_os_shm_info("", &directory);
   return status < 0 ? status : shs_os_each_mapping(directory.device, add_mapping, seen);
 }
 
 static int compare(const void *left, const void *right) {
-  const struct shs_sighting *a = left, *b = right;
+  const struct shs_census_entry *a = left, *b = right;
   if (a->inode != b->inode)
     return a->inode < b->inode ? -1 : 1;
   return (a->pid > b->pid) - (a->pid < b->pid);
 }
 
-static void sort_and_thin(struct shs_sightings *seen) {
+static void sort_and_thin(struct shs_census_list *seen) {
   if (seen->count == 0)
     return;
   qsort(seen->list, seen->count, sizeof *seen->list, compare);
@@ -54,8 +54,8 @@ static void sort_and_thin(struct shs_sightings *seen) {
   seen->count = kept;
 }
 
-static int find(struct shs_sightings *seen, int (*gather)(struct shs_sightings *), uint64_t inode,
-                const struct shs_sighting **first) {
+static int find(struct shs_census_list *seen, int (*gather)(struct shs_census_list *),
+                uint64_t inode, const struct shs_census_entry **first) {
   if (!seen->gathered) {
     seen->gathered = true;
     seen->status = gather(seen);
@@ -82,7 +82,7 @@ int shs_census_has_object(struct shs_census *census, uint64_t inode) {
 }
 
 int shs_census_holders(struct shs_census *census, uint64_t inode,
-                       const struct shs_sighting **first) {
+                       const struct shs_census_entry **first) {
   return find(&census->mappings, gather_mappings, inode, first);
 }
 

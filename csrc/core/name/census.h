@@ -7,27 +7,27 @@
 #include <stddef.h>
 #include <stdint.h>
 
-struct shs_sighting {
+struct shs_census_entry {
   uint64_t inode;
   int32_t pid;
 };
 
-struct shs_sightings {
-  struct shs_sighting *list;
+struct shs_census_list {
+  struct shs_census_entry *list;
   size_t count, capacity;
   bool gathered;
   int status;
 };
 
 struct shs_census {
-  struct shs_sightings objects, mappings;
+  struct shs_census_list objects, mappings;
 };
 
 /* 1 if an object with this inode has a name, 0 if not, or a negative status. */
 int shs_census_has_object(struct shs_census *census, uint64_t inode);
 /* How many visible processes map it, or a negative status. `*first` starts their list. */
 int shs_census_holders(struct shs_census *census, uint64_t inode,
-                       const struct shs_sighting **first);
+                       const struct shs_census_entry **first);
 void shs_census_end(struct shs_census *census);
 
 #endif

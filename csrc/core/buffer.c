@@ -1,4 +1,4 @@
-#include "core/message/buffer.h"
+#include "core/buffer.h"
 
 #include "core/types.h"
 #include "os/system.h"

@@ -1,6 +1,6 @@
 /* Bytes that grow. Running out of memory sets `failed`, so a writer checks once, at the end. */
-#ifndef SHS_CORE_MESSAGE_BUFFER_H
-#define SHS_CORE_MESSAGE_BUFFER_H
+#ifndef SHS_CORE_BUFFER_H
+#define SHS_CORE_BUFFER_H
 
 #include "core/bytes.h"
 

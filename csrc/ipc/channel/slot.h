@@ -1,11 +1,11 @@
 /* Where a queued message's bytes lie. A small one is in its slot. A larger one is in the arena, a
  * ring of bytes, if that has room. Any other is spilled into memory of its own, and the slot has
  * two references to that: a plain one to read it by, any number of times, and one with a hold. */
-#ifndef SHS_IPC_SLOT_H
-#define SHS_IPC_SLOT_H
+#ifndef SHS_IPC_CHANNEL_SLOT_H
+#define SHS_IPC_CHANNEL_SLOT_H
 
 #include "ipc/channel.h"
-#include "ipc/channel_layout.h"
+#include "ipc/channel/layout.h"
 
 /* A message on its way into a channel. */
 struct shs_outgoing {
@@ -37,7 +37,7 @@ int shs_outgoing_spill(struct shs_outgoing *message, const struct shs_memory *ch
 /* Fills the next slot, which must be free, under the senders' lock. False if it must be spilled. */
 bool shs_slot_fill(struct shs_queue *queue, const struct shs_outgoing *message);
 /* Leaves the slot and every hold as they are. A failure leaves nothing to release. */
-int shs_slot_read(struct shs_queue *queue, uint32_t number, struct shs_parcel *parcel);
+int shs_slot_read(struct shs_queue *queue, uint32_t number, struct shs_incoming *incoming);
 /* Both do nothing unless the message is spilled. */
 void shs_slot_transfer_spill(const struct shs_slot *slot, const struct shs_custody *custody);
 void shs_slot_drop_spill(const struct shs_slot *slot);

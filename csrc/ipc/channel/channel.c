@@ -2,7 +2,7 @@
 #include "ipc/channel.h"
 
 #include "core/error.h"
-#include "ipc/queue.h"
+#include "ipc/channel/queue.h"
 #include "os/probe.h"
 
 static int explain(int status, const char *awaited) {
@@ -101,26 +101,26 @@ static int await_message(struct shs_memory *memory, struct shs_wait *wait) {
   }
 }
 
-static int try_receive(struct shs_memory *memory, struct shs_parcel *parcel, int64_t deadline) {
+static int try_receive(struct shs_memory *memory, struct shs_incoming *incoming, int64_t deadline) {
   struct shs_queue_end *receivers = &shs_queue_of(memory)->receivers;
   int status = shs_queue_lock(memory, receivers, deadline);
   if (status < 0)
     return status;
-  status = shs_queue_pop(memory, parcel);
+  status = shs_queue_pop(memory, incoming);
   shs_queue_unlock(receivers);
   if (status != -EAGAIN)
     shs_event_wake_one(&receivers->done);
   return status;
 }
 
-int shs_channel_receive(const struct shs_storage *channel, struct shs_parcel *parcel,
+int shs_channel_receive(const struct shs_storage *channel, struct shs_incoming *incoming,
                         struct shs_wait *wait) {
-  shs_parcel_init(parcel);
+  shs_incoming_init(incoming);
   int status;
   do {
     status = await_message(channel->memory, wait);
     if (status == 0)
-      status = try_receive(channel->memory, parcel, wait->deadline);
+      status = try_receive(channel->memory, incoming, wait->deadline);
   } while (status == -EAGAIN);
   struct shs_queue *queue = shs_queue_of(channel->memory);
   if (shs_queue_length(queue) > 0)

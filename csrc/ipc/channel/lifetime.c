@@ -3,7 +3,7 @@
 #include "core/heap.h"
 #include "core/message.h"
 #include "core/name.h"
-#include "ipc/queue.h"
+#include "ipc/channel/queue.h"
 
 /* A named channel gets more, since a spill costs it many system calls, and a heap channel none. */
 enum { HEAP_ARENA_BYTES = 16 << 10, NAMED_ARENA_BYTES = 256 << 10 };
@@ -94,9 +94,9 @@ static int accept(struct shs_memory *memory) {
   return 0;
 }
 
-static int append(struct shs_queue *image, const struct shs_parcel *parcel) {
+static int append(struct shs_queue *image, const struct shs_incoming *incoming) {
   struct shs_outgoing message;
-  shs_outgoing_init(&message, parcel->bytes, parcel->length);
+  shs_outgoing_init(&message, incoming->bytes, incoming->length);
   int status = 0;
   while (status == 0 && !shs_slot_fill(image, &message))
     status = shs_outgoing_spill(&message, NULL);
@@ -109,13 +109,13 @@ static int append(struct shs_queue *image, const struct shs_parcel *parcel) {
 /* Its holds are cut loose from the old channel now, while a failure can still stop the move. */
 static int copy_message(struct shs_queue *from, uint32_t number, struct shs_queue *image) {
   static const struct shs_custody loose = {.keeper = SHS_KEEPER_MESSAGE};
-  struct shs_parcel parcel;
-  int status = shs_slot_read(from, number, &parcel);
+  struct shs_incoming incoming;
+  int status = shs_slot_read(from, number, &incoming);
   if (status == 0)
-    status = append(image, &parcel);
+    status = append(image, &incoming);
   if (status == 0)
-    (void)shs_message_transfer(parcel.bytes, parcel.length, &loose);
-  shs_parcel_release(&parcel);
+    (void)shs_message_transfer(incoming.bytes, incoming.length, &loose);
+  shs_incoming_release(&incoming);
   return status;
 }
 
@@ -124,10 +124,10 @@ static int copy_message(struct shs_queue *from, uint32_t number, struct shs_queu
 static void adopt_all(struct shs_memory *memory, uint32_t first, uint32_t end) {
   for (uint32_t i = 0, count = shs_event_distance(first, end); i < count; i++) {
     uint32_t number = shs_event_distance(0, first + i);
-    struct shs_parcel parcel;
-    bool is_read = shs_slot_read(shs_queue_of(memory), number, &parcel) == 0;
-    shs_queue_adopt(memory, number, is_read ? parcel.bytes : "", is_read ? parcel.length : 0);
-    shs_parcel_release(&parcel);
+    struct shs_incoming incoming;
+    bool is_read = shs_slot_read(shs_queue_of(memory), number, &incoming) == 0;
+    shs_queue_adopt(memory, number, is_read ? incoming.bytes : "", is_read ? incoming.length : 0);
+    shs_incoming_release(&incoming);
   }
 }
 

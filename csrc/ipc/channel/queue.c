@@ -1,4 +1,4 @@
-#include "ipc/queue.h"
+#include "ipc/channel/queue.h"
 
 #include "core/error.h"
 #include "core/heap.h"
@@ -26,16 +26,16 @@ static bool is_unfinished(const struct shs_queue_end *end) {
 static void drop_holds(struct shs_memory *memory, uint32_t number) {
   struct shs_queue *queue = shs_queue_of(memory);
   const struct shs_slot *slot = shs_queue_slot(queue, number);
-  struct shs_parcel parcel;
-  if (shs_slot_read(queue, number, &parcel) == 0)
-    (void)shs_message_discard(parcel.bytes, parcel.length);
+  struct shs_incoming incoming;
+  if (shs_slot_read(queue, number, &incoming) == 0)
+    (void)shs_message_discard(incoming.bytes, incoming.length);
   else if (memory->kind->method == SHS_HEAP)
     shs_heap_drop_queued(memory, number);
   else
     shs_name_drop_queued(memory, number);
   SHS_STEP("channel.discarded");
   shs_slot_drop_spill(slot);
-  shs_parcel_release(&parcel);
+  shs_incoming_release(&incoming);
 }
 
 void shs_queue_drop_oldest(struct shs_memory *memory) {
@@ -128,19 +128,19 @@ int shs_queue_push(struct shs_memory *memory, const struct shs_outgoing *message
   return -EPIPE;
 }
 
-int shs_queue_pop(struct shs_memory *memory, struct shs_parcel *parcel) {
+int shs_queue_pop(struct shs_memory *memory, struct shs_incoming *incoming) {
   struct shs_queue *queue = shs_queue_of(memory);
   uint32_t number = shs_queue_next(&queue->receivers);
   if (number == shs_queue_next(&queue->senders))
     return -EAGAIN;
   const struct shs_slot *slot = shs_queue_slot(queue, number);
-  int status = shs_slot_read(queue, number, parcel);
+  int status = shs_slot_read(queue, number, incoming);
   if (status == -ESTALE || status == -EBADMSG)
     shs_queue_drop_oldest(memory);
   if (status < 0)
     return status;
   mark_unfinished(&queue->receivers, number + 1);
-  (void)shs_message_transfer(parcel->bytes, parcel->length, &this_process);
+  (void)shs_message_transfer(incoming->bytes, incoming->length, &this_process);
   SHS_STEP("channel.claimed");
   shs_slot_drop_spill(slot);
   SHS_STEP("channel.emptied");

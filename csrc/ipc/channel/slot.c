@@ -1,4 +1,4 @@
-#include "ipc/slot.h"
+#include "ipc/channel/slot.h"
 
 #include "core/error.h"
 #include "core/heap.h"
@@ -108,53 +108,53 @@ static int refuse_damaged(void) {
   return shs_fail(EBADMSG, "a message in the channel is damaged");
 }
 
-static int read_spill(const struct shs_slot *slot, struct shs_parcel *parcel) {
-  int status = shs_reference_resolve(slot->bytes, slot->hold_at, NULL, &parcel->spill);
+static int read_spill(const struct shs_slot *slot, struct shs_incoming *incoming) {
+  int status = shs_reference_resolve(slot->bytes, slot->hold_at, NULL, &incoming->spill);
   if (status == -ESTALE || status == -ENOENT)
     return shs_fail(ESTALE, "the memory of a large message was removed before it was received");
   if (status < 0)
     return status;
-  if (parcel->spill->device != SHS_HOST) {
-    shs_parcel_release(parcel);
+  if (incoming->spill->device != SHS_HOST) {
+    shs_incoming_release(incoming);
     return refuse_damaged();
   }
-  parcel->bytes = parcel->spill->base;
-  parcel->length = parcel->spill->bytes;
+  incoming->bytes = incoming->spill->base;
+  incoming->length = incoming->spill->bytes;
   return 0;
 }
 
-static int read_arena(struct shs_queue *queue, uint32_t at, struct shs_parcel *parcel) {
-  uint8_t *copy = parcel->room;
-  if (parcel->length > sizeof parcel->room) {
-    parcel->bytes = parcel->allocated = copy = shs_os_alloc(parcel->length);
+static int read_arena(struct shs_queue *queue, uint32_t at, struct shs_incoming *incoming) {
+  uint8_t *copy = incoming->room;
+  if (incoming->length > sizeof incoming->room) {
+    incoming->bytes = incoming->allocated = copy = shs_os_alloc(incoming->length);
     if (copy == NULL)
-      return shs_fail_system(-ENOMEM, "cannot receive a message of %zu bytes", parcel->length);
+      return shs_fail_system(-ENOMEM, "cannot receive a message of %zu bytes", incoming->length);
   }
-  struct run run = run_at(queue, at, parcel->length);
+  struct run run = run_at(queue, at, incoming->length);
   memcpy(copy, run.start, run.first);
-  memcpy(copy + run.first, run.arena, parcel->length - run.first);
+  memcpy(copy + run.first, run.arena, incoming->length - run.first);
   return 0;
 }
 
-int shs_slot_read(struct shs_queue *queue, uint32_t number, struct shs_parcel *parcel) {
+int shs_slot_read(struct shs_queue *queue, uint32_t number, struct shs_incoming *incoming) {
   const struct shs_slot *slot = shs_queue_slot(queue, number);
-  shs_parcel_init(parcel);
+  shs_incoming_init(incoming);
   if (is_spilled(slot))
-    return read_spill(slot, parcel);
-  parcel->bytes = parcel->room;
-  parcel->length = slot->length;
-  if (slot->hold_at != 0 || parcel->length > queue->arena_bytes)
+    return read_spill(slot, incoming);
+  incoming->bytes = incoming->room;
+  incoming->length = slot->length;
+  if (slot->hold_at != 0 || incoming->length > queue->arena_bytes)
     return refuse_damaged();
-  if (parcel->length > SHS_SLOT_ROOM)
-    return read_arena(queue, slot->arena_at, parcel);
-  memcpy(parcel->room, slot->bytes, parcel->length);
+  if (incoming->length > SHS_SLOT_ROOM)
+    return read_arena(queue, slot->arena_at, incoming);
+  memcpy(incoming->room, slot->bytes, incoming->length);
   return 0;
 }
 
-void shs_parcel_release(struct shs_parcel *parcel) {
-  shs_memory_release(parcel->spill);
-  shs_os_free(parcel->allocated);
-  shs_parcel_init(parcel);
+void shs_incoming_release(struct shs_incoming *incoming) {
+  shs_memory_release(incoming->spill);
+  shs_os_free(incoming->allocated);
+  shs_incoming_init(incoming);
 }
 
 void shs_slot_transfer_spill(const struct shs_slot *slot, const struct shs_custody *custody) {

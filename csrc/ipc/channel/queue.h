@@ -3,10 +3,10 @@
  * A message is queued, or taken, by the one store that advances an event. Before it moves any hold,
  * the lock's owner notes the message as `unfinished`; if it dies before the store, the next owner
  * drops that message. */
-#ifndef SHS_IPC_QUEUE_H
-#define SHS_IPC_QUEUE_H
+#ifndef SHS_IPC_CHANNEL_QUEUE_H
+#define SHS_IPC_CHANNEL_QUEUE_H
 
-#include "ipc/slot.h"
+#include "ipc/channel/slot.h"
 
 /* Takes an end's lock and repairs what a dead owner left: 0, -EINTR or -ETIMEDOUT. Even past the
  * deadline it waits a little, or a busy channel would seem full or empty to a poll. */
@@ -19,7 +19,7 @@ void shs_queue_tidy(struct shs_memory *memory);
 int shs_queue_push(struct shs_memory *memory, const struct shs_outgoing *message);
 /* With the receivers' lock: -EAGAIN if it is empty. A message that is gone or damaged is dropped;
  * after any other failure it stays. */
-int shs_queue_pop(struct shs_memory *memory, struct shs_parcel *parcel);
+int shs_queue_pop(struct shs_memory *memory, struct shs_incoming *incoming);
 /* With the receivers' lock: drops the oldest message and its holds. */
 void shs_queue_drop_oldest(struct shs_memory *memory);
 /* With a lock that keeps its slot still: ties a message's holds to the channel. */
