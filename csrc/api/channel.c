@@ -114,7 +114,7 @@ static int take_objects(shstore_message *message, struct shs_bundle *bundle) {
     return 0;
   message->objects = shs_os_alloc_zeroed(bundle->storage_count, sizeof(shstore_storage *));
   if (message->objects == NULL)
-    return shs_fail_system(-ENOMEM, "cannot list the storages of a message");
+    return shs_fail_system(-ENOMEM, "out of memory: cannot list the storages of a message");
   message->object_count = bundle->storage_count;
   for (size_t i = 0; i < bundle->storage_count; i++) {
     int status = shs_api_begin(&message->objects[i]);
@@ -150,7 +150,7 @@ int shstore_channel_receive(shstore_channel *channel, double timeout, shstore_me
     return -EINVAL;
   shstore_message *received = shs_os_alloc(sizeof *received);
   if (received == NULL)
-    return shs_fail_system(-ENOMEM, "cannot allocate a message");
+    return shs_fail_system(-ENOMEM, "out of memory: cannot allocate a message");
   shs_incoming_init(&received->incoming);
   received->objects = NULL;
   received->object_count = 0;

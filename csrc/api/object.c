@@ -13,7 +13,7 @@ int shs_api_begin(shstore_storage **object) {
     return shs_fail(EINVAL, "the result pointer is NULL");
   *object = shs_os_alloc(sizeof **object);
   if (*object == NULL)
-    return shs_fail_system(-ENOMEM, "cannot allocate another object");
+    return shs_fail_system(-ENOMEM, "out of memory: cannot allocate another object");
   **object = (shstore_storage){.references = 1};
   return 0;
 }

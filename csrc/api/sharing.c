@@ -80,7 +80,7 @@ int shstore_weak_new(const shstore_storage *storage, shstore_weak **weak) {
     return -EINVAL;
   *weak = shs_os_alloc(sizeof **weak);
   if (*weak == NULL)
-    return shs_fail_system(-ENOMEM, "cannot allocate a weak reference");
+    return shs_fail_system(-ENOMEM, "out of memory: cannot allocate a weak reference");
   (*weak)->value = storage->value;
   shs_memory_retain_weak(storage->value.memory);
   return 0;

@@ -51,7 +51,7 @@ static int try_beacon(int fd) {
   shs_os_close(beacon);
   if (beacon < 0)
     return beacon;
-  return was_lit && !shs_os_beacon_is_lit(fd, 0) ? 0 : -ENOTSUP;
+  return was_lit && !shs_os_beacon_is_lit(fd, 0) ? 0 : -EOPNOTSUPP;
 }
 
 static struct finding check_heap(void) {
@@ -86,7 +86,7 @@ static int try_lock_in_mapping(int fd) {
   if (status == 0) {
     bool was_kept = shs_os_file_lock(other, SHS_LOCK_EXCLUSIVE) == -EAGAIN;
     shs_os_unmap(mapping, 1);
-    status = was_kept ? shs_os_file_lock(other, SHS_LOCK_EXCLUSIVE) : -ENOTSUP;
+    status = was_kept ? shs_os_file_lock(other, SHS_LOCK_EXCLUSIVE) : -EOPNOTSUPP;
   }
   shs_os_close(other);
   return status;

@@ -18,11 +18,12 @@ static int check_header(const struct shs_content_ops *ops, const struct shs_memo
   const struct shs_content_header *header = (const void *)memory->base, *ours = &ops->header;
   if (memory->bytes < sizeof *header || memcmp(header->magic, ours->magic, sizeof ours->magic) != 0)
     return shs_fail(EBADMSG, "the memory does not hold a %s", ops->name);
-  if (header->version != ours->version)
-    return shs_fail(ENOTSUP, "the %s has format version %u, and this shstore reads version %u",
-                    ops->name, header->version, ours->version);
+  if (header->version != ours->version) {
+    shs_error_set("the %s", ops->name);
+    return shs_fail_version(shs_error_message(), header->version, ours->version);
+  }
   if (header->lock_bytes != ours->lock_bytes)
-    return shs_fail(ENOTSUP, "the %s was made for another architecture or C library", ops->name);
+    return shs_fail(EOPNOTSUPP, "the %s was made for another architecture or C library", ops->name);
   if (memory->bytes < ops->min_bytes)
     return shs_fail(EBADMSG, "the %s is cut short", ops->name);
   return 0;
@@ -37,7 +38,7 @@ int shs_content_accept(enum shs_content content, struct shs_memory *memory, size
     return 0;
   const struct shs_content_ops *ops = contents[content];
   if (ops == NULL)
-    return shs_fail(ENOTSUP, "this program was linked without support for that shared object");
+    return shs_fail(EOPNOTSUPP, "this program was linked without support for that shared object");
   if (offset != 0 || !can_hold_content(memory->kind->method) ||
       shs_memory_has(memory, SHS_MEMORY_READONLY))
     return shs_fail(EBADMSG, "a %s cannot lie in that memory", ops->name);

@@ -28,8 +28,8 @@ void shs_content_define(enum shs_content content, const struct shs_content_ops *
 
 /* "storage", "channel", "mutex", "condition" or "string list". */
 const char *shs_content_name(enum shs_content content);
-/* Checks that memory from outside is what a layout says: -EBADMSG, or -ENOTSUP for another version.
- * Any memory is an array. */
+/* Checks that memory from outside is what a layout says: -EBADMSG, -EPROTONOSUPPORT for another
+ * version, or -EOPNOTSUPP for another architecture. Any memory is an array. */
 int shs_content_accept(enum shs_content content, struct shs_memory *memory, size_t offset);
 /* Moves the unpublished memory of a storage that is not an array. A failure changes nothing. */
 int shs_content_move(enum shs_content content, struct shs_memory *memory,

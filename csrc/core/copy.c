@@ -154,7 +154,7 @@ int shs_storage_copy(struct shs_storage *to, const struct shs_storage *from,
                     "sizes differ: src has %" PRId64 " elements, and the destination %" PRId64,
                     from->count, to->count);
   if (scaling != NULL && (shs_storage_on_device(to) || shs_storage_on_device(from)))
-    return shs_fail(ENOTSUP, "copy takes no scale or bias with a device storage");
+    return shs_fail(EOPNOTSUPP, "copy takes no scale or bias with a device storage");
   if (!shs_storage_on_device(from))
     cancel_zeroing(to, from);
   if (scaling == NULL && to->layout.type == from->layout.type && !overlap_in_file(to, from))
@@ -190,7 +190,7 @@ static int gather_rows(struct shs_storage *to, const struct shs_storage *from, c
 static int check_gather(const struct shs_storage *to, const struct shs_storage *from,
                         const struct shs_storage *rows) {
   if (shs_storage_on_device(to) || shs_storage_on_device(from) || shs_storage_on_device(rows))
-    return shs_fail(ENOTSUP, "gather does not work with a device storage");
+    return shs_fail(EOPNOTSUPP, "gather does not work with a device storage");
   if (shs_types[rows->layout.type].is_float)
     return shs_fail(EINVAL, "rows must have an integer type, got %s",
                     shs_types[rows->layout.type].name);
@@ -231,7 +231,7 @@ int shs_storage_gather(struct shs_storage *to, const struct shs_storage *from,
   size_t length = (size_t)rows->count;
   int64_t *numbers = length <= CHUNK_WORDS ? few : shs_os_alloc(length * sizeof *numbers);
   if (numbers == NULL)
-    return shs_fail(ENOMEM, "out of memory for %zu row numbers", length);
+    return shs_fail(ENOMEM, "out of memory: there is no room for %zu row numbers", length);
   status = read_rows(rows, origin, from->layout.shape[0], numbers);
   if (status == 0)
     status = gather_rows(to, from, numbers, scaling);

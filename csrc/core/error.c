@@ -45,6 +45,11 @@ void shs_error_set_system(int status, const char *format, ...) {
   shs_error_set("%.800s: %s%s", message, strerror_r(-status, cause, sizeof cause), limit);
 }
 
+void shs_error_set_version(const char *what, uint64_t found, uint64_t known) {
+  shs_error_set("%s has format version %" PRIu64 ", and this shstore reads version %" PRIu64, what,
+                found, known);
+}
+
 const char *shs_error_message(void) {
   return message;
 }

@@ -3,18 +3,24 @@
 #define SHS_CORE_ERROR_H
 
 #include <errno.h>
+#include <stdint.h>
 
 #define SHS_ERROR_ROOM 1024
 
 void shs_error_set(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void shs_error_set_system(int status, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
+void shs_error_set_version(const char *what, uint64_t found, uint64_t known);
 
 /* Sets the message, and is `-code`: return shs_fail(EINVAL, "..."). The old message may be an
  * argument of the new one. */
 #define shs_fail(code, ...) (shs_error_set(__VA_ARGS__), -(code))
 /* For a negative `status` from the os layer: appends its cause, naming any limit that was hit. */
 #define shs_fail_system(status, ...) (shs_error_set_system(status, __VA_ARGS__), (status))
+
+/* Refuses `what`, such as "the handle", for being in a format that this release does not read. */
+#define shs_fail_version(what, found, known)                                                       \
+  (shs_error_set_version(what, found, known), -EPROTONOSUPPORT)
 
 const char *shs_error_message(void);
 /* A copy of the message, for code that is about to do something that may set another. */

@@ -129,9 +129,7 @@ int shs_handle_parse(const char *text, size_t length, struct shs_handle *handle)
   if (body_length == 0)
     return shs_fail(EBADMSG, "the handle is damaged or cut short: its checksum does not match");
   if (body[0] != VERSION)
-    return shs_fail(EPROTONOSUPPORT,
-                    "the handle has format version %d, and this shstore reads version %d", body[0],
-                    VERSION);
+    return shs_fail_version("the handle", body[0], VERSION);
   struct shs_reader reader = shs_reader_on(body + 1, body_length - 1);
   if (!read_fields(&reader, handle))
     return shs_fail(EBADMSG, "the handle is damaged: it describes no valid storage");

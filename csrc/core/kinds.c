@@ -100,7 +100,7 @@ int shs_descriptors_add(struct shs_descriptors *descriptors, int fd) {
     size_t capacity = descriptors->capacity * 2 + 8;
     int *fds = shs_os_realloc(descriptors->fds, capacity * sizeof *fds);
     if (fds == NULL)
-      return shs_fail_system(-ENOMEM, "cannot list another descriptor");
+      return shs_fail_system(-ENOMEM, "out of memory: cannot list another descriptor");
     descriptors->fds = fds;
     descriptors->capacity = capacity;
   }

@@ -101,7 +101,7 @@ void shs_memory_each(const struct shs_kind *kind, void (*visit)(struct shs_memor
 struct shs_memory *shs_memory_new(const struct shs_kind *kind, void *base, size_t bytes) {
   struct shs_memory *memory = shs_os_alloc(sizeof *memory);
   if (memory == NULL) {
-    shs_error_set_system(-ENOMEM, "cannot keep track of another storage");
+    shs_error_set_system(-ENOMEM, "out of memory: cannot keep track of another storage");
     return NULL;
   }
   /* The strong references together own one weak reference. */

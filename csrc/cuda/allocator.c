@@ -156,7 +156,7 @@ static int empty(int device) {
 static int add_block(int device, size_t bytes) {
   struct shs_cuda_chunk *chunk = shs_os_alloc(sizeof *chunk);
   if (chunk == NULL)
-    return shs_fail_system(-ENOMEM, "cannot keep track of more device memory");
+    return shs_fail_system(-ENOMEM, "out of memory: cannot keep track of more device memory");
   *chunk = (struct shs_cuda_chunk){.bytes = round_up(bytes, BLOCK_STEP),
                                    .is_small = bytes <= LARGEST_SMALL};
   int status = shs_cuda_block_allocate(device, chunk->bytes, &chunk->block);
@@ -191,7 +191,7 @@ static int replenish(int device, size_t bytes) {
   if (caches[device] == NULL)
     caches[device] = shs_os_alloc_zeroed(1, sizeof **caches);
   if (caches[device] == NULL)
-    return shs_fail_system(-ENOMEM, "cannot keep track of device memory");
+    return shs_fail_system(-ENOMEM, "out of memory: cannot keep track of device memory");
   int status = cool(device);
   if (status < 0 || find_cached(device, bytes) != NULL)
     return status;

@@ -89,7 +89,7 @@ static int acquire(int device, const shs_cudart_handle *handle, size_t bytes,
                    struct shs_cuda_block **acquired) {
   struct shs_cuda_block *block = shs_os_alloc(sizeof *block);
   if (block == NULL)
-    return shs_fail_system(-ENOMEM, "cannot keep track of more device memory");
+    return shs_fail_system(-ENOMEM, "out of memory: cannot keep track of more device memory");
   *block = (struct shs_cuda_block){.device = device, .users = 1, .imported = handle != NULL};
   *(block->imported ? &totals[device].imported_blocks : &totals[device].own_blocks) += 1;
 

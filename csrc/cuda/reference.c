@@ -29,12 +29,9 @@ void shs_cuda_reference_write(const struct shs_cuda_reference *reference,
 
 int shs_cuda_reference_read(struct shs_reader *reader, struct shs_cuda_reference *reference) {
   const uint8_t *start = reader->at;
-  int version = (int)shs_get_varint_up_to(reader, INT32_MAX);
+  uint64_t version = shs_get_varint_up_to(reader, INT32_MAX);
   if (!reader->failed && version != VERSION)
-    return shs_fail(EBADMSG,
-                    "the reference to device memory has version %d, and this release of "
-                    "shstore reads version %d",
-                    version, VERSION);
+    return shs_fail_version("the reference to device memory", version, VERSION);
   reference->lender.pid = (int32_t)shs_get_varint_up_to(reader, INT32_MAX);
   reference->lender.fd = (int32_t)shs_get_varint_up_to(reader, INT32_MAX);
   reference->offset = shs_get_varint_up_to(reader, MOST_BYTES);

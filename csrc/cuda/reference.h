@@ -13,7 +13,8 @@ struct shs_cuda_reference {
   size_t offset, bytes;
 };
 
-/* The escrow's token follows in both. Reading opens nothing, and gives -EBADMSG for bad bytes. */
+/* The escrow's token follows in both. Reading opens nothing, and gives -EBADMSG for bad bytes, or
+ * -EPROTONOSUPPORT for another version. */
 void shs_cuda_reference_write(const struct shs_cuda_reference *reference,
                               struct shs_writer *writer);
 int shs_cuda_reference_read(struct shs_reader *reader, struct shs_cuda_reference *reference);

@@ -30,7 +30,7 @@ int shs_cuda_region_adopt(const struct shs_cuda_region *parts, size_t offset, si
   if (*memory == NULL) {
     shs_os_free(region);
     shs_cuda_region_abandon(parts);
-    return shs_fail_system(-ENOMEM, "cannot keep track of another storage");
+    return shs_fail_system(-ENOMEM, "out of memory: cannot keep track of another storage");
   }
   *region = *parts;
   (*memory)->state.pointer = region;

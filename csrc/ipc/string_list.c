@@ -19,13 +19,13 @@ static int reserve(struct shs_buffer *buffer, size_t more) {
   size_t needed;
   if (!shs_size(1, more, buffer->length, &needed) || needed > shs_heap_limit())
     return shs_fail(ENOMEM,
-                    "not enough memory: the strings pass the limit of %" PRIu64
+                    "out of memory: the strings pass the limit of %" PRIu64
                     " bytes (see SHSTORE_HEAP_LIMIT)",
                     shs_heap_limit());
   if (shs_buffer_reserve(buffer, more))
     return 0;
   buffer->failed = false;
-  return shs_fail_system(-ENOMEM, "cannot gather %zu bytes of strings", needed);
+  return shs_fail_system(-ENOMEM, "out of memory: cannot gather %zu bytes of strings", needed);
 }
 
 static int append_piece(struct shs_strings_builder *builder, const void *bytes, size_t length) {

@@ -35,7 +35,7 @@ TEST(a_reference_that_is_cut_short_or_has_any_bit_changed_is_refused) {
   for (size_t bit = 0; bit < length * 8; bit++) {
     CHECK_EQUAL(-EBADMSG, read_back(bytes, bit / 8, &reference));
     bytes[bit / 8] ^= 1 << bit % 8;
-    CHECK_EQUAL(-EBADMSG, read_back(bytes, length, &reference));
+    CHECK_EQUAL(bit < 8 ? -EPROTONOSUPPORT : -EBADMSG, read_back(bytes, length, &reference));
     bytes[bit / 8] ^= 1 << bit % 8;
   }
 }
@@ -45,6 +45,6 @@ TEST(a_reference_of_a_newer_version_is_refused_by_name) {
   struct shs_cuda_reference reference;
   size_t length = write_example(bytes);
   bytes[0] = 2;
-  CHECK_EQUAL(-EBADMSG, read_back(bytes, length, &reference));
+  CHECK_EQUAL(-EPROTONOSUPPORT, read_back(bytes, length, &reference));
   CHECK(strstr(shs_error_message(), "version 2") != NULL);
 }

@@ -143,7 +143,7 @@ describe("opening a name whose header is wrong", function()
   for content in pairs(MAKERS) do
     it("refuses a " .. content .. " by its magic, its version or its architecture", function()
       assert.matches("^EBADMSG: .*does not hold a " .. content, open_with(content, 0, 0))
-      assert.matches("^EOPNOTSUPP: .*version 2", open_with(content, VERSION, 2))
+      assert.matches("^EPROTONOSUPPORT: .*version 2", open_with(content, VERSION, 2))
       assert.matches("^EOPNOTSUPP: .*architecture", open_with(content, LOCK_BYTES, 24))
     end)
   end

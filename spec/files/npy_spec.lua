@@ -119,7 +119,7 @@ describe("load", function()
     } do
       assert_fails("EOPNOTSUPP", cause, load_bytes(npy(header, ("\0"):rep(16))))
     end
-    assert_fails("EOPNOTSUPP", "version 4%.0", load_bytes(npy(MATRIX, "", { version = 4 })))
+    assert_fails("EPROTONOSUPPORT", "version 4%.0", load_bytes(npy(MATRIX, "", { version = 4 })))
     assert_fails("EOPNOTSUPP", "gzip", load_bytes "\31\139\8\0\0\0\0\0\0")
     assert_fails("EBADMSG", "not a %.npy file", load_bytes "1,2,3\n4,5,6\n")
     assert_fails("EBADMSG", "not a %.npy file", load_bytes "1,2\n")

@@ -37,7 +37,8 @@ static void read_file(int fd, size_t size, bool is_npy) {
   if (shs_stream_close(&stream, status) == 0)
     require(shs_storage_bytes(&storage) < size);
   else
-    require(status == -EBADMSG || status == -ENOTSUP || status == -ENODATA);
+    require(status == -EBADMSG || status == -EOPNOTSUPP || status == -EPROTONOSUPPORT ||
+            status == -ENODATA);
   shs_storage_release(&storage);
 }
 

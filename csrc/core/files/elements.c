@@ -25,7 +25,7 @@ static size_t chunk_of(size_t bytes) {
 static int resize_buffer(char **buffer, size_t bytes) {
   char *resized = shs_os_realloc(*buffer, bytes);
   if (resized == NULL)
-    return shs_fail_system(-ENOMEM, "cannot allocate a buffer of %zu bytes", bytes);
+    return shs_fail_system(-ENOMEM, "out of memory: cannot allocate a buffer of %zu bytes", bytes);
   *buffer = resized;
   return 0;
 }

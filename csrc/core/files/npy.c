@@ -15,12 +15,13 @@
 
 static int refuse_other_format(const uint8_t *start) {
   if (memcmp(start, "PK", 2) == 0)
-    return shs_fail(ENOTSUP,
+    return shs_fail(EOPNOTSUPP,
                     "this is a .npz (zip) archive: unzip it, and load the .npy files in it");
   if (memcmp(start, "\x1f\x8b", 2) == 0)
-    return shs_fail(ENOTSUP, "this is compressed with gzip: decompress it, or load it from a pipe");
+    return shs_fail(EOPNOTSUPP,
+                    "this is compressed with gzip: decompress it, or load it from a pipe");
   if (start[0] == 0x80 && start[1] >= 2 && start[1] <= 5)
-    return shs_fail(ENOTSUP, "this is a Python pickle, not a .npy file");
+    return shs_fail(EOPNOTSUPP, "this is a Python pickle, not a .npy file");
   return shs_fail(EBADMSG, "not a .npy file: it does not start with the magic string \\x93NUMPY");
 }
 
@@ -34,8 +35,8 @@ static int read_header_length(struct shs_stream *stream, uint32_t *length) {
 
   int major = start[MAGIC_BYTES], minor = start[MAGIC_BYTES + 1];
   if (major < 1 || major > NEWEST_VERSION || minor != 0)
-    return shs_fail(ENOTSUP, ".npy version %d.%d is not supported, only 1.0, 2.0 and 3.0", major,
-                    minor);
+    return shs_fail(EPROTONOSUPPORT, ".npy version %d.%d is not supported, only 1.0, 2.0 and 3.0",
+                    major, minor);
   *length = 0;
   status = shs_stream_read(stream, length, major == 1 ? 2 : 4, "header");
   if (status == 0 && *length > LONGEST_HEADER)
@@ -51,7 +52,8 @@ static int read_header(struct shs_stream *stream, struct shs_stored_array *array
     return status;
   char *text = shs_os_alloc((size_t)length + 1);
   if (text == NULL)
-    return shs_fail_system(-ENOMEM, "cannot allocate %" PRIu32 " bytes for the header", length);
+    return shs_fail_system(
+        -ENOMEM, "out of memory: cannot allocate %" PRIu32 " bytes for the header", length);
   status = shs_stream_read(stream, text, length, "header");
   if (status == 0)
     status = shs_npy_parse_header(text, length, array);
@@ -77,7 +79,8 @@ static int check_mappable(struct shs_stream *stream, const struct shs_stored_arr
   else if (stream->consumed % shs_types[array->layout.type].size != 0)
     obstacle = "not padded to align its elements";
   if (obstacle != NULL)
-    return shs_fail(ENOTSUP, "it is %s, so it cannot be mapped: load it without a mode", obstacle);
+    return shs_fail(EOPNOTSUPP, "it is %s, so it cannot be mapped: load it without a mode",
+                    obstacle);
 
   int64_t count;
   size_t bytes;
@@ -121,8 +124,8 @@ int shs_npy_map(struct shs_stream *stream, enum shs_map_mode mode, struct shs_st
 
 int shs_npy_check_writable(const struct shs_storage *storage) {
   if (storage->layout.type == SHS_BFLOAT16)
-    return shs_fail(ENOTSUP, "cannot save bfloat16, which NumPy lacks: copy it to a float32 "
-                             "storage, which loses nothing, and save that");
+    return shs_fail(EOPNOTSUPP, "cannot save bfloat16, which NumPy lacks: copy it to a float32 "
+                                "storage, which loses nothing, and save that");
   return 0;
 }
 

@@ -5,7 +5,8 @@
 #include "core/files/elements.h"
 #include "os/memory.h"
 
-/* A damaged file gives -EBADMSG, and a sound one that no storage can hold gives -ENOTSUP. */
+/* A damaged file gives -EBADMSG, an unknown version -EPROTONOSUPPORT, and a sound one that no
+ * storage can hold gives -EOPNOTSUPP. */
 int shs_npy_read(struct shs_stream *stream, const struct shs_placement *placement,
                  struct shs_storage *storage);
 /* The stream has a path. -ESTALE if that was replaced since it was opened. */

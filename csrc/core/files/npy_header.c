@@ -87,7 +87,7 @@ static const char *unsupported_kind(const char *code) {
 
 static int parse_descr(struct parser *parser, struct shs_stored_array *array) {
   if (accept(parser, "[") || accept(parser, "(") || accept(parser, "{"))
-    return shs_fail(ENOTSUP, "a structured dtype is not supported: save each field by itself");
+    return shs_fail(EOPNOTSUPP, "a structured dtype is not supported: save each field by itself");
   char descr[WORD_ROOM];
   int status = parse_string(parser, descr, "a dtype in quotes");
   if (status < 0)
@@ -106,7 +106,7 @@ static int parse_descr(struct parser *parser, struct shs_stored_array *array) {
       return 0;
     }
   }
-  return shs_fail(ENOTSUP, "dtype '%s' is not supported: it holds %s", descr,
+  return shs_fail(EOPNOTSUPP, "dtype '%s' is not supported: it holds %s", descr,
                   unsupported_kind(code));
 }
 
@@ -143,7 +143,7 @@ static int parse_shape(struct parser *parser, struct shs_stored_array *array) {
     if (status < 0)
       return status;
     if (layout->dims == SHS_MAX_DIMS)
-      return shs_fail(ENOTSUP, "the shape has more than %d dimensions, which is the limit",
+      return shs_fail(EOPNOTSUPP, "the shape has more than %d dimensions, which is the limit",
                       SHS_MAX_DIMS);
     layout->shape[layout->dims++] = size;
   }

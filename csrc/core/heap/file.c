@@ -127,8 +127,9 @@ static int map_header(int fd, struct heap *heap) {
 
 static int adopt_file(int fd, struct heap **heap) {
   *heap = shs_os_alloc_zeroed(1, sizeof **heap);
-  int status = *heap != NULL ? map_header(fd, *heap)
-                             : shs_fail_system(-ENOMEM, "cannot keep track of another heap");
+  int status = *heap != NULL
+                   ? map_header(fd, *heap)
+                   : shs_fail_system(-ENOMEM, "out of memory: cannot keep track of another heap");
   if (status < 0) {
     shs_os_free(*heap);
     shs_os_close(fd);
@@ -140,8 +141,7 @@ static int check_header(const struct heap_header *header) {
   if (header->magic != HEAP_MAGIC)
     return shs_fail(EINVAL, "the file is not a heap");
   if (header->version != HEAP_VERSION)
-    return shs_fail(ENOTSUP, "the heap has format version %" PRIu64 ", and this release reads %d",
-                    header->version, HEAP_VERSION);
+    return shs_fail_version("the heap", header->version, HEAP_VERSION);
   return 0;
 }
 

@@ -351,7 +351,7 @@ static void discard(struct shs_reader *reader) {
 
 static int change_increfs(struct record *record, int change) {
   if (change < 0 && record->increfs == 0)
-    return shs_fail(EINVAL, "there is no incref outstanding");
+    return shs_fail(EINVAL, "decref without an outstanding incref");
   if (change > 0 && record->increfs == UINT32_MAX)
     return shs_fail(EOVERFLOW, "the limit of %u increfs is reached", UINT32_MAX);
   record->increfs += (uint32_t)change;

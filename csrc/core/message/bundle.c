@@ -4,7 +4,8 @@
 #include "os/system.h"
 
 static int out_of_memory(size_t storage_count) {
-  return shs_fail(ENOMEM, "not enough memory for a list of %zu storages", storage_count);
+  return shs_fail(ENOMEM, "out of memory: there is no room for a list of %zu storages",
+                  storage_count);
 }
 
 int shs_bundle_write(struct shs_buffer *message, const void *bytes, size_t length,

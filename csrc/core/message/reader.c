@@ -100,9 +100,7 @@ int shs_message_parse(const void *bytes, size_t length, struct shs_message *mess
   if (memcmp(header.magic, SHS_MESSAGE_MAGIC, sizeof header.magic) != 0)
     return shs_fail(EBADMSG, "the bytes are not an shstore message");
   if (header.version != SHS_MESSAGE_VERSION)
-    return shs_fail(EPROTONOSUPPORT,
-                    "the message has format version %d, and this shstore reads version %d",
-                    header.version, SHS_MESSAGE_VERSION);
+    return shs_fail_version("the message", header.version, SHS_MESSAGE_VERSION);
   const uint8_t *body = shs_take(&reader, header.body_length);
   if (body == NULL)
     return shs_message_damaged("it is cut short");

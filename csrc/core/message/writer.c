@@ -63,7 +63,7 @@ static void put_views(struct shs_buffer *message, const struct shs_attachment *v
 }
 
 static int out_of_memory(const struct shs_buffer *message) {
-  return shs_fail(ENOMEM, "not enough memory for a message of more than %zu bytes",
+  return shs_fail(ENOMEM, "out of memory: there is no room for a message of more than %zu bytes",
                   message->length);
 }
 

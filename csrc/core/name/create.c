@@ -53,10 +53,11 @@ static int reserve(int fd, size_t bytes) {
   uint64_t size = shs_segment_size(bytes), total, available;
   if (size >= LARGE && size > shs_os_memory_limit() &&
       (shs_os_shm_space(&total, &available) < 0 || size <= available))
-    return shs_fail(ENOMEM,
-                    "cannot allocate %zu bytes of named memory: the limit is %" PRIu64
-                    " bytes, the memory of this machine or control group",
-                    bytes, shs_os_memory_limit());
+    return shs_fail(
+        ENOMEM,
+        "out of memory: cannot allocate %zu bytes of named memory: the limit is %" PRIu64
+        " bytes, the memory of this machine or control group",
+        bytes, shs_os_memory_limit());
   int status = reserve_if_room(fd, size);
   /* Dead names may be in the way, if no manager has got to them. */
   if (status == -ENOSPC && shs_segment_each(collect_one, NULL) == 0)

@@ -37,7 +37,7 @@ struct shs_memory *shs_name_find(uint64_t id, uint64_t inode) {
 static struct shs_memory *new_memory(void) {
   struct shs_tenure *tenure = shs_os_alloc_zeroed(1, sizeof *tenure);
   if (tenure == NULL) {
-    shs_error_set_system(-ENOMEM, "cannot keep track of another name");
+    shs_error_set_system(-ENOMEM, "out of memory: cannot keep track of another name");
     return NULL;
   }
   struct shs_memory *memory = shs_memory_new(&shs_name_kind, tenure, 0);

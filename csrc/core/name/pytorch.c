@@ -144,7 +144,8 @@ static int map(int fd, const struct shs_file_info *info, const struct shs_pytorc
   if (*memory == NULL) {
     shs_os_free(import);
     shs_os_unmap(mapped, info->size);
-    return shs_fail_system(-ENOMEM, "cannot keep track of the segment '%s'", address->name);
+    return shs_fail_system(-ENOMEM, "out of memory: cannot keep track of the segment '%s'",
+                           address->name);
   }
   *import = (struct import){.address = *address, .inode = info->inode};
   (*memory)->state.pointer = import;

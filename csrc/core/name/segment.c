@@ -22,11 +22,10 @@ void shs_segment_format(struct shs_segment_header *header, struct shs_segment_tr
 int shs_segment_recognise(const char *name, const struct shs_segment_header *header) {
   if (memcmp(header->magic, magic, sizeof magic) != 0)
     return shs_fail(EINVAL, "the shared memory named '%s' was not made by shstore", name);
-  if (header->version != SHS_SEGMENT_VERSION)
-    return shs_fail(EPROTONOSUPPORT,
-                    "the name '%s' has format version %" PRIu32 ", and this shstore reads only "
-                    "version %d",
-                    name, header->version, SHS_SEGMENT_VERSION);
+  if (header->version != SHS_SEGMENT_VERSION) {
+    shs_error_set("the name '%s'", name);
+    return shs_fail_version(shs_error_message(), header->version, SHS_SEGMENT_VERSION);
+  }
   return 0;
 }
 

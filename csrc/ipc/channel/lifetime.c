@@ -27,7 +27,7 @@ static int make_image(uint32_t capacity, enum shs_method method, struct shs_queu
   struct shs_queue *queue = bytes <= shs_heap_limit() ? shs_os_alloc_aligned(bytes) : NULL;
   if (queue == NULL)
     return shs_fail(ENOMEM,
-                    "not enough memory: a channel for %u messages needs %zu bytes (the limits are "
+                    "out of memory: a channel for %u messages needs %zu bytes (the limits are "
                     "free memory and SHSTORE_HEAP_LIMIT)",
                     capacity, bytes);
   memset(queue, 0, bytes);

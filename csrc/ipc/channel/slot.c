@@ -128,7 +128,8 @@ static int read_arena(struct shs_queue *queue, uint32_t at, struct shs_incoming 
   if (incoming->length > sizeof incoming->room) {
     incoming->bytes = incoming->allocated = copy = shs_os_alloc(incoming->length);
     if (copy == NULL)
-      return shs_fail_system(-ENOMEM, "cannot receive a message of %zu bytes", incoming->length);
+      return shs_fail_system(-ENOMEM, "out of memory: cannot receive a message of %zu bytes",
+                             incoming->length);
   }
   struct run run = run_at(queue, at, incoming->length);
   memcpy(copy, run.start, run.first);

@@ -200,7 +200,7 @@ static int finish(struct shs_workspace *workspace, const struct shs_encoding *en
   size_t count = workspace->attachments.length / sizeof *attachments;
   if (workspace->attachments.failed ||
       !shs_buffer_reserve(&workspace->memories, count * sizeof(struct shs_memory *)))
-    return shs_fail(ENOMEM, "not enough memory for a message of %zu storages", count);
+    return shs_fail(ENOMEM, "out of memory: there is no room for a message of %zu storages", count);
   for (size_t i = 0; i < count; i++)
     if (attachments[i].storage->memory == NULL)
       return shs_fail(EINVAL, "cannot send: a storage was released while it was being encoded");

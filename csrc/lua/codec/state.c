@@ -165,7 +165,7 @@ void shs_codec_mark(lua_State *L, struct shs_codec *codec, const void *address,
     return;
   struct shs_sighting *sighting = shs_seen_at(&codec->marks, address);
   if (sighting == NULL)
-    shs_lua_raise(L, "not enough memory to note another name");
+    shs_lua_raise(L, "out of memory: there is no room to note another name");
   sighting->place |= mark;
 }
 
