@@ -4,7 +4,7 @@
 
 #include <errno.h>
 
-#include "lua/content.h"
+#include "lua/interrupt.h"
 
 static bool accepts(const void *object, double i, int use) {
   const struct shs_storage *storage = object;
@@ -74,8 +74,7 @@ static int storage_wait(lua_State *L) {
 static int storage_notify(lua_State *L) {
   int64_t index = check_element(L, SHS_ATOMIC_WAIT);
   shs_atomic_notify(lua_touserdata(L, 1), index);
-  lua_settop(L, 1);
-  return 1;
+  return shs_lua_return_self(L);
 }
 
 SHS_LUA_MODULE(atomics) {

@@ -9,6 +9,9 @@
 #include "core/storage.h"
 #include "os/memory.h"
 
+/* LuaJIT makes no longer string. */
+#define SHS_LUA_LONGEST_STRING 0x7ffffeff
+
 #define SHS_LUA_MODULE(name)                                                                       \
   __attribute__((visibility("default"))) int luaopen_shstore_native_##name(lua_State *L)
 
@@ -19,6 +22,21 @@ _Noreturn void shs_lua_raise(lua_State *L, const char *format, ...)
 void shs_lua_check(lua_State *L, int status);
 /* Pushes nil, the thread's error message and the name of `status`, and returns 3. */
 int shs_lua_failure(lua_State *L, int status);
+
+/* The end of a method that has nothing else to return. */
+static inline int shs_lua_return_self(lua_State *L) {
+  lua_settop(L, 1);
+  return 1;
+}
+
+/* Sets a field of the table on top. */
+static inline void shs_lua_set_number(lua_State *L, const char *key, double value) {
+  lua_pushnumber(L, value);
+  lua_setfield(L, -2, key);
+}
+
+/* Makes the table on top weak in its keys ("k") or its values ("v"). */
+void shs_lua_make_weak(lua_State *L, const char *mode);
 
 /* Each raises naming `what`. An absent timeout gives SHS_FOREVER, and 0 gives 0. */
 int64_t shs_lua_check_integer(lua_State *L, int index, const char *what, int64_t min, int64_t max);
@@ -67,6 +85,9 @@ void shs_lua_seal_object(lua_State *L);
 /* Both steps, around shs_storage_create. When memory is short it collects and tries again. */
 int shs_lua_push_new(lua_State *L, const struct shs_placement *placement,
                      const struct shs_layout *layout);
+/* The end of a call that opens into the unsealed object on top: returns that, or the failure.
+ * Running out of memory raises. */
+int shs_lua_return_opened(lua_State *L, int status);
 /* Lets go of the live or released object at `index` now. */
 void shs_lua_release_object(lua_State *L, int index);
 /* Pops the metatable for objects of a content other than SHS_ARRAY, and gives it its __gc. */

@@ -5,14 +5,10 @@
 #include "core/message.h"
 #include "lua/codec.h"
 #include "lua/content.h"
+#include "lua/interrupt.h"
 
 static struct shs_storage *check_channel(lua_State *L) {
   return shs_lua_check_object(L, 1, SHS_CHANNEL, "self");
-}
-
-static int return_self(lua_State *L) {
-  lua_settop(L, 1);
-  return 1;
 }
 
 /* Running out of memory raises, as it does everywhere in Lua. */
@@ -60,7 +56,7 @@ static int channel_send(lua_State *L) {
   int status = send_through_signals(L, &wait);
   if (status < 0 && shs_lua_collect_for(L, status))
     status = send_through_signals(L, &wait);
-  return status < 0 ? fail(L, status) : return_self(L);
+  return status < 0 ? fail(L, status) : shs_lua_return_self(L);
 }
 
 struct delivery {
@@ -103,7 +99,7 @@ static int channel_receive(lua_State *L) {
 
 static int channel_close(lua_State *L) {
   shs_channel_close(check_channel(L));
-  return return_self(L);
+  return shs_lua_return_self(L);
 }
 
 static int channel_is_closed(lua_State *L) {

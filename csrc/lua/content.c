@@ -21,8 +21,7 @@ static struct shs_storage *check_self(lua_State *L) {
 static int release(lua_State *L) {
   check_self(L);
   shs_lua_release_object(L, 1);
-  lua_settop(L, 1);
-  return 1;
+  return shs_lua_return_self(L);
 }
 
 static int sharing(lua_State *L) {
@@ -89,15 +88,4 @@ int shs_lua_make_content(lua_State *L, const struct shs_placement *placement,
   shs_lua_check(L, status);
   shs_lua_seal_object(L);
   return 1;
-}
-
-/* Hooks run only in the interpreter, so the chunk is a new one, which cannot have been compiled. */
-bool shs_lua_try_hook(lua_State *L) {
-  return !shs_lua_has_hook(L) ||
-         (luaL_loadbuffer(L, "", 0, "=shstore") == 0 && lua_pcall(L, 0, 0, 0) == 0);
-}
-
-void shs_lua_run_hook(lua_State *L) {
-  if (!shs_lua_try_hook(L))
-    lua_error(L);
 }

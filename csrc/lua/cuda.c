@@ -6,8 +6,6 @@
 
 #include <limits.h>
 
-#define LARGEST_INTEGER (INT64_C(1) << 53)
-
 /* A number from 0, or what s:device() gives. */
 static int check_device(lua_State *L, int index) {
   int device = lua_type(L, index) == LUA_TSTRING
@@ -48,11 +46,6 @@ static int empty_cache(lua_State *L) {
   return 0;
 }
 
-static void set_figure(lua_State *L, const char *name, size_t value) {
-  lua_pushnumber(L, (lua_Number)value);
-  lua_setfield(L, -2, name);
-}
-
 static int stats(lua_State *L) {
   int device = optional_device(L, 1);
   if (device != SHS_CUDA_EVERY_DEVICE && shs_cuda_is_running())
@@ -60,12 +53,12 @@ static int stats(lua_State *L) {
   struct shs_cuda_stats figures;
   shs_cuda_stats(device, &figures);
   lua_newtable(L);
-  set_figure(L, "blocks", figures.blocks);
-  set_figure(L, "live_bytes", figures.live_bytes);
-  set_figure(L, "lent_bytes", figures.lent_bytes);
-  set_figure(L, "cached_bytes", figures.cached_bytes);
-  set_figure(L, "imported_blocks", figures.imported_blocks);
-  set_figure(L, "imported_bytes", figures.imported_bytes);
+  shs_lua_set_number(L, "blocks", (double)figures.blocks);
+  shs_lua_set_number(L, "live_bytes", (double)figures.live_bytes);
+  shs_lua_set_number(L, "lent_bytes", (double)figures.lent_bytes);
+  shs_lua_set_number(L, "cached_bytes", (double)figures.cached_bytes);
+  shs_lua_set_number(L, "imported_blocks", (double)figures.imported_blocks);
+  shs_lua_set_number(L, "imported_bytes", (double)figures.imported_bytes);
   return 1;
 }
 
@@ -84,9 +77,9 @@ static int open_raw(lua_State *L) {
   struct shs_cuda_raw raw = {.device = check_device(L, 2)};
   if (lua_type(L, 3) != LUA_TSTRING)
     shs_lua_refuse(L, 3, "handle", "a string");
-  layout.shape[0] = shs_lua_check_integer(L, 4, "count", 0, LARGEST_INTEGER);
+  layout.shape[0] = shs_lua_check_integer(L, 4, "count", 0, SHS_MAX_EXACT);
   if (!lua_isnoneornil(L, 5))
-    raw.offset = (size_t)shs_lua_check_integer(L, 5, "offset", 0, LARGEST_INTEGER);
+    raw.offset = (size_t)shs_lua_check_integer(L, 5, "offset", 0, SHS_MAX_EXACT);
 
   int status = shs_cuda_handle_read(lua_tostring(L, 3), lua_objlen(L, 3), &raw.handle);
   if (status == 0)
@@ -102,8 +95,7 @@ static int pin(lua_State *L) {
   if (shs_lua_collect_for(L, status))
     status = shs_cuda_pin(shs_lua_check_storage(L, 1, "self")->memory);
   shs_lua_check(L, status);
-  lua_settop(L, 1);
-  return 1;
+  return shs_lua_return_self(L);
 }
 
 static int is_pinned(lua_State *L) {

@@ -5,7 +5,7 @@
 #include "core/error.h"
 #include "core/files/npy.h"
 #include "core/files/raw.h"
-#include "lua/content.h"
+#include "lua/interrupt.h"
 
 /* How often to map a path that others keep replacing. */
 #define MAP_ATTEMPTS 16

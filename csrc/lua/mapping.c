@@ -7,7 +7,6 @@
 #include "lua/binding.h"
 
 #define OPTIONS 3
-#define LARGEST_EXACT (INT64_C(1) << 53)
 
 enum shs_map_mode shs_lua_check_map_mode(lua_State *L, int index) {
   static const char *const names[] = {
@@ -30,7 +29,7 @@ static enum shs_map_mode check_mode(lua_State *L, bool has_default) {
 static int64_t size_option(lua_State *L, const char *key, int64_t otherwise) {
   if (!shs_lua_push_option(L, OPTIONS, key))
     return otherwise;
-  return shs_lua_check_integer(L, -1, key, 0, LARGEST_EXACT);
+  return shs_lua_check_integer(L, -1, key, 0, SHS_MAX_EXACT);
 }
 
 static struct shs_map_request check_request(lua_State *L) {
@@ -63,12 +62,7 @@ static int map(lua_State *L) {
   int status = shs_map(&request, storage);
   if (status < 0 && shs_lua_collect_for(L, status))
     status = shs_map(&request, storage);
-  if (status == -ENOMEM)
-    shs_lua_check(L, status);
-  if (status < 0)
-    return shs_lua_failure(L, status);
-  shs_lua_seal_object(L);
-  return 1;
+  return shs_lua_return_opened(L, status);
 }
 
 static int flush(lua_State *L) {
@@ -76,8 +70,7 @@ static int flush(lua_State *L) {
   int status = shs_backing_flush(self->memory, self->offset, shs_storage_bytes(self));
   if (status < 0)
     return shs_lua_failure(L, status);
-  lua_settop(L, 1);
-  return 1;
+  return shs_lua_return_self(L);
 }
 
 SHS_LUA_MODULE(mapping) {

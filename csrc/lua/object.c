@@ -2,6 +2,7 @@
 #include "api/object.h"
 #include "core/content.h"
 #include "lua/state.h"
+#include <errno.h>
 
 /* An object's metatable has this variable's address at this index. */
 static char object_mark;
@@ -99,10 +100,7 @@ static void push_anchors(lua_State *L) {
     return;
   lua_pop(L, 1);
   lua_newtable(L);
-  lua_createtable(L, 0, 1);
-  lua_pushliteral(L, "v");
-  lua_setfield(L, -2, "__mode");
-  lua_setmetatable(L, -2);
+  shs_lua_make_weak(L, "v");
   lua_pushvalue(L, -1);
   shs_lua_set_slot(L, SHS_SLOT_ANCHORS);
 }
@@ -144,6 +142,15 @@ void shs_lua_seal_object(lua_State *L) {
     attach_anchor(L, object);
   else if (object->memory != NULL)
     shs_lua_count_memory(L, object->memory);
+}
+
+int shs_lua_return_opened(lua_State *L, int status) {
+  if (status == -ENOMEM)
+    shs_lua_check(L, status);
+  if (status < 0)
+    return shs_lua_failure(L, status);
+  shs_lua_seal_object(L);
+  return 1;
 }
 
 struct shs_storage *shs_lua_push_view(lua_State *L, int index) {

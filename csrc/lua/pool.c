@@ -408,7 +408,7 @@ SHS_LUA_MODULE(pool) {
                                        {"usable_cpus", usable_cpus},
                                        {"program_path", program_path},
                                        {"is_collecting", is_collecting},
-                                       {0}};
+                                       {NULL, NULL}};
   luaL_newmetatable(L, HANDLE);
   lua_pushcfunction(L, collect_handle);
   lua_setfield(L, -2, "__gc");

@@ -4,8 +4,6 @@
 #include "core/sharing.h"
 #include "lua/binding.h"
 
-#define LARGEST_SIZE (INT64_C(1) << 53)
-
 /* PyTorch is told a name and a size, and no more. */
 static void check_exportable(lua_State *L, const struct shs_storage *storage) {
   if (storage->readonly)
@@ -38,7 +36,7 @@ static int open_segment(lua_State *L) {
   enum shs_type type = shs_lua_check_type(L, 1, "type");
   const char *manager = shs_lua_check_string(L, 2, "manager");
   const char *name = shs_lua_check_string(L, 3, "name");
-  int64_t bytes = shs_lua_check_integer(L, 4, "nbytes", 0, LARGEST_SIZE);
+  int64_t bytes = shs_lua_check_integer(L, 4, "nbytes", 0, SHS_MAX_EXACT);
   if (bytes % shs_types[type].size != 0)
     shs_lua_raise(L, "nbytes must be a multiple of %d, the size of %s, got %lld",
                   shs_types[type].size, shs_types[type].name, (long long)bytes);
@@ -52,12 +50,7 @@ static int open_segment(lua_State *L) {
     status = shs_storage_on(memory, 0, &layout, false, opened);
     shs_memory_release(memory);
   }
-  if (status == -ENOMEM)
-    shs_lua_check(L, status);
-  if (status < 0)
-    return shs_lua_failure(L, status);
-  shs_lua_seal_object(L);
-  return 1;
+  return shs_lua_return_opened(L, status);
 }
 
 SHS_LUA_MODULE(pytorch) {

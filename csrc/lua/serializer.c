@@ -5,9 +5,6 @@
 #include "lua/codec/state.h"
 #include "os/system.h"
 
-/* LuaJIT makes no longer string. */
-#define LONGEST_STRING 0x7ffffeff
-
 /* The upvalues of the functions here. */
 #define PUSH_MESSAGE lua_upvalueindex(1)
 /* By list of descriptors, weakly: its loan. */
@@ -74,19 +71,20 @@ static int push_message(lua_State *L) {
 static void push_bytes(lua_State *L, struct shs_workspace *workspace) {
   struct shs_buffer *message = &workspace->message;
   size_t length = message->length;
-  if (length <= LONGEST_STRING && workspace->attachments.length == 0) {
+  if (length <= SHS_LUA_LONGEST_STRING && workspace->attachments.length == 0) {
     lua_pushlstring(L, (const char *)message->bytes, length);
     return;
   }
   lua_pushvalue(L, PUSH_MESSAGE);
   lua_pushlightuserdata(L, message);
-  if (length <= LONGEST_STRING && lua_pcall(L, 1, 1, 0) == 0)
+  if (length <= SHS_LUA_LONGEST_STRING && lua_pcall(L, 1, 1, 0) == 0)
     return;
   shs_message_discard(message->bytes, length);
   shs_buffer_free(message);
-  if (length <= LONGEST_STRING)
+  if (length <= SHS_LUA_LONGEST_STRING)
     lua_error(L);
-  shs_lua_raise(L, "the message has %zu bytes, and a string can hold %d", length, LONGEST_STRING);
+  shs_lua_raise(L, "the message has %zu bytes, and a string can hold %d", length,
+                SHS_LUA_LONGEST_STRING);
 }
 
 static int encode(lua_State *L) {
@@ -209,10 +207,7 @@ SHS_LUA_MODULE(serializer) {
   lua_newtable(L);
   lua_pushcfunction(L, push_message);
   lua_newtable(L);
-  lua_createtable(L, 0, 1);
-  lua_pushliteral(L, "k");
-  lua_setfield(L, -2, "__mode");
-  lua_setmetatable(L, -2);
+  shs_lua_make_weak(L, "k");
   luaL_setfuncs(L, functions, 2);
   return 1;
 }

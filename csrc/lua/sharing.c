@@ -4,7 +4,7 @@
 #include "core/error.h"
 #include "core/heap.h"
 #include "core/map/backing.h"
-#include "lua/content.h"
+#include "lua/interrupt.h"
 #include "os/system.h"
 
 /* A signal that comes between two sleeps ends neither, so a wait looks for one this often. */
@@ -99,14 +99,9 @@ static int open_shared(lua_State *L) {
   int status = open_patiently(L, deadline, opened);
   if (status == 0 && has_type && (status = check_opened_type(opened, type)) < 0)
     shs_storage_release(opened);
-  if (status == -ENOMEM)
-    shs_lua_check(L, status);
-  if (status < 0)
-    return shs_lua_failure(L, status);
-  if (readonly && opened->layout.content == SHS_ARRAY)
+  if (status == 0 && readonly && opened->layout.content == SHS_ARRAY)
     opened->readonly = true;
-  shs_lua_seal_object(L);
-  return 1;
+  return shs_lua_return_opened(L, status);
 }
 
 static int is_shared(lua_State *L) {
@@ -128,8 +123,7 @@ static int descriptor(lua_State *L) {
 
 static int count(lua_State *L, int change) {
   shs_lua_check(L, shs_share_count(check_any_content(L)->memory, change));
-  lua_settop(L, 1);
-  return 1;
+  return shs_lua_return_self(L);
 }
 
 static int incref(lua_State *L) {
@@ -140,22 +134,17 @@ static int decref(lua_State *L) {
   return count(L, -1);
 }
 
-static void set_number(lua_State *L, const char *key, double value) {
-  lua_pushnumber(L, value);
-  lua_setfield(L, -2, key);
-}
-
 static int stats(lua_State *L) {
   struct shs_heap_stats heap;
   (void)shs_escrow_collect();
   shs_lua_check(L, shs_heap_stats(&heap));
   lua_createtable(L, 0, 6);
-  set_number(L, "live_bytes", (double)heap.live_bytes);
-  set_number(L, "live_blocks", (double)heap.live_blocks);
-  set_number(L, "overhead_bytes", (double)heap.overhead_bytes);
-  set_number(L, "cached_bytes", (double)heap.cached_bytes);
-  set_number(L, "mappings", (double)shs_usage.mappings);
-  set_number(L, "descriptors", (double)shs_usage.descriptors);
+  shs_lua_set_number(L, "live_bytes", (double)heap.live_bytes);
+  shs_lua_set_number(L, "live_blocks", (double)heap.live_blocks);
+  shs_lua_set_number(L, "overhead_bytes", (double)heap.overhead_bytes);
+  shs_lua_set_number(L, "cached_bytes", (double)heap.cached_bytes);
+  shs_lua_set_number(L, "mappings", (double)shs_usage.mappings);
+  shs_lua_set_number(L, "descriptors", (double)shs_usage.descriptors);
   return 1;
 }
 

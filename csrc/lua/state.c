@@ -28,6 +28,13 @@ void shs_lua_set_slot(lua_State *L, int slot) {
   lua_pop(L, 1);
 }
 
+void shs_lua_make_weak(lua_State *L, const char *mode) {
+  lua_createtable(L, 0, 1);
+  lua_pushstring(L, mode);
+  lua_setfield(L, -2, "__mode");
+  lua_setmetatable(L, -2);
+}
+
 void shs_lua_require(lua_State *L, const char *module) {
   lua_getfield(L, LUA_REGISTRYINDEX, "_LOADED");
   lua_getfield(L, -1, module);

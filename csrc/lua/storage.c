@@ -3,19 +3,13 @@
 #include "core/describe.h"
 #include "lua/state.h"
 
-/* LuaJIT's limits on a string and on a table's array part. */
-#define MAX_STRING_BYTES 0x7ffffeff
+/* LuaJIT's limit on a table's array part. */
 #define MAX_TABLE_LENGTH (1 << 27)
 
 static struct shs_storage *check_self(lua_State *L) {
   struct shs_storage *self = shs_lua_peek_object(L, 1);
   bool is_live = self != NULL && self->memory != NULL && self->layout.content == SHS_ARRAY;
   return is_live ? self : shs_lua_check_storage(L, 1, "self");
-}
-
-static int return_self(lua_State *L) {
-  lua_settop(L, 1);
-  return 1;
 }
 
 static int return_integer(lua_State *L, int64_t value) {
@@ -95,7 +89,7 @@ static int storage_fill(lua_State *L) {
   uint64_t element;
   shs_lua_check_element(L, 2, "value", self->layout.type, &element);
   shs_lua_check(L, shs_storage_fill(self, &element));
-  return return_self(L);
+  return shs_lua_return_self(L);
 }
 
 static double optional_number(lua_State *L, int index, const char *what, double otherwise) {
@@ -121,7 +115,7 @@ static int storage_copy(lua_State *L) {
   const struct shs_storage *source = shs_lua_check_storage(L, 2, "src");
   struct shs_scaling scaling;
   shs_lua_check(L, shs_storage_copy(self, source, check_scaling(L, 3, &scaling)));
-  return return_self(L);
+  return shs_lua_return_self(L);
 }
 
 /* Replaces a table of row numbers with a private storage of them. */
@@ -151,7 +145,7 @@ static int storage_gather(lua_State *L) {
   if (packed)
     shs_lua_release_object(L, 3);
   shs_lua_check(L, status);
-  return return_self(L);
+  return shs_lua_return_self(L);
 }
 
 /* The view comes first, since making it may run a finalizer that changes self. */
@@ -217,7 +211,7 @@ static int storage_set(lua_State *L) {
   shs_lua_release_object(L, 1);
   *self = other;
   lua_setfenv(L, 1);
-  return return_self(L);
+  return shs_lua_return_self(L);
 }
 
 /* Pushes a view of self that is on the host, and that no finalizer can release meanwhile. */
@@ -249,9 +243,9 @@ static int storage_totable(lua_State *L) {
 
 static int storage_bytes(lua_State *L) {
   size_t bytes = shs_storage_bytes(check_self(L));
-  if (bytes > MAX_STRING_BYTES)
+  if (bytes > SHS_LUA_LONGEST_STRING)
     shs_lua_raise(L, "the storage's %zu bytes are too large for a string, whose limit is %d", bytes,
-                  MAX_STRING_BYTES);
+                  SHS_LUA_LONGEST_STRING);
   struct shs_storage *readable = push_readable(L);
   lua_pushlstring(L, shs_storage_data(readable), shs_storage_bytes(readable));
   shs_storage_release(readable);
@@ -263,7 +257,7 @@ static int storage_release(lua_State *L) {
   if (self == NULL || self->layout.content != SHS_ARRAY)
     shs_lua_refuse(L, 1, "self", "a storage");
   shs_lua_release_object(L, 1);
-  return return_self(L);
+  return shs_lua_return_self(L);
 }
 
 static int storage_equal(lua_State *L) {

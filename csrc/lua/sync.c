@@ -3,6 +3,7 @@
 #include "ipc/condition.h"
 #include "ipc/mutex.h"
 #include "lua/content.h"
+#include "lua/interrupt.h"
 
 static struct shs_storage *check_condition(lua_State *L) {
   return shs_lua_check_object(L, 1, SHS_CONDITION, "self");
@@ -38,8 +39,7 @@ static int mutex_lock(lua_State *L) {
 
 static int mutex_unlock(lua_State *L) {
   shs_lua_check(L, shs_mutex_unlock(check_mutex(L, 1)));
-  lua_settop(L, 1);
-  return 1;
+  return shs_lua_return_self(L);
 }
 
 static void check_callable(lua_State *L, int index) {
@@ -96,14 +96,12 @@ static int condition_wait(lua_State *L) {
 
 static int condition_signal(lua_State *L) {
   shs_condition_signal(check_condition(L));
-  lua_settop(L, 1);
-  return 1;
+  return shs_lua_return_self(L);
 }
 
 static int condition_broadcast(lua_State *L) {
   shs_condition_broadcast(check_condition(L));
-  lua_settop(L, 1);
-  return 1;
+  return shs_lua_return_self(L);
 }
 
 static int make(const struct shs_placement *placement, struct shs_storage *object, void *content) {

@@ -207,8 +207,10 @@ static void restart_clock(void) {
 }
 
 SHS_LUA_MODULE(worker) {
-  static const luaL_Reg functions[] = {{"accept", accept}, {"is_boundary", is_boundary}, {0}};
-  static const struct shs_ffi_function fast[] = {SHS_FFI(void, restart_clock, (void)), {0}};
+  static const luaL_Reg functions[] = {
+      {"accept", accept}, {"is_boundary", is_boundary}, {NULL, NULL}};
+  static const struct shs_ffi_function fast[] = {SHS_FFI(void, restart_clock, (void)),
+                                                 {NULL, NULL, NULL}};
   shs_lua_push_ffi(L, fast);
   luaL_register(L, NULL, functions);
   return 1;

@@ -76,10 +76,7 @@ static bool can_peek(lua_State *L, int hooks) {
 /* Its array never moves or shrinks, since no other key is ever added. */
 static void push_witnesses(lua_State *L) {
   lua_createtable(L, SHS_CACHED_PROTOTYPES, 0);
-  lua_createtable(L, 0, 1);
-  lua_pushliteral(L, "v");
-  lua_setfield(L, -2, "__mode");
-  lua_setmetatable(L, -2);
+  shs_lua_make_weak(L, "v");
 }
 
 struct shs_codec *shs_codec_install(lua_State *L, int index) {
