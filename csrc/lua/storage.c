@@ -324,7 +324,7 @@ static const luaL_Reg functions[] = {
     {"describe", describe},         {NULL, NULL},
 };
 
-/* shstore/elements.lua declares these leading fields again, for the FFI. */
+/* shstore/storage/elements.lua declares these leading fields again, for the FFI. */
 _Static_assert(offsetof(struct shs_storage, offset) == 8 &&
                    offsetof(struct shs_storage, count) == 16 &&
                    offsetof(struct shs_storage, readonly) == 24 &&

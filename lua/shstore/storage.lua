@@ -1,9 +1,10 @@
 --- Storages: flat, typed, contiguous arrays with a shape. This puts together their native methods
 --- and the ones that are in Lua so as to compile.
+local atomics = require "shstore.storage.atomics"
 local check = require "shstore.check"
-local elements = require "shstore.elements"
+local elements = require "shstore.storage.elements"
 local ffi = require "ffi"
-local hot = require "shstore.hot"
+local hot = require "shstore.storage.hot"
 local native = require "shstore.native.storage"
 
 local class_of, expose = hot.class_of, require("shstore.native.hot").expose
@@ -45,8 +46,10 @@ for name, metatable in pairs(native.metatables) do
   metatable.__tostring = native.tostring
 end
 
-for name, method in pairs(hot.methods) do
-  methods[name] = method
+for _, part in ipairs { hot.methods, atomics } do
+  for name, method in pairs(part) do
+    methods[name] = method
+  end
 end
 
 --- LuaJIT can tell a type's kind only through its name.

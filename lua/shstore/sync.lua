@@ -1,4 +1,4 @@
---- Mutexes and conditions, and the atomic methods of storages.
+--- Mutexes and conditions.
 local native = require "shstore.native.sync"
 local share = require("shstore.native.sharing").share
 
@@ -15,11 +15,6 @@ local mutex = native.mutex_metatable.__index
 local condition = native.condition_metatable.__index
 
 mutex.share, condition.share = share, share
-
-local storage_methods = require("shstore.native.storage").methods
-for name, method in pairs(require "shstore.atomics") do
-  storage_methods[name] = method
-end
 
 return {
   ---@type fun(options?: shstore.ObjectOptions): shstore.Mutex

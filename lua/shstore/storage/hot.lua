@@ -1,7 +1,7 @@
 --- The methods that loops call most, in a form that LuaJIT compiles into the loop. A call to a C
 --- function would end the trace. Each does the common case through the FFI, and leaves the rest,
 --- errors included, to the native method of the same name.
-local elements = require "shstore.elements"
+local elements = require "shstore.storage.elements"
 local ffi = require "ffi"
 local hot = require "shstore.native.hot"
 local native = require "shstore.native.storage"
