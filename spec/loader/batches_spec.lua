@@ -258,7 +258,7 @@ describe("a loader's misuse", function()
     } do
       local problem = error_of(new_loader, options)
       assert.matches(expected, problem, 1, true)
-      assert.matches("^[%./]*spec/loader/helpers.lua:", problem)
+      assert.matches("^%S*spec/loader/helpers.lua:", problem)
     end
   end)
 

@@ -29,6 +29,9 @@ local function new_loader(workers, ordered)
     ordered = ordered,
     prefetch = 1,
     shuffle = true,
+    sampler = function()
+      return helpers.range(9)
+    end,
     on_error = "skip",
     fields = { index = "int64", draw = "int32" },
     sample = function(index, out)
@@ -38,13 +41,17 @@ local function new_loader(workers, ordered)
   })
 end
 
---- Interrupts the first step of an epoch, and checks what the rest then gives.
+--- Interrupts the start of an epoch or its first step, and checks what the rest then gives.
 local function try(loader, ordered, instructions, expected)
-  local before, iterator = loader:stats(), loader:epoch(1)
+  local before, iterator = loader:stats(), nil
   math.randomseed(instructions)
   local next_draw = math.random()
   math.randomseed(instructions)
-  local was_interrupted = is_interrupted_after(instructions, iterator)
+  local was_interrupted = is_interrupted_after(instructions, function()
+    iterator = loader:epoch(1)
+    iterator()
+  end)
+  iterator = iterator or loader:epoch(1)
   local delivered = loader:stats().samples - before.samples
   assert(was_interrupted or delivered > 0, "the interruption was lost")
   assert(not ordered or loader:state().batch == (delivered > 0 and 2 or 1))

@@ -110,7 +110,9 @@ describe("math.random in a loader", function()
     local expected = math.random()
     math.randomseed(5)
     local function sampler(epoch)
-      return { math.random(10), assert(epoch == 1 and 1, "no more") }
+      local index = math.random(10)
+      assert(epoch == 1, "no more")
+      return { index }
     end
     local loader = new_loader { workers = 0, sampler = sampler, shuffle = true, seed = "none" }
     drain(loader:epoch())

@@ -12,6 +12,8 @@ local plans = {}
 local PRIVATE, UNZEROED = { shared = false }, { zero = false }
 -- Resuming far into a long epoch draws its shuffle in steps, between which Ctrl-C is seen.
 local DRAWS_PER_STEP = 2 ^ 20
+-- A shuffle that fits the CPU's cache is drawn at once, before batches push it out again.
+local MOST_DRAWN_AT_ONCE = 2 ^ 18
 
 ---@class shstore.Plan
 ---@field settings shstore.LoaderSettings
@@ -52,6 +54,7 @@ end
 function Plan:draw(count)
   self.slots = self.slots
     or storage.new(self.units < 2 ^ 32 and "uint32" or "int64", self.units, PRIVATE)
+  count = self.units <= MOST_DRAWN_AT_ONCE and self.units or count
   while self.drawn < count do
     self.drawn = native.draw(self.shuffle, self.slots, math.min(count, self.drawn + DRAWS_PER_STEP))
   end

@@ -23,15 +23,6 @@ function streams.seeded(fn)
   end
 end
 
----@param sampler fun(epoch: integer): any
----@param seed number
----@param epoch integer
----@return any
-local function seed_and_run(sampler, seed, epoch)
-  native.seed(streams.generator, seed, streams.SAMPLER, epoch)
-  return (streams.seeded(sampler)(epoch))
-end
-
 --- Runs a sampler on the epoch's stream, and leaves the caller's as it was.
 ---@param sampler fun(epoch: integer): any
 ---@param seed number
@@ -39,9 +30,15 @@ end
 ---@return any
 function streams.run_sampler(sampler, seed, epoch)
   local callers = random.save()
-  local ok, result = pcall(seed_and_run, sampler, seed, epoch)
-  random.restore(callers)
+  -- The stream is put back inside the `pcall` too, as Ctrl-C may come just after the sampler.
+  local ok, result = pcall(function()
+    native.seed(streams.generator, seed, streams.SAMPLER, epoch)
+    local chosen = streams.seeded(sampler)(epoch)
+    random.restore(callers)
+    return chosen
+  end)
   if not ok then
+    random.restore(callers)
     error(result, 0)
   end
   return result

@@ -28,12 +28,23 @@ end
 ---@return any outcome
 local function run_as_worker(stand_in, ...)
   local outer_worker, outer_stream = worker.current, stand_in.stream and random.save()
-  worker.current = stand_in.worker
-  random.restore(stand_in.stream)
-  local ok, outcome = xpcall(worker.run_inline, worker.on_error, copy_results, ...)
-  stand_in.stream = stand_in.stream and random.save()
-  random.restore(outer_stream)
-  worker.current = outer_worker
+  local function leave()
+    random.restore(outer_stream)
+    worker.current = outer_worker
+  end
+  -- Ctrl-C can raise anywhere in here, and must not leave the caller as a worker.
+  local has_left, ok, outcome = pcall(function(...)
+    worker.current = stand_in.worker
+    random.restore(stand_in.stream)
+    local returned, values = xpcall(worker.run_inline, worker.on_error, copy_results, ...)
+    stand_in.stream = stand_in.stream and random.save()
+    leave()
+    return returned, values
+  end, ...)
+  if not has_left then
+    leave()
+    error(ok, 0)
+  end
   return ok, outcome
 end
 
