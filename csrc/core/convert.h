@@ -4,6 +4,9 @@
 #define SHS_CORE_CONVERT_H
 
 #include "core/types.h"
+#include "os/system.h"
+
+#define SHS_MOST_PREFETCHED 1024 /* bytes */
 
 struct shs_scaling {
   double scale, bias;
@@ -18,6 +21,15 @@ void shs_convert(void *to, enum shs_type to_type, const void *from, enum shs_typ
 void shs_gather(void *to, enum shs_type to_type, const void *from, enum shs_type from_type,
                 size_t row_length, const int64_t *rows, size_t row_count,
                 const struct shs_scaling *scaling);
+
+/* Asks for the start of a row all at once. The CPU notices by itself that a long one goes on. Any
+ * address will do, since prefetching cannot fault. */
+static inline __attribute__((always_inline)) void shs_prefetch_row(uintptr_t row, size_t bytes) {
+  uintptr_t end = row + (bytes < SHS_MOST_PREFETCHED ? bytes : SHS_MOST_PREFETCHED);
+  for (uintptr_t line = row - row % SHS_CACHE_LINE; line < end; line += SHS_CACHE_LINE)
+    __builtin_prefetch((const void *)line);
+}
+
 /* Repeats the `size` bytes (1, 2, 4 or 8) at `element`. */
 void shs_fill(void *to, const void *element, size_t size, size_t count);
 void shs_swap_bytes(void *data, size_t size, size_t count);

@@ -1,11 +1,15 @@
 /* The module "shstore.native.hot": the C half of the methods that loops call most. They are reached
  * through the FFI, with objects known to be storages. Each returns false, having changed nothing,
  * when it is not a plain success; the Lua half then calls the ordinary method, which raises. */
+#include "lua/hot.h"
+
 #include "core/copy.h"
 #include "lua/state.h"
 
 /* Making a userdata ends a trace, so views are made blank, this many at a time. */
 #define BLANKS 64
+
+_Thread_local struct shs_taken_row shs_lua_taken_row;
 
 static bool is_on_host(const struct shs_storage *storage) {
   return storage->memory != NULL && !shs_storage_on_device(storage);
@@ -42,6 +46,7 @@ static bool row(void *blank, void *storage, double index) {
   if (!can_view(storage, index, 1))
     return false;
   shs_storage_row(storage, (int64_t)index - 1, blank);
+  shs_lua_taken_row = (struct shs_taken_row){(uintptr_t)shs_storage_data(blank), shs_storage_bytes(blank), (int64_t)index};
   return true;
 }
 

@@ -1,11 +1,14 @@
 /* The module "shstore.native.loader": shuffling, and the step from one sample of a batch to the
  * next. Only the loader's own modules call it, with arguments that they have checked. */
+#include "core/convert.h"
 #include "core/shuffle.h"
 #include "lua/binding.h"
+#include "lua/hot.h"
 #include "os/stream.h"
 #include "os/system.h"
 
 #define STANDARD_ERROR 2
+#define ROWS_AHEAD 3
 #define GENERATOR_WORDS 4
 /* LuaJIT's generator sticks at 0 unless each word has a bit set above its lowest 17. */
 #define LEAST_GENERATOR_WORD (UINT64_C(1) << 17)
@@ -22,6 +25,7 @@ struct field {
 /* A job's place in its batch. A `batch` function counts as one sample whose views are whole. */
 struct cursor {
   uint64_t key, *generator;
+  const int64_t *indices;
   volatile uint8_t *marks;
   int64_t count, next;
   bool zeroes;
@@ -52,9 +56,9 @@ static int seed(lua_State *L) {
   return 0;
 }
 
-/* generator(): a stand-in for that of math.random, where the host has replaced it. */
-static int generator(lua_State *L) {
-  lua_newuserdata(L, GENERATOR_WORDS * sizeof(uint64_t));
+/* blank(bytes): a userdata whose pages, unlike those of ffi.new, are left untouched. */
+static int blank(lua_State *L) {
+  lua_newuserdata(L, (size_t)lua_tointeger(L, 1));
   return 1;
 }
 
@@ -72,21 +76,23 @@ static double draw(void *shuffle, void *slots, double count) {
   return (double)((struct shs_shuffle *)shuffle)->drawn;
 }
 
-/* cursor(generator, marks, views, zeroes, seed, ...): the caller keeps the first three alive, and
- * the storages behind the views, which are on their first rows. */
+/* cursor(generator, indices, marks, views, zeroes, seed, ...): the caller keeps the first four
+ * alive, and the storages behind the views, which are on their first rows. */
 static int cursor(lua_State *L) {
-  uint64_t key = key_of(L, 5);
-  const struct shs_storage *marks = shs_lua_check_storage(L, 2, "marks");
-  size_t field_count = lua_objlen(L, 3);
+  uint64_t key = key_of(L, 6);
+  const struct shs_storage *indices = shs_lua_check_storage(L, 2, "indices");
+  const struct shs_storage *marks = shs_lua_check_storage(L, 3, "marks");
+  size_t field_count = lua_objlen(L, 4);
   struct cursor *made = lua_newuserdata(L, sizeof *made + field_count * sizeof(struct field));
   *made = (struct cursor){.key = key,
                           .generator = lua_touserdata(L, 1),
+                          .indices = (const int64_t *)shs_storage_data(indices),
                           .marks = (uint8_t *)shs_storage_data(marks),
                           .count = marks->count,
-                          .zeroes = lua_toboolean(L, 4),
+                          .zeroes = lua_toboolean(L, 5),
                           .field_count = field_count};
   for (size_t i = 0; i < field_count; i++) {
-    lua_rawgeti(L, 3, (int)i + 1);
+    lua_rawgeti(L, 4, (int)i + 1);
     struct shs_storage *view = shs_lua_check_storage(L, -1, "a field");
     made->fields[i] = (struct field){view, *view, shs_storage_bytes(view)};
     lua_pop(L, 1);
@@ -106,6 +112,16 @@ static void move_view(const struct field *field, int64_t row, bool zeroes) {
     memset(shs_storage_data(view), 0, field->bytes);
 }
 
+/* A sample that took row `index` of some storage is likely to be followed by others that do. Their
+ * rows are fetched early, as `gather` would. A wrong guess is harmless. */
+static void read_ahead(const struct cursor *cursor, int64_t row) {
+  struct shs_taken_row taken = shs_lua_taken_row;
+  if (row == 0 || row + ROWS_AHEAD >= cursor->count || taken.index != cursor->indices[row - 1])
+    return;
+  uintptr_t distance = (uintptr_t)cursor->indices[row + ROWS_AHEAD] - (uintptr_t)taken.index;
+  shs_prefetch_row(taken.address + distance * taken.bytes, taken.bytes);
+}
+
 /* Ends the running sample and prepares the next that waits. Gives its row from 1, or 0 for none.
  *
  * The JIT keeps the order of calls, so no draw or write of one sample moves past this one. */
@@ -120,6 +136,7 @@ static double advance(void *self) {
     return 0;
   for (size_t i = 0; i < cursor->field_count; i++)
     move_view(&cursor->fields[i], row, cursor->zeroes);
+  read_ahead(cursor, row);
   seed_generator(cursor->generator, shs_stream_word(cursor->key, (uint64_t)row));
   cursor->marks[row] = RUNNING;
   cursor->next = row + 1;
@@ -143,7 +160,7 @@ static int errors_go_to_terminal(lua_State *L) {
 
 SHS_LUA_MODULE(loader) {
   static const luaL_Reg functions[] = {{"seed", seed},
-                                       {"generator", generator},
+                                       {"blank", blank},
                                        {"shuffle", shuffle},
                                        {"cursor", cursor},
                                        {"fresh_seed", fresh_seed},

@@ -5,6 +5,7 @@ local random = {}
 
 -- LuaJIT keeps the generator's four words in a userdata, the only upvalue of its math.random.
 local STATE_BYTES = 32
+random.STATE_BYTES = STATE_BYTES
 local generator = select(2, debug.getupvalue(math.random, 1))
 if type(generator) ~= "userdata" then
   generator = select(2, debug.getupvalue(math.randomseed, 1))

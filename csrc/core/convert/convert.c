@@ -6,7 +6,6 @@
 
 /* Elements that pass between two steps at a time: few enough to stay in the first-level cache. */
 #define BATCH 512
-#define FETCH_BYTES 1024
 #define ROWS_AHEAD 8
 #define SHORT_ROW 32 /* bytes */
 #define PACKED_ROWS 128
@@ -75,19 +74,11 @@ SHS_INLINE void apply(const struct conversion *conversion, void *to, const void 
     apply_both_steps(conversion, to, from, count);
 }
 
-/* Asks for the start of a row all at once. The CPU notices by itself that a long one goes on. */
-SHS_INLINE void fetch(const char *row, size_t bytes) {
-  bytes = bytes < FETCH_BYTES ? bytes : FETCH_BYTES;
-  for (size_t offset = 0; offset < bytes; offset += SHS_CACHE_LINE)
-    __builtin_prefetch(row + offset);
-  __builtin_prefetch(row + bytes - 1);
-}
-
 void shs_convert(void *to, enum shs_type to_type, const void *from, enum shs_type from_type,
                  size_t count, const struct shs_scaling *scaling) {
   if (count == 0)
     return;
-  fetch(from, count * shs_types[from_type].size);
+  shs_prefetch_row((uintptr_t)from, count * shs_types[from_type].size);
   struct conversion conversion = plan(to_type, from_type, scaling);
   apply(&conversion, to, from, count);
 }
@@ -125,7 +116,7 @@ static void gather_long_rows(const struct conversion *conversion, char *to, cons
   size_t fetched = 0;
   for (size_t k = 0; k < row_count; k++) {
     for (; fetched < row_count && fetched <= k + ROWS_AHEAD; fetched++)
-      fetch(from + (size_t)rows[fetched] * stride, stride);
+      shs_prefetch_row((uintptr_t)from + (size_t)rows[fetched] * stride, stride);
     apply(conversion, to + k * to_stride, from + (size_t)rows[k] * stride, row_length);
   }
 }

@@ -6,7 +6,7 @@ local random = require "shstore.random"
 local streams = { SHUFFLE = 0, SAMPLER = 1, SAMPLES = 2 }
 
 --- What the native module seeds.
-streams.generator = random.generator or native.generator()
+streams.generator = random.generator or native.blank(random.STATE_BYTES)
 
 --- Makes `fn` draw from the stream that was last seeded. Only where the host has replaced
 --- `math.random` does that take anything.

@@ -8,6 +8,10 @@ local advance, restart_clock = native.advance, worker.restart_clock
 
 local work = {}
 
+-- The collector goes over the whole heap each time that it has doubled, which for a small one is
+-- every few thousand views. So a worker's heap is made to look at least this large.
+local BALLAST_BYTES = 3 * 2 ^ 20
+
 --- What travels to each worker once.
 ---@class shstore.Recipe
 ---@field init? fun(id: integer)
@@ -20,6 +24,7 @@ local work = {}
 ---@field is_timed boolean
 ---@field is_inline boolean
 ---@field skips boolean whether to go on after an error
+---@field ballast? userdata
 
 ---@class shstore.Job
 ---@field recipe shstore.Recipe
@@ -36,6 +41,7 @@ local work = {}
 ---@param id integer
 function work.begin(recipe, id)
   worker.current[work] = recipe
+  recipe.ballast = recipe.sample and not recipe.is_inline and native.blank(BALLAST_BYTES) or nil
   recipe.sample = recipe.sample and streams.seeded(recipe.sample)
   recipe.batch = recipe.batch and streams.seeded(recipe.batch)
   if recipe.init then
@@ -205,7 +211,7 @@ function work.run(epoch, number, checks_results, indices, marks, ...)
   local recipe, storages = worker.current[work], { ... }
   local views, out = make_views(recipe, storages)
   -- stylua: ignore
-  local cursor = native.cursor(streams.generator, marks, views, recipe.zero,
+  local cursor = native.cursor(streams.generator, indices, marks, views, recipe.zero,
     recipe.seed, streams.SAMPLES, epoch, recipe.rank, number)
   ---@type shstore.Job
   local job = {
