@@ -46,7 +46,8 @@ static bool row(void *blank, void *storage, double index) {
   if (!can_view(storage, index, 1))
     return false;
   shs_storage_row(storage, (int64_t)index - 1, blank);
-  shs_lua_taken_row = (struct shs_taken_row){(uintptr_t)shs_storage_data(blank), shs_storage_bytes(blank), (int64_t)index};
+  shs_lua_taken_row = (struct shs_taken_row){(uintptr_t)shs_storage_data(blank),
+                                             shs_storage_bytes(blank), (int64_t)index};
   return true;
 }
 

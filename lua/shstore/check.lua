@@ -99,7 +99,7 @@ end
 
 --- A table with no key outside `keys`. Nil gives an empty one.
 ---@param options any
----@param keys string[]
+---@param keys (string|integer)[]
 ---@return table
 function check.options(options, keys)
   if options == nil then

@@ -48,7 +48,7 @@ end
 
 --- An iterator over `batch, indices`. It ends the epoch before, if that was left unfinished.
 ---@param number? integer the default is the next, from 1
----@return fun(): any, shstore.Storage
+---@return fun(): any, shstore.Storage?
 function Loader:epoch(number)
   local core = open_core_of(self)
   local place = core.place

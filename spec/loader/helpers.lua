@@ -34,7 +34,7 @@ function helpers.loader(given)
   return loader
 end
 
---- What is left of an epoch, as a list of indices for each batch, and likewise for the field `draw`.
+--- What is left of an epoch, as each batch's list of indices, and each one's list of draws.
 function helpers.drain(iterator)
   local batches, draws = {}, {}
   for batch, indices in iterator do

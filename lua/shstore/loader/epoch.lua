@@ -67,7 +67,8 @@ end
 --- Lets in the batch that is wanted now, and `prefetch` more.
 ---@param done integer
 function Epoch:top_up(done)
-  for number = self.admitted + 1, math.min(done + 1 + self.loader.settings.prefetch, self.plan.batches) do
+  local last = math.min(done + 1 + self.loader.settings.prefetch, self.plan.batches)
+  for number = self.admitted + 1, last do
     self.window[number] = false
     self.admitted = number
     self:task(number)

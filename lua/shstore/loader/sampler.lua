@@ -18,7 +18,7 @@ end
 ---@param to ffi.cdata*
 local function copy_indices(list, what, size, to)
   for i = 1, #list do
-    local index = list[i]
+    local index = list[i] --[[@as any]]
     if type(index) == "cdata" then
       index = tonumber(index)
     end

@@ -6,14 +6,16 @@ local start = require "shstore.pool.start"
 local state = require "shstore.loader.state"
 local storage = require "shstore.storage"
 
+---@alias shstore.Out table<string, shstore.Storage> a view for each field
+
 ---@class shstore.LoaderOptions: shstore.PoolOptions
 ---@field size? integer samples in the data set; only a sampler can do without it
 ---@field batch_size? integer
 ---@field drop_last? boolean
 ---@field shuffle? boolean
 ---@field fields? table<string, string|any[]> a type, or a type and then one sample's shape
----@field sample? fun(index: integer, out: table<string, shstore.Storage>, epoch: integer): any
----@field batch? fun(indices: shstore.Storage, out: table<string, shstore.Storage>, epoch: integer): any
+---@field sample? fun(index: integer, out: shstore.Out, epoch: integer): any
+---@field batch? fun(indices: shstore.Storage, out: shstore.Out, epoch: integer): any
 ---@field zero? boolean
 ---@field sampler? fun(epoch: integer): any
 ---@field ordered? boolean
@@ -128,7 +130,7 @@ local function choose_seed(given)
   elseif type(seed) ~= "number" or seed - seed ~= 0 then
     check.refuse(seed, "seed", "a finite number")
   end
-  return seed
+  return seed --[[@as number]]
 end
 
 -- Small batches come faster than a sleeping process wakes, so more of them are made ahead.

@@ -32,7 +32,7 @@ local BALLAST_BYTES = 3 * 2 ^ 20
 ---@field indices shstore.Storage
 ---@field marks shstore.Storage
 ---@field cursor userdata
----@field out? table<string, shstore.Storage>
+---@field out? shstore.Out
 ---@field results? any[] by row, in a loader without fields
 ---@field checks_results boolean
 
@@ -64,7 +64,8 @@ end
 ---@param job shstore.Job
 local function run_samples(job)
   local cursor, out, epoch, results = job.cursor, job.out, job.epoch, job.results
-  local sample, is_timed, indices = job.recipe.sample, job.recipe.is_timed, job.indices:data()
+  local sample, is_timed = assert(job.recipe.sample), job.recipe.is_timed
+  local indices = job.indices:data()
   local row = advance(cursor)
   while row > 0 do
     local result = sample(tonumber(indices[row - 1]), out, epoch)
@@ -159,7 +160,7 @@ end
 ---@param recipe shstore.Recipe
 ---@param storages shstore.Storage[]
 ---@return shstore.Storage[] views
----@return table<string, shstore.Storage>? out
+---@return shstore.Out? out
 local function make_views(recipe, storages)
   local views, out = {}, recipe.names and {}
   for i = 1, #storages do
