@@ -34,11 +34,12 @@ for _, page in ipairs(markdown.pages("docs", { "README.md" })) do
       end
     end
 
-    it("links only to files that exist", function()
+    it("links only to files and headings that exist", function()
       local prose = support.read_file(page):gsub("```.-```", ""):gsub("`[^`\n]*`", "")
-      for target in prose:gmatch "%]%(([^)#:]+)[)#]" do
-        local file = assert(io.open(page:gsub("[^/]*$", "") .. target))
-        file:close()
+      for target, anchor in prose:gmatch "%]%(([^)#:]*)#?([^):]*)%)" do
+        local path = target == "" and page or page:gsub("[^/]*$", "") .. target
+        assert(io.open(path)):close()
+        assert(anchor == "" or markdown.anchors(path)[anchor], path .. " has no #" .. anchor)
       end
     end)
   end)

@@ -37,4 +37,14 @@ function markdown.blocks(path)
   return blocks
 end
 
+--- The set of names by which links reach a page's headings.
+---@return table<string, true>
+function markdown.anchors(path)
+  local anchors = {}
+  for heading in ("\n" .. assert(files.read_file(path))):gmatch "\n#+ ([^\n]*)" do
+    anchors[heading:lower():gsub("Ö", "ö"):gsub("[^%w\128-\255 _-]", ""):gsub(" ", "-")] = true
+  end
+  return anchors
+end
+
 return markdown
