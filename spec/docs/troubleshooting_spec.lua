@@ -6,7 +6,8 @@ local PAGE = "docs/troubleshooting.md"
 local function read_source()
   local texts = { support.read_file "Makefile" }
   for path in support.start({ "find", "csrc", "lua", "-type", "f" }):get():gmatch "[^\n]+" do
-    local text = support.read_file(path):gsub('\\"', "\0"):gsub('"%s*\n%s*%.?%.?%s*"', "")
+    local text = support.read_file(path):gsub('\\"', "\0"):gsub('"%s+%u[%w_]*%s+"', "")
+    text = text:gsub('"%s*\n%s*%.?%.?%s*"', "")
     texts[#texts + 1] = text:gsub("%z", '"')
   end
   return table.concat(texts, "\n")
