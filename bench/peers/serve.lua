@@ -1,10 +1,15 @@
 --- The child's side of the protocol in peer.lua, for peers written in Lua.
 local measure = require "bench.support.measure"
-local now = require("spec.support.posix").now
+local posix = require "spec.support.posix"
 
+local now = posix.now
 local serve = {}
 
 io.stdout:setvbuf "line"
+
+-- A peer whose thread has failed waits for it for ever, and would never see its input end.
+local PR_SET_PDEATHSIG = 1
+posix.C.prctl(PR_SET_PDEATHSIG, posix.SIGNALS.KILL, 0, 0, 0)
 
 --- Requires a module, from the LuaRocks trees listed in BENCH_TREES if it is not on the usual
 --- paths. Without it, the process says so and ends.
@@ -14,6 +19,9 @@ function serve.require(name)
     package.path = ("%s;%s/?.lua;%s/?/init.lua"):format(package.path, share, share)
     package.cpath = ("%s;%s/lib/lua/5.1/?.so"):format(package.cpath, tree)
   end
+  -- The Lua states of Torch7's threads take their paths from the environment.
+  posix.C.setenv("LUA_PATH", package.path, 1)
+  posix.C.setenv("LUA_CPATH", package.cpath, 1)
   if not package.searchpath(name, package.path) then
     print(("missing: the module '%s' is not installed"):format(name))
     os.exit(0)
