@@ -21,11 +21,7 @@ local SHARED_KINDS = {
   end,
 }
 
-local function live_bytes()
-  collectgarbage()
-  collectgarbage()
-  return shstore.stats().live_bytes
-end
+local live_bytes = support.live_bytes
 
 for method, place in pairs(helpers.PLACES) do
   describe("storages on a " .. method .. " channel", function()

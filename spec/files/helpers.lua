@@ -50,13 +50,6 @@ function helpers.file_of(contents)
   return support.write_file(support.tmpdir() .. "/array", contents)
 end
 
---- Checks the results of a call that failed by the outside world's fault.
-function helpers.assert_fails(code, pattern, result, message, actual_code)
-  assert(result == nil, "the call succeeded")
-  assert(actual_code == code, ("expected %s, got %s: %s"):format(code, actual_code, message))
-  assert(message:find(pattern), ("expected '%s' in: %s"):format(pattern, message))
-end
-
 helpers.TYPES = {
   "int8",
   "uint8",

@@ -3,7 +3,7 @@ local shstore = require "shstore"
 local support = require "spec.support"
 
 local assert_fails, dictionary, file_of, npy, pack =
-  helpers.assert_fails, helpers.dictionary, helpers.file_of, helpers.npy, helpers.pack
+  support.assert_fails, helpers.dictionary, helpers.file_of, helpers.npy, helpers.pack
 
 local SIX = { 1, 2, 3, 4, 5, 6 }
 local SIX_SHORTS = pack("int16_t", SIX)

@@ -117,7 +117,7 @@ pickle.dump(np.ones(2), open("pickle.pkl", "wb"))]]
     assert.equal(12, #files)
     for _, file in ipairs(files) do
       local cause = ": .*" .. file:match "^%a+"
-      helpers.assert_fails("EOPNOTSUPP", cause, shstore.load(directory .. "/" .. file))
+      support.assert_fails("EOPNOTSUPP", cause, shstore.load(directory .. "/" .. file))
     end
   end)
 end)

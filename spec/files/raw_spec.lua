@@ -4,7 +4,7 @@ local shstore = require "shstore"
 local support = require "spec.support"
 
 local assert_fails, file_of, pack, raw =
-  helpers.assert_fails, helpers.file_of, helpers.pack, helpers.raw
+  support.assert_fails, helpers.file_of, helpers.pack, helpers.raw
 
 describe("the raw form", function()
   it("is a little-endian count and then the elements", function()

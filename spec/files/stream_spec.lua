@@ -3,7 +3,7 @@ local posix = require "spec.support.posix"
 local shstore = require "shstore"
 local support = require "spec.support"
 
-local C, assert_fails, file_of, raw = posix.C, helpers.assert_fails, helpers.file_of, helpers.raw
+local C, assert_fails, file_of, raw = posix.C, support.assert_fails, helpers.file_of, helpers.raw
 
 local function counting(count)
   local storage = shstore.new("int32", count)

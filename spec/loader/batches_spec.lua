@@ -3,7 +3,7 @@ local pools = require "spec.pool.helpers"
 local shstore = require "shstore"
 local support = require "spec.support"
 
-local drain, error_of, new_loader = helpers.drain, pools.error_of, helpers.loader
+local drain, error_of, new_loader = helpers.drain, support.error_of, helpers.loader
 
 for name, how in pairs {
   ["no workers"] = { workers = 0 },

@@ -3,7 +3,7 @@ local shstore = require "shstore"
 local support = require "spec.support"
 
 local drain, flatten, new_loader = helpers.drain, helpers.flatten, helpers.loader
-local error_of = require("spec.pool.helpers").error_of
+local error_of = support.error_of
 
 describe("a loader's shuffle", function()
   it("is a permutation that differs between epochs and seeds", function()

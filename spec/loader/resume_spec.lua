@@ -4,7 +4,7 @@ local shstore = require "shstore"
 local support = require "spec.support"
 
 local drain, new_loader = helpers.drain, helpers.loader
-local error_of = require("spec.pool.helpers").error_of
+local error_of = support.error_of
 
 describe("a loader's state", function()
   local function place(loader)

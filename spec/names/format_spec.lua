@@ -3,7 +3,7 @@ local rig = require "spec.names.rig"
 local shstore = require "shstore"
 local support = require "spec.support"
 
-local it_apart, refused = rig.apart(it), rig.refused
+local it_apart, assert_fails = rig.apart(it), support.assert_fails
 
 -- A persistent int16 storage of shape 2x3, as version 1 wrote it.
 local fixture = assert(support.read_file(support.root .. "/spec/fixtures/name-v1.bin"))
@@ -29,8 +29,8 @@ describe("the format of a name", function()
   it_apart("is refused by number in a newer version, and left alone", function()
     local newer = fixture:sub(1, 4) .. "\2" .. fixture:sub(6, 52) .. "\0" .. fixture:sub(54)
     support.write_file("/dev/shm/n", newer)
-    refused("EPROTONOSUPPORT", "format version 2", shstore.open "n")
-    refused("EEXIST", "format version 2", shstore.new("uint8", 1, { name = "n" }))
+    assert_fails("EPROTONOSUPPORT", "format version 2", shstore.open "n")
+    assert_fails("EEXIST", "format version 2", shstore.new("uint8", 1, { name = "n" }))
     rig.gc()
     assert.is_true(support.read_file "/dev/shm/n" == newer)
   end)

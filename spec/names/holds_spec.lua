@@ -4,7 +4,7 @@ local rig = require "spec.names.rig"
 local shstore = require "shstore"
 local support = require "spec.support"
 
-local it_apart, exists, refused = rig.apart(it), rig.exists, rig.refused
+local it_apart, exists, assert_fails = rig.apart(it), rig.exists, support.assert_fails
 local RLIMIT_NOFILE = 7
 
 local function named()
@@ -27,7 +27,7 @@ describe("an incref", function()
       end)
       :get()
     assert.matches("Kept 1 name", rig.gc())
-    refused("EEXIST", "grace period", shstore.new("uint8", 1, { name = "n" }))
+    assert_fails("EEXIST", "grace period", shstore.new("uint8", 1, { name = "n" }))
     local s = shstore.open "n"
     assert.equal(7, s[1])
     s:decref():release()
@@ -91,12 +91,12 @@ describe("a message", function()
     rig.set_grace(0)
     local bytes = message()
     rig.gc()
-    refused("EEXIST", "message", shstore.new("uint8", 1, { name = "n" }))
+    assert_fails("EEXIST", "message", shstore.new("uint8", 1, { name = "n" }))
     local s = shstore.decode(bytes)
     assert.equal(7, s[1])
     s:release()
     assert.is_false(exists "n")
-    refused("ESTALE", "is gone", shstore.decode(bytes))
+    assert_fails("ESTALE", "is gone", shstore.decode(bytes))
   end)
 
   it_apart("keeps it even if the sender had no descriptor to spare", function()
@@ -121,7 +121,7 @@ describe("a message", function()
     shstore.unlink "other"
     s:release()
     other:release()
-    refused("ESTALE", "'other' is gone", shstore.decode(bytes))
+    assert_fails("ESTALE", "'other' is gone", shstore.decode(bytes))
     collectgarbage()
     assert.is_true(exists "n")
     shstore.discard(bytes)

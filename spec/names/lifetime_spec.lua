@@ -3,7 +3,7 @@ local rig = require "spec.names.rig"
 local shstore = require "shstore"
 local support = require "spec.support"
 
-local it_apart, exists, refused = rig.apart(it), rig.exists, rig.refused
+local it_apart, exists, assert_fails = rig.apart(it), rig.exists, support.assert_fails
 
 describe("a name", function()
   it("carries type, shape and data to an unrelated process, and writes back", function()
@@ -112,9 +112,9 @@ describe("a name", function()
 
   it_apart("is refused to a second maker while it is held or persists", function()
     local s = shstore.from("uint8", { 1 }, { name = "n", persist = true })
-    refused("EEXIST", "live process", shstore.new("uint8", 1, { name = "n" }))
+    assert_fails("EEXIST", "live process", shstore.new("uint8", 1, { name = "n" }))
     s:release()
-    refused("EEXIST", "persists", shstore.new("uint8", 1, { name = "n" }))
+    assert_fails("EEXIST", "persists", shstore.new("uint8", 1, { name = "n" }))
     assert.equal(1, shstore.open("n")[1])
   end)
 
@@ -143,8 +143,8 @@ describe("a name", function()
 
   it("is awaited with a timeout", function()
     local name = support.unique_name()
-    refused("ENOENT", "nothing is shared", shstore.open(name))
-    refused("ETIMEDOUT", "timed out", shstore.open(name, { timeout = 0.01 }))
+    assert_fails("ENOENT", "nothing is shared", shstore.open(name))
+    assert_fails("ETIMEDOUT", "timed out", shstore.open(name, { timeout = 0.01 }))
     local waiter = support.fork(function()
       return assert(shstore.open(name, { timeout = 40 }))[1]
     end)
@@ -190,7 +190,7 @@ describe("after its holders and the manager are killed", function()
   it_apart("a new maker takes the name over", function()
     kill_everyone()
     assert.equal(0, shstore.new("float32", 3, { name = "n" })[1])
-    refused("EEXIST", "persists", shstore.new("uint8", 1, { name = "kept" }))
+    assert_fails("EEXIST", "persists", shstore.new("uint8", 1, { name = "kept" }))
   end)
 
   it_apart("the next manager removes it", function()
@@ -202,7 +202,7 @@ describe("after its holders and the manager are killed", function()
 
   it_apart("open does not bring its old data back", function()
     kill_everyone()
-    refused("ENOENT", "nothing is shared", shstore.open "n")
+    assert_fails("ENOENT", "nothing is shared", shstore.open "n")
   end)
 end)
 
@@ -218,8 +218,8 @@ describe("a name that is removed while in use", function()
       local name = support.unique_name()
       local s = shstore.from("int32", { 1, 2 }, { name = name })
       assert.is_true(remove(name))
-      refused("ENOENT", "nothing is shared", shstore.open(name))
-      refused("ENOENT", "nothing is shared", shstore.unlink(name))
+      assert_fails("ENOENT", "nothing is shared", shstore.open(name))
+      assert_fails("ENOENT", "nothing is shared", shstore.unlink(name))
       assert.same({ 1, 2 }, s:totable())
       s:release()
     end)
@@ -233,7 +233,7 @@ describe("a name that is removed while in use", function()
     local new = shstore.from("int32", { 2 }, { name = name })
     old:release()
     assert.equal(new, shstore.open(name))
-    refused("ESTALE", "is gone", shstore.open(handle))
+    assert_fails("ESTALE", "is gone", shstore.open(handle))
   end)
 end)
 

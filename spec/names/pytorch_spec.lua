@@ -4,7 +4,7 @@ local rig = require "spec.names.rig"
 local shstore = require "shstore"
 local support = require "spec.support"
 
-local it_apart, exists, refused = rig.apart(it), rig.exists, rig.refused
+local it_apart, exists, assert_fails = rig.apart(it), rig.exists, support.assert_fails
 local PYTHON = os.getenv "SHSTORE_PYTHON"
 
 describe("export", function()
@@ -46,10 +46,10 @@ describe("open", function()
   it_apart("refuses a wrong size, and leaves the segment as it was", function()
     local manager, name = segment(1)
     local before = support.read_file "/dev/shm/torch_1"
-    refused("EINVAL", "has 72 bytes", pytorch.open("uint8", manager, name, 9))
-    refused("EINVAL", "has 72 bytes", pytorch.open("uint8", manager, name, 7))
-    refused("ENOENT", "torch_2", pytorch.open("uint8", manager, "/torch_2", 8))
-    refused("ENAMETOOLONG", "socket", pytorch.open("uint8", ("/x"):rep(60), name, 8))
+    assert_fails("EINVAL", "has 72 bytes", pytorch.open("uint8", manager, name, 9))
+    assert_fails("EINVAL", "has 72 bytes", pytorch.open("uint8", manager, name, 7))
+    assert_fails("ENOENT", "torch_2", pytorch.open("uint8", manager, "/torch_2", 8))
+    assert_fails("ENAMETOOLONG", "socket", pytorch.open("uint8", ("/x"):rep(60), name, 8))
     assert.error_matches(function()
       pytorch.open("float64", manager, name, 4)
     end, "multiple of 8")
@@ -58,7 +58,7 @@ describe("open", function()
 
   it_apart("does not revive a segment that its last holder is removing", function()
     local manager, name = segment(0)
-    refused("ENOENT", "no holder", pytorch.open("uint8", manager, name, 8))
+    assert_fails("ENOENT", "no holder", pytorch.open("uint8", manager, name, 8))
     assert.equal(0, rig.count "torch_1")
   end)
 

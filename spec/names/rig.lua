@@ -184,11 +184,4 @@ function rig.count(name)
   return ffi.cast("const int32_t *", bytes)[0]
 end
 
---- Raises unless the rest is `nil, message, code` with this code and a message that matches.
-function rig.refused(code, pattern, result, message, actual_code)
-  assert(result == nil, "the call succeeded")
-  assert(actual_code == code, ("expected %s, got %s: %s"):format(code, actual_code, message))
-  assert(message:find(pattern), message)
-end
-
 return rig

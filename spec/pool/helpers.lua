@@ -53,13 +53,6 @@ function helpers.await_arrivals(gate, count)
   end, "jobs to start")
 end
 
---- Raises unless `fn(...)` does, and gives the error.
-function helpers.error_of(fn, ...)
-  local ok, problem = pcall(fn, ...)
-  assert(not ok, "expected an error")
-  return problem
-end
-
 --- Makes pools that are killed when the spec ends.
 function helpers.maker(start)
   return function(options)

@@ -2,7 +2,7 @@ local helpers = require "spec.pool.helpers"
 local shstore = require "shstore"
 local support = require "spec.support"
 
-local error_of = helpers.error_of
+local error_of = support.error_of
 
 local function identity(...)
   return ...

@@ -5,11 +5,7 @@ local support = require "spec.support"
 
 local LARGE = helpers.LARGE
 
-local function live_bytes()
-  collectgarbage()
-  collectgarbage()
-  return shstore.stats().live_bytes
-end
+local live_bytes = support.live_bytes
 
 --- Sends a message that alone holds a storage.
 local function send(channel, text, place)

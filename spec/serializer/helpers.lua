@@ -1,6 +1,7 @@
 --- What the serializer's specs share.
 local ffi = require "ffi"
 local shstore = require "shstore"
+local support = require "spec.support"
 
 local helpers = { FUNCTIONS = { functions = true } }
 
@@ -21,15 +22,12 @@ end
 
 --- The error that encoding raises.
 function helpers.refusal(value, options)
-  local ok, problem = pcall(shstore.encode, value, options)
-  assert(not ok, "the value was encoded")
-  return problem
+  return support.error_of(shstore.encode, value, options)
 end
 
 --- The blocks of the heap that are held by anything but garbage.
 function helpers.live_blocks()
-  collectgarbage()
-  collectgarbage()
+  support.collect()
   return shstore.stats().live_blocks
 end
 

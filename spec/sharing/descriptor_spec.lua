@@ -4,7 +4,7 @@ local posix = require "spec.support.posix"
 local shstore = require "shstore"
 local support = require "spec.support"
 
-local assert_failure = helpers.assert_failure
+local assert_fails = support.assert_fails
 
 ffi.cdef [[
   int descriptor_spec_ftruncate(int, long) asm("ftruncate");
@@ -83,7 +83,7 @@ describe("an fd storage", function()
     local opener = support.fork(function()
       return shstore.open(handles:receive())
     end, user)
-    assert_failure("EACCES", '"name"', opener:get())
+    assert_fails("EACCES", '"name"', opener:get())
     done:set()
     issuer:get()
   end)
@@ -108,7 +108,7 @@ describe("an fd storage", function()
       assert.error_matches(function()
         new { 1 }
       end, "limit is 64")
-      assert_failure("EMFILE", "limit is 64", shstore.open(handle))
+      assert_fails("EMFILE", "limit is 64", shstore.open(handle))
     end, { limits = { nofile = 64 } })
     local s = new { 1 }
     handles:send(s:share())
@@ -143,7 +143,7 @@ describe("a message with an fd storage", function()
     assert.equal("1 2", helpers.start(DECODE, { stdin = message }):get())
     shstore.trim()
     assert.equal(0, anonymous_files())
-    assert_failure("ESTALE", "gone", shstore.decode(message))
+    assert_fails("ESTALE", "gone", shstore.decode(message))
   end)
 
   it("lets go of it when discarded", function()
@@ -176,7 +176,7 @@ describe("a message with an fd storage", function()
 
   it("is stale once the sender is dead", function()
     local source = "io.write(shstore.encode(shstore.new('int8', 1, { shared = 'fd' })))"
-    assert_failure("ESTALE", "gone", shstore.decode(helpers.start(source):get()))
+    assert_fails("ESTALE", "gone", shstore.decode(helpers.start(source):get()))
   end)
 
   it("gives a storage that says why it cannot be resized", function()
@@ -215,9 +215,9 @@ describe("a message with an fd storage", function()
 
     it("refuses too few, and others", function()
       local swapped = { passed[2], passed[1] }
-      assert_failure("EBADF", "not the file", shstore.decode(message, { fds = swapped }))
-      assert_failure("EBADF", "1 came", shstore.decode(message, { fds = { passed[1] } }))
-      assert_failure("ESTALE", "not given in fds", shstore.decode(message))
+      assert_fails("EBADF", "not the file", shstore.decode(message, { fds = swapped }))
+      assert_fails("EBADF", "1 came", shstore.decode(message, { fds = { passed[1] } }))
+      assert_fails("ESTALE", "not given in fds", shstore.decode(message))
     end)
   end)
 end)

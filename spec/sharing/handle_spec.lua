@@ -2,7 +2,7 @@ local helpers = require "spec.sharing.helpers"
 local shstore = require "shstore"
 local support = require "spec.support"
 
-local assert_failure = helpers.assert_failure
+local assert_fails = support.assert_fails
 
 for _, method in ipairs(helpers.METHODS) do
   describe("a handle of " .. method .. " memory", function()
@@ -88,7 +88,7 @@ for _, method in ipairs { "heap", "fd", "name" } do
       local handle = s:share()
       s:release()
       local successor = helpers.from(method, "int32", { 7, 8, 9 })
-      assert_failure("ESTALE", ".", shstore.open(handle))
+      assert_fails("ESTALE", ".", shstore.open(handle))
       assert.matches("^ESTALE", helpers.open_elsewhere(handle))
       successor:release()
     end)
@@ -103,9 +103,9 @@ for _, method in ipairs { "heap", "fd" } do
       local issuer = helpers.start(ISSUE, { args = { method } })
       local handle = issuer:read_line()
       support.wait_gone(issuer:kill().pid)
-      assert_failure("ESTALE", ".", shstore.open(handle))
+      assert_fails("ESTALE", ".", shstore.open(handle))
       issuer:wait()
-      assert_failure("ESTALE", ".", shstore.open(handle))
+      assert_fails("ESTALE", ".", shstore.open(handle))
     end)
 
     it("lives in another container is refused with advice", function()
@@ -128,7 +128,7 @@ for _, method in ipairs { "heap", "fd" } do
         local s = require("shstore").new("int8", 3, { shared = %q })
         print(s:share()) io.stdout:flush() io.read()
       ]]):format(method))
-      assert_failure("EACCES", "name", shstore.open(issuer:read_line()))
+      assert_fails("EACCES", "name", shstore.open(issuer:read_line()))
       issuer:get()
     end)
   end)
@@ -155,7 +155,7 @@ describe("a handle", function()
       for character in ("AZaz09-_=/ \0\255"):gmatch "." do
         local changed = handle:sub(1, at - 1) .. character .. handle:sub(at + 1)
         if changed ~= handle then
-          assert_failure("EBADMSG", "damaged", shstore.open(changed))
+          assert_fails("EBADMSG", "damaged", shstore.open(changed))
         end
       end
     end
@@ -163,16 +163,16 @@ describe("a handle", function()
 
   it("is refused when cut short or lengthened", function()
     for length = #"shstore:", #handle - 1 do
-      assert_failure("EBADMSG", "damaged", shstore.open(handle:sub(1, length)))
+      assert_fails("EBADMSG", "damaged", shstore.open(handle:sub(1, length)))
     end
     for _, tail in ipairs { "A", "AAAA", handle, ("A"):rep(2 ^ 20) } do
-      assert_failure("EBADMSG", "damaged", shstore.open(handle .. tail))
+      assert_fails("EBADMSG", "damaged", shstore.open(handle .. tail))
     end
   end)
 
   it("is checked against a type", function()
     assert.is_true(s == shstore.open(handle, { type = "Byte" }))
-    assert_failure("EINVAL", "float32.*uint8", shstore.open(handle, { type = "float32" }))
+    assert_fails("EINVAL", "float32.*uint8", shstore.open(handle, { type = "float32" }))
   end)
 
   it("can be opened read-only", function()
@@ -204,18 +204,18 @@ describe("a stored handle", function()
   end
 
   it("of version 1 is still understood", function()
-    assert_failure("ESTALE", "/nonexistent/shstore/data", shstore.open(fixture "version-1.txt"))
+    assert_fails("ESTALE", "/nonexistent/shstore/data", shstore.open(fixture "version-1.txt"))
   end)
 
   it("of a later version is refused by name", function()
-    assert_failure("EPROTONOSUPPORT", "version 2.*version 1", shstore.open(fixture "version-2.txt"))
+    assert_fails("EPROTONOSUPPORT", "version 2.*version 1", shstore.open(fixture "version-2.txt"))
   end)
 end)
 
 describe("a name given to open", function()
   it("is refused if it is too long or has a zero byte", function()
-    assert_failure("ENAMETOOLONG", "255", shstore.open(("x"):rep(5000)))
-    assert_failure("EINVAL", "zero byte", shstore.open "a\0b")
+    assert_fails("ENAMETOOLONG", "255", shstore.open(("x"):rep(5000)))
+    assert_fails("EINVAL", "zero byte", shstore.open "a\0b")
   end)
 
   it("is still awaited after a signal that the host handles", function()
@@ -271,7 +271,7 @@ describe("a second user", function()
         { args = { method, support.tmpdir() .. "/data" } }
       )
       handles:send(owner:read_line())
-      assert_failure("EACCES", ".", stranger:get())
+      assert_fails("EACCES", ".", stranger:get())
       owner:get()
     end)
   end

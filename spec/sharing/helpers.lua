@@ -1,5 +1,4 @@
 --- What the specs of sharing and mapping have in common.
-local assert = require "luassert"
 local posix = require "spec.support.posix"
 local shstore = require "shstore"
 local support = require "spec.support"
@@ -45,19 +44,11 @@ function helpers.open_elsewhere(handle)
   return helpers.start(source, { args = { handle } }):get()
 end
 
---- Asserts that the results are a failure with this code, whose message matches.
-function helpers.assert_failure(code, pattern, value, message, found)
-  assert.is_nil(value)
-  assert.equal(code, found, message)
-  assert.matches(pattern, message)
-end
-
 --- Opens descriptors until only `spare` more can be had. For a child with a low limit.
 ---@param spare integer
 ---@return integer free how many could be had before
 function helpers.leave_descriptors(spare)
-  collectgarbage()
-  collectgarbage()
+  support.collect()
   local taken = {}
   repeat
     local fd = posix.C.open("/dev/null", 0)

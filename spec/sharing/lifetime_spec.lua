@@ -11,7 +11,7 @@ describe("incref", function()
       s:release()
       local source = "io.write(shstore.open(...):decref()[2])"
       assert.equal("2", helpers.start(source, { args = { handle } }):get())
-      helpers.assert_failure("ESTALE", ".", shstore.open(handle))
+      support.assert_fails("ESTALE", ".", shstore.open(handle))
     end)
 
     it("must come before each decref of " .. method .. " memory", function()

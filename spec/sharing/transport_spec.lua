@@ -142,7 +142,7 @@ for _, method in ipairs { "heap", "fd", "name" } do
         shstore.channel():send { s, coroutine.create(print) }
       end, "coroutine")
       s:release()
-      helpers.assert_failure("ESTALE", ".", shstore.open(handle))
+      support.assert_fails("ESTALE", ".", shstore.open(handle))
     end)
 
     it("is let go by a worker that is killed, whose job fails", function()

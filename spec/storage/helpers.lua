@@ -38,9 +38,4 @@ function helpers.sequence(count)
   return list
 end
 
-function helpers.collect()
-  collectgarbage()
-  collectgarbage()
-end
-
 return helpers

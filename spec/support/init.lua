@@ -35,7 +35,7 @@ function support.require_program(program)
   end
 end
 
-for _, part in ipairs { "compiled", "files", "inspect", "paths", "process", "wait" } do
+for _, part in ipairs { "compiled", "files", "inspect", "outcomes", "paths", "process", "wait" } do
   for name, value in pairs(require("spec.support." .. part)) do
     support[name] = value
   end
