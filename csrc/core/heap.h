@@ -25,6 +25,9 @@ uint64_t shs_heap_block_id(const struct shs_memory *block);
 /* Opens a block of the same heap as `neighbour`; -ESTALE if it was freed. */
 int shs_heap_open_block(const struct shs_memory *neighbour, uint64_t id,
                         struct shs_memory **memory);
+/* Opens a block of this process's heap by only the low `bits` of its id. The fewer they are, the
+ * sooner a freed block's id comes to name its successor. */
+int shs_heap_open_own_block(uint64_t id, int bits, struct shs_memory **memory);
 /* How many holds a block has, by processes, messages and increfs. This process's memory is one. */
 uint64_t shs_heap_holds(const struct shs_memory *block);
 /* Drops the holds made for SHS_KEEPER_QUEUE with this queue and tag. */

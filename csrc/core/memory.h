@@ -36,6 +36,8 @@ enum shs_memory_flag {
   SHS_MEMORY_COUNTED = 16,
   /* It is to read as zeros, but has not been zeroed yet: see zeroing.h. */
   SHS_MEMORY_UNZEROED = 32,
+  /* It is a copy made for one message, which need not copy it again. */
+  SHS_MEMORY_SNAPSHOT = 64,
 };
 
 /* Where new memory is to be made. */
@@ -76,6 +78,8 @@ struct shs_custody {
   uint32_t tag;
   /* If set, a memory that is a descriptor appends it here, and takes no other hold. */
   struct shs_descriptors *descriptors;
+  /* Arrays are copied into the message even if they are shared. Channels and locks are not. */
+  bool copies_arrays;
 };
 
 struct shs_memory;

@@ -64,7 +64,10 @@ static inline void shs_message_begin(struct shs_buffer *message) {
 
 static inline bool shs_travels_by_reference(const struct shs_storage *storage,
                                             const struct shs_custody *custody) {
-  return custody != NULL && storage->memory->kind->refer != NULL;
+  if (custody == NULL || storage->memory->kind->refer == NULL)
+    return false;
+  return !custody->copies_arrays || storage->layout.content != SHS_ARRAY ||
+         shs_memory_has(storage->memory, SHS_MEMORY_SNAPSHOT);
 }
 
 /* Ends the body and appends the table. Shared memory goes by reference, in `custody`; with none,

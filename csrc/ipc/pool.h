@@ -95,6 +95,8 @@ int shs_pool_submit(struct shs_pool *pool, uint32_t worker, const struct shs_poo
                     struct shs_job **job);
 /* Jobs are numbered from 1. */
 uint64_t shs_pool_number(const struct shs_job *job);
+/* Whether no worker has taken the job yet. */
+bool shs_pool_is_waiting(struct shs_job *job);
 /* Drops a job and returns true, unless it has started. */
 bool shs_pool_withdraw(struct shs_pool *pool, struct shs_job *job);
 /* Has the worker killed if it is still running the job, which is then collected as usual. */

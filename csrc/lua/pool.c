@@ -282,6 +282,14 @@ static struct shs_job *job_of_future(lua_State *L) {
   return lua_touserdata(L, -1);
 }
 
+/* is_waiting(handle, future) */
+static int is_waiting(lua_State *L) {
+  check_pool(L);
+  struct shs_job *job = job_of_future(L);
+  lua_pushboolean(L, job != NULL && shs_pool_is_waiting(job));
+  return 1;
+}
+
 static void settle_as_cancelled(lua_State *L, uint64_t number) {
   take_future(L, number);
   int future = lua_gettop(L);
@@ -396,6 +404,7 @@ SHS_LUA_MODULE(pool) {
                                        {"collect", collect},
                                        {"cancel", cancel},
                                        {"withdraw", withdraw},
+                                       {"is_waiting", is_waiting},
                                        {"hush", hush},
                                        {"wait", wait},
                                        {"deadline", deadline},

@@ -22,11 +22,11 @@ static struct shs_memory **memories_in(const struct shs_buffer *buffer, size_t *
   return (struct shs_memory **)buffer->bytes;
 }
 
-static void begin_loan(struct loan *loan, struct shs_workspace *workspace) {
+static void begin_loan(struct loan *loan, struct shs_workspace *workspace, bool keeps_all) {
   size_t count, kept = 0;
   struct shs_memory **memories = memories_in(&workspace->memories, &count);
   for (size_t i = 0; i < count; i++)
-    if (memories[i]->kind->method == SHS_FD || memories[i]->kind->method == SHS_FILE)
+    if (keeps_all || memories[i]->kind->method == SHS_FD || memories[i]->kind->method == SHS_FILE)
       memories[kept++] = shs_memory_retain(memories[i]);
   loan->memories = workspace->memories;
   loan->memories.length = kept * sizeof(struct shs_memory *);
@@ -105,7 +105,7 @@ static int encode(lua_State *L) {
   }
   struct shs_workspace *workspace = shs_encode_in_workspace(L, 1, 1, &encoding);
   if (loan != NULL)
-    begin_loan(loan, workspace);
+    begin_loan(loan, workspace, false);
   push_bytes(L, workspace);
   lua_insert(L, -2);
   shs_workspace_trim(workspace);
@@ -114,6 +114,32 @@ static int encode(lua_State *L) {
     return 1;
   push_descriptors(L, top + 1);
   return 2;
+}
+
+/* lend(value, what): a message with no hold, and a loan of its memories. It can be decoded any
+ * number of times while the loan lives. */
+static int lend(lua_State *L) {
+  struct shs_encoding encoding = {.functions = true, .first_name = luaL_checkstring(L, 2)};
+  struct loan *loan = shs_codec_push_zeroed(L, sizeof *loan, finalize_loan);
+  int loan_index = lua_gettop(L);
+  struct shs_workspace *workspace = shs_encode_in_workspace(L, 1, 1, &encoding);
+  begin_loan(loan, workspace, true);
+  push_bytes(L, workspace);
+  lua_insert(L, -2);
+  shs_workspace_trim(workspace);
+  shs_workspace_return(L, workspace);
+  lua_pushvalue(L, loan_index);
+  return 2;
+}
+
+static int recall(lua_State *L) {
+  luaL_checktype(L, 1, LUA_TUSERDATA);
+  return finalize_loan(L);
+}
+
+static int copy_arrays(lua_State *L) {
+  shs_codec_of(L)->copies_arrays = lua_toboolean(L, 1);
+  return 0;
 }
 
 static const char *check_bytes(lua_State *L, size_t *length) {
@@ -199,6 +225,9 @@ SHS_LUA_MODULE(serializer) {
       {"encode", encode},
       {"decode", decode},
       {"discard", discard},
+      {"lend", lend},
+      {"recall", recall},
+      {"copy_arrays", copy_arrays},
       {"install", install},
       {"mark_registered", mark_registered},
       {"mark_in_module", mark_in_module},

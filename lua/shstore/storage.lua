@@ -37,6 +37,11 @@ local methods = native.methods
 ---@field bytes fun(self: shstore.Storage): string
 ---@field data fun(self: shstore.Storage, ctype?: string|ffi.ctype*): ffi.cdata*
 ---@field release fun(self: shstore.Storage): shstore.Storage
+---@field is_shared fun(self: shstore.Storage): boolean
+---@field atomic_load fun(self: shstore.Storage, index: integer): integer
+---@field atomic_add fun(self: shstore.Storage, index: integer, amount: integer): integer
+---@field wait fun(self, index: integer, old: integer, timeout?: number): true?, string?, string?
+---@field notify fun(self: shstore.Storage, index: integer): shstore.Storage
 
 for name, metatable in pairs(native.metatables) do
   metatable.__index = elements.reader(elements.access[name])

@@ -6,6 +6,7 @@
 #include "os/probe.h"
 #include "os/system.h"
 
+#define ID_BITS 64
 #define ID_GENERATION_MASK (UINT64_MAX >> HEAP_INDEX_BITS)
 
 struct __attribute__((packed)) reference {
@@ -386,10 +387,10 @@ uint64_t shs_heap_block_id(const struct shs_memory *block) {
   return block->key.words[1] << HEAP_INDEX_BITS | block_memory(block)->block;
 }
 
-static int open_by_id(struct heap *heap, uint64_t id, struct shs_memory **memory) {
+static int open_by_id(struct heap *heap, uint64_t id, int bits, struct shs_memory **memory) {
   struct reference reference = {.generation = id >> HEAP_INDEX_BITS,
                                 .block = (uint32_t)id & ((UINT32_C(1) << HEAP_INDEX_BITS) - 1)};
-  int status = open_block(heap, &reference, ID_GENERATION_MASK, memory);
+  int status = open_block(heap, &reference, ID_GENERATION_MASK >> (ID_BITS - bits), memory);
   shs_heap_leave(heap);
   return status;
 }
@@ -400,7 +401,17 @@ int shs_heap_open_block(const struct shs_memory *neighbour, uint64_t id,
   shs_process_lock();
   int status = shs_heap_enter_known(block_memory(neighbour)->heap, &heap);
   if (status == 0)
-    status = open_by_id(heap, id, memory);
+    status = open_by_id(heap, id, ID_BITS, memory);
+  shs_process_unlock();
+  return status;
+}
+
+int shs_heap_open_own_block(uint64_t id, int bits, struct shs_memory **memory) {
+  struct heap *heap = NULL;
+  shs_process_lock();
+  int status = shs_heap_enter_own(&heap);
+  if (status == 0)
+    status = open_by_id(heap, id, bits, memory);
   shs_process_unlock();
   return status;
 }
@@ -414,7 +425,7 @@ int shs_heap_join(int fd, uint64_t id, struct shs_memory **memory) {
   shs_process_lock();
   int status = shs_heap_enter_inherited(fd, &heap);
   if (status == 0)
-    status = open_by_id(heap, id, memory);
+    status = open_by_id(heap, id, ID_BITS, memory);
   shs_process_unlock();
   return status;
 }

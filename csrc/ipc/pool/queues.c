@@ -175,6 +175,10 @@ static void end_job(struct shs_pool *pool, struct shs_job *job) {
     free_page(page);
 }
 
+bool shs_pool_is_waiting(struct shs_job *job) {
+  return cell_state(cell_of(job)->word) == CELL_QUEUED;
+}
+
 bool shs_pool_withdraw(struct shs_pool *pool, struct shs_job *job) {
   uint32_t queued = cell_word(CELL_QUEUED, 0);
   if (pool->has_stopped ||

@@ -205,7 +205,9 @@ static int finish(struct shs_workspace *workspace, const struct shs_encoding *en
     if (attachments[i].storage->memory == NULL)
       return shs_fail(EINVAL, "cannot send: a storage was released while it was being encoded");
 
-  const struct shs_custody *custody = encoding->copy ? NULL : &encoding->custody;
+  struct shs_custody chosen = encoding->custody;
+  chosen.copies_arrays = workspace->codec->copies_arrays;
+  const struct shs_custody *custody = encoding->copy ? NULL : &chosen;
   int status = shs_message_finish(&workspace->message, attachments, count, custody);
   for (size_t i = 0; i < count && shs_travels_by_reference(attachments[i].storage, custody); i++)
     if (i == 0 || attachments[i].storage->memory != attachments[i - 1].storage->memory)

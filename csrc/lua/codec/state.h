@@ -67,6 +67,8 @@ struct shs_codec {
   int hooks[SHS_HOOK_COUNT];
   int running_hooks;
   struct shs_loaded loaded[SHS_CACHED_PROTOTYPES];
+  /* Set around a send in Torch7's default manner: see lua/shstore/serializer/manner.lua. */
+  bool copies_arrays;
   /* Whether objects can be read in place. What follows is used only then. */
   bool peeks;
   /* A value that is not marked has no name, so most never reach a hook. */

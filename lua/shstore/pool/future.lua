@@ -96,6 +96,13 @@ end
 -- Ctrl-C raises through a hook, which compiled code never calls.
 jit.off(futures.collect_until)
 
+--- Whether no worker has taken the job yet.
+---@param future shstore.Future
+---@return boolean
+function futures.is_waiting(future)
+  return future.state == "pending" and native.is_waiting(future.pool.handle, future)
+end
+
 ---@param future any
 local function check_future(future)
   if getmetatable(future) ~= Future then

@@ -18,6 +18,10 @@ worker.current = nil
 ---@type fun()
 worker.restart_clock = native.restart_clock
 
+--- By module: what a forked worker must do to the state that it inherited of another library.
+---@type table<string, fun(seed: number)>
+worker.after_fork = {}
+
 --- Runs first in each new worker.
 ---@param id integer
 ---@param restarts integer
@@ -25,6 +29,9 @@ worker.restart_clock = native.restart_clock
 function worker.begin(id, restarts, seed)
   worker.current = { id = id, restarts = restarts }
   math.randomseed(seed)
+  for _, repair in pairs(worker.after_fork) do
+    repair(seed)
+  end
   -- Closing the state would run the finalizers of the caller's objects.
   local exit = os.exit
   rawset(os, "exit", function(status)
