@@ -25,6 +25,7 @@ local MODULES = {
   shstore = shstore,
   cuda = shstore.cuda,
   pytorch = require "shstore.pytorch",
+  threads = require "shstore.threads",
 }
 
 -- Each gives an object of one public class.
