@@ -151,6 +151,7 @@ describe("random graphs", function()
     end
     local pause = collectgarbage("setpause", 100)
     local step = collectgarbage("setstepmul", 5000)
+    collectgarbage() -- the pause only counts from the end of a cycle
     finally(function()
       collectgarbage("setpause", pause)
       collectgarbage("setstepmul", step)
