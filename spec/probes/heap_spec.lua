@@ -124,26 +124,38 @@ describe("the heap", function()
     end)
   end)
 
-  it("survives the death of the process that is recovering from one", function()
+  local function kill_both(options)
     local witness = shstore.new("uint8", 5000):fill(7)
-    local pairs_tried = probes.each_step_and_recovery(
-      { prefix = "heap.", recovery_prefix = "heap.", stride = 29 },
-      function(victim, rescuer)
-        local may_recover = support.event()
-        local recovering = rescuer:fork(function()
-          may_recover:wait()
-          shstore.stats()
-        end)
-        victim:run(function()
-          shstore.new("uint8", 70000):release()
-          shstore.encode(witness)
-        end)
-        may_recover:set()
-        recovering:wait()
-        assert_sound(witness)
-      end
-    )
-    support.note("killed at %d pairs of steps", pairs_tried)
+    return probes.each_step_and_recovery(options, function(victim, rescuer)
+      local may_recover = support.event()
+      local recovering = rescuer:fork(function()
+        may_recover:wait()
+        shstore.stats()
+      end)
+      victim:run(function()
+        shstore.encode(witness)
+        shstore.new("uint8", 70000):release()
+      end)
+      may_recover:set()
+      recovering:wait()
+      assert_sound(witness)
+    end)
+  end
+
+  it("survives the death of the process that is recovering from one", function()
+    local tried = kill_both { prefix = "heap.", recovery_prefix = "heap.", stride = 29 }
+    support.note("killed at %d pairs of steps", tried)
+  end)
+
+  for _, step in ipairs { "lock_taken_over", "recounted", "orphan_timed", "block_inherited" } do
+    it("survives a second death at " .. step, function()
+      local first = step == "block_inherited" and "heap.freed_block_owned" or "heap.hold_claimed"
+      kill_both { prefix = first, recovery_prefix = "heap." .. step }
+    end)
+  end
+
+  it("survives a second death while a change to the lists is undone", function()
+    kill_both { prefix = "heap.log_counted", recovery_prefix = "heap.entry_undone", stride = 5 }
   end)
 
   it("gives a clear error when any call fails, from its creation on", function()

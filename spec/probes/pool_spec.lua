@@ -57,26 +57,53 @@ local function start_under(probe, options)
   return started and pool or nil
 end
 
+local function lose_at_most_one_job(probe)
+  local pool = start_under(probe, { job_timeout = 60 })
+  if not pool then
+    return
+  end
+  local ran, deaths = pcall(run_jobs, pool)
+  -- It outlasts the caller's spin, so that its worker has a sleeper to wake.
+  local slow, problem = pcall(pool.call, pool, function(caller)
+    support.wait_state(caller, "S")
+  end, support.pid())
+  probe:disarm()
+  if pcall(pool.broadcast, pool, os.time) then
+    assert(ran and deaths <= 1, deaths)
+    assert(slow or problem:find "died", problem)
+  else
+    assert(ran or tostring(deaths):find "supervisor", tostring(deaths))
+  end
+end
+
 describe("a pool", function()
   it("loses at most one job when a worker or the supervisor dies at any step", function()
-    local steps = probes.each_step(function(probe)
-      local pool = start_under(probe, { job_timeout = 60 })
-      local ran, deaths = pcall(run_jobs, pool)
-      if not pool then
-        return
-      end
-      local slow, problem = pcall(pool.call, pool, function()
-        helpers.gate():wait(1, 0, 0.002)
-      end)
-      probe:disarm()
-      if pcall(pool.broadcast, pool, os.time) then
-        assert(ran and deaths <= 1, deaths)
-        assert(slow or problem:find "died", problem)
-      else
-        assert(ran or deaths:find "supervisor", deaths)
+    support.note("killed at %d steps of running jobs", probes.each_step(lose_at_most_one_job))
+  end)
+
+  -- The processes interleave differently in each turn, so a sweep by number can pass a rare step.
+  for _, step in ipairs { "descriptors_sent", "bell_disarmed", "caller_flag_cleared" } do
+    it("loses at most one job by a death at " .. step, function()
+      probes.each_step({ prefix = "pool." .. step }, lose_at_most_one_job)
+    end)
+  end
+
+  it("still delivers a descriptor that it cannot pass", function()
+    probes.each_call({ prefix = "sendmsg" }, function(probe)
+      local pool = assert(start_under(probe, { workers = 1 }))
+      assert.equal(2, pool:call(job, shstore.new("int32", JOBS), 2)[1])
+    end)
+  end)
+
+  it("does not hang when the supervisor dies while it ends an overdue job", function()
+    probes.each_step({ prefix = "pool.job_policed" }, function(probe)
+      local pool = start_under(probe, { workers = 1, job_timeout = 0.02 })
+      local submitted, future = pcall(pool and pool.submit, pool, helpers.pass, helpers.gate())
+      if submitted then
+        assert(future:wait(30))
+        assert(future:status() == "timeout" or probe:fired() and future:status() == "died")
       end
     end)
-    support.note("killed at %d steps of running jobs", steps)
   end)
 
   it("does not hang when the supervisor dies while it recovers from a crash", function()

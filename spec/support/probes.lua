@@ -214,7 +214,7 @@ end
 
 --- Calls `body(victim, rescuer)` for every step of the work and every step of the recovery from a
 --- death there. `body` runs the work under one probe, then the recovery under the other.
----@param options { prefix: string?, recovery_prefix: string?, stride: integer? }|function may be left out
+---@param options { prefix: string?, recovery_prefix: string?, stride: integer? }|function optional
 ---@param body? fun(victim: spec.Probe, rescuer: spec.Probe)
 ---@return integer pairs how many times both were killed
 function probes.each_step_and_recovery(options, body)
