@@ -116,10 +116,13 @@ static int receive_packet(int socket, struct arrival *arrival) {
   struct iovec data = {&arrival->packet, sizeof arrival->packet};
   struct msghdr message = {
       .msg_iov = &data, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = sizeof control};
-  ssize_t length = recvmsg(socket, &message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT | MSG_TRUNC);
+  ssize_t length;
   /* A peer that closes with packets unread resets the socket, but what it sent is still there. */
+  do
+    length = recvmsg(socket, &message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT | MSG_TRUNC);
+  while (length < 0 && errno == ECONNRESET);
   if (length < 0)
-    return errno == ECONNRESET ? -EAGAIN : -errno;
+    return -errno;
   arrival->count = 0;
   const struct cmsghdr *header = CMSG_FIRSTHDR(&message);
   if (header != NULL && header->cmsg_type == SCM_RIGHTS) {

@@ -118,7 +118,9 @@ TEST(a_closed_peer_raises_no_signal_and_what_it_sent_still_arrives) {
   CHECK_EQUAL(shs_os_parcel_send(sockets[1], &parcel, 0), 0);
   CHECK_EQUAL(send_parcel(7, 2), 0);
   close(sockets[0]);
-  expect_parcel(7, 2);
+  CHECK_EQUAL(shs_os_parcel_receive(sockets[1], &parcel, 0), 0);
+  CHECK(parcel.tag == 7 && parcel.count == 2);
+  shs_os_parcel_close(&parcel);
   CHECK_EQUAL(shs_os_parcel_receive(sockets[1], &parcel, SHS_FOREVER), -EPIPE);
   CHECK_EQUAL(shs_os_parcel_send(sockets[1], &parcel, 0), -EPIPE);
 }
