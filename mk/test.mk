@@ -1,7 +1,7 @@
 # The specs. `make test SPECS=spec/pool` runs some of them.
 
 # The specs of these directories need another build or take long, and have targets of their own.
-SPECS_APART := spec/probes/ spec/install/
+SPECS_APART := spec/probes/ spec/install/ spec/models/ spec/soak/
 SPECS ?= $(filter-out $(SPECS_APART),$(sort $(dir $(wildcard spec/*/*_spec.lua)))) \
   $(wildcard spec/*_spec.lua)
 
@@ -13,7 +13,7 @@ ENV_asan = LD_PRELOAD=$(shell $(CC) -print-file-name=libasan.so) \
 CHECKOUT_ENV = SHSTORE_BUILD=$(abspath $(BUILD)) LUA_CPATH='$(abspath $(BUILD))/?.so;;' \
   LUA_PATH='$(CURDIR)/lua/?.lua;$(CURDIR)/lua/?/init.lua;$(CURDIR)/?.lua;$(CURDIR)/?/init.lua;;'
 
-.PHONY: test test-asan test-aarch64 test-install c-tests specs test-programs
+.PHONY: test test-asan test-aarch64 test-install test-models soak c-tests specs test-programs
 
 test: ## install what the specs need, then run them (SPECS=... picks some)
 	@scripts/need build test
@@ -29,6 +29,14 @@ test-aarch64: all ## run the core's C tests on aarch64, under qemu-user
 
 test-install: ## install with make and with LuaRocks into empty trees, and use what is there
 	@$(MAKE) specs SPECS=spec/install
+
+test-models: ## check the models of the protocols with Spin
+	@$(MAKE) specs SPECS=spec/models
+
+SOAK_SECONDS ?= 600
+
+soak: ## run mixed load under random kills and stops, for SOAK_SECONDS
+	@SOAK_SECONDS=$(SOAK_SECONDS) $(MAKE) specs SPECS=spec/soak
 
 specs: all test-programs
 	@$(CHECKOUT_ENV) $(ENV_$(VARIANT)) $(LUAJIT) scripts/run-specs.lua $(SPECS)

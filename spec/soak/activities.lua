@@ -1,0 +1,237 @@
+--- What an actor does. Each activity raises at a wrong value, or at a failure that no kill explains.
+local shstore = require "shstore"
+local stamps = require "spec.soak.stamps"
+local support = require "spec.support"
+
+local KEPT, NAMES = 12, 4
+
+---@class soak.Actor
+---@field kept table<integer, { storage: shstore.Storage, stamp: integer }>
+---@field is_stranger boolean whether it has a heap of its own, which ends with it
+---@field queue any a channel on the common heap, for storages of that heap
+---@field post any a named channel, for anything
+---@field mutex any
+---@field ledger shstore.Storage two numbers that are equal whenever the mutex is free
+---@field pool? shstore.Pool
+
+local function pick(list)
+  return list[math.random(#list)]
+end
+
+local function random_method()
+  return pick { "heap", "heap", "heap", "heap", "heap", "heap", "fd", "name" }
+end
+
+--- Passes on a value, and raises at a failure whose code is not one of these.
+local function expect(codes, value, message, code)
+  assert(value or codes:find(code, 1, true), message)
+  return value
+end
+
+local function is_from_a_kill(problem)
+  return problem:find "killed by SIGKILL" or problem:find "supervisor died"
+end
+
+local function replace_kept(actor, storage, stamp)
+  local slot = math.random(KEPT)
+  local old = actor.kept[slot]
+  actor.kept[slot] = { storage = storage, stamp = stamp }
+  if old then
+    stamps.check(old.storage, old.stamp):release()
+  end
+end
+
+local function allocate(actor)
+  local stamp = stamps.random()
+  replace_kept(actor, stamps.new(stamp, random_method()), stamp)
+end
+
+local function some_kept(actor)
+  allocate(actor)
+  return actor.kept[math.random(KEPT)] or select(2, next(actor.kept))
+end
+
+--- A message on the common heap outlives its sender, and comes at most once.
+local function queue_storage(actor)
+  if not actor.is_stranger then
+    local stamp = stamps.random()
+    local message = { stamps.new(stamp), stamp, shstore.new("int32", 1), ("x"):rep(stamp % 3000) }
+    expect("ETIMEDOUT", actor.queue:send(message, 0.002))
+    message[1]:release()
+  end
+  local message = math.random(8) > 1 and expect("ETIMEDOUT", actor.queue:receive(0.002))
+  if message then
+    assert(message[3]:atomic_add(1, 1) == 1, "a message came twice")
+    assert(#message[4] == message[2] % 3000, "a message is torn")
+    replace_kept(actor, stamps.check(message[1], message[2]), message[2])
+  end
+end
+
+local FORMS = {
+  {
+    make = function(storage)
+      return storage:share()
+    end,
+    open = shstore.open,
+  },
+  { make = assert, open = assert },
+  { make = shstore.encode, open = shstore.decode },
+}
+local ENCODED = #FORMS
+
+--- Whatever form it takes, a storage from anywhere is either the right one or gone.
+local function post_storage(actor)
+  local kept = some_kept(actor)
+  -- The bytes of a killed receiver are never decoded, and would rightly keep a descriptor open.
+  local form = math.random(kept.storage:sharing() == "fd" and ENCODED - 1 or ENCODED)
+  local sent = FORMS[form].make(kept.storage)
+  if
+    not expect("ETIMEDOUT", actor.post:send({ form, sent, kept.stamp }, 0)) and form == ENCODED
+  then
+    shstore.discard(sent)
+  end
+  local message = math.random(8) > 1 and expect("ETIMEDOUT ESTALE", actor.post:receive(0))
+  local storage = message and expect("ESTALE", FORMS[message[1]].open(message[2]))
+  if storage then
+    replace_kept(actor, stamps.check(storage, message[3]), message[3])
+  end
+end
+
+local function contend_for_name(actor)
+  local stamp = math.random(NAMES)
+  local name = os.getenv "SPEC_NAME_PREFIX" .. stamp
+  local storage = expect("EEXIST", shstore.from("int32", { stamp, stamp }, { name = name }))
+    or expect("ENOENT", shstore.open(name))
+  if storage then
+    replace_kept(actor, stamps.check(storage, stamp), stamp)
+  end
+end
+
+local function keep_ledger(actor)
+  local ledger = actor.ledger
+  for _ = 1, 20 do
+    local _, news = assert(actor.mutex:lock())
+    local first = ledger:atomic_load(1)
+    assert(news == "EOWNERDEAD" or ledger:atomic_load(2) == first, "the mutex let two in")
+    ledger:atomic_store(1, first + 1):atomic_store(2, first + 1)
+    actor.mutex:unlock()
+  end
+end
+
+--- The parent lets go and allocates anew, while the child looks at what it inherited.
+local function fork(actor)
+  local child = support.fork(function()
+    for _ = 1, 20 do
+      allocate(actor)
+    end
+  end)
+  for _ = 1, 20 do
+    allocate(actor)
+  end
+  if child:wait().signal ~= "KILL" then
+    child:get()
+  end
+end
+
+local function pool_options()
+  return {
+    workers = math.random(3),
+    start = pick { "fork", "fork", "spawn" },
+    max_jobs = pick { 5, 1e9, 1e9 },
+    job_timeout = math.random(2) == 1 and 600 or nil,
+  }
+end
+
+local function end_pool(actor)
+  local pool = actor.pool
+  actor.pool = nil
+  if pool then
+    pick { pool.close, pool.kill }(pool)
+  end
+end
+
+local function run_jobs(actor)
+  actor.pool = actor.pool or shstore.pool(pool_options())
+  local futures, sent = {}, {}
+  for i = 1, math.random(24) do
+    sent[i] = some_kept(actor)
+    local storage, stamp = sent[i].storage, sent[i].stamp
+    futures[i] = i % 5 == 0
+        and actor.pool:submit_to(math.random(#actor.pool), stamps.echo, storage, stamp)
+      or actor.pool:submit(stamps.echo, storage, stamp, pick { "heap", "heap", "heap", "name" })
+  end
+  pick(futures):cancel { kill = math.random(8) == 1 }
+  for i, future in ipairs(futures) do
+    local ok, storage, text = pcall(future.get, future)
+    if ok then
+      assert(#text == sent[i].stamp % 600, "a result is torn")
+      replace_kept(actor, stamps.check(storage, sent[i].stamp), sent[i].stamp)
+    elseif future:status() ~= "cancelled" and not is_from_a_kill(storage) then
+      -- A name outlives the worker that sent it only by the grace period, which is short here.
+      assert(storage:find "had the name .* is gone", storage)
+    end
+  end
+end
+
+local function load_epoch()
+  local options, seen = pool_options(), {}
+  options.size, options.batch_size, options.shuffle = 200, 16, true
+  options.fields, options.on_error = { row = { "int32", 300 } }, "skip"
+  function options.sample(index, out)
+    stamps.check(out.row, 0):fill(index)
+  end
+  local loader = shstore.loader(options)
+  for batch, indices in loader:epoch() do
+    for row = 1, #indices do
+      assert(not seen[indices[row]], "a sample came twice")
+      seen[indices[row]] = stamps.check(batch.row:row(row), indices[row])
+    end
+  end
+  local counts = loader:stats()
+  assert(counts.samples + counts.skipped == options.size, "a sample was lost")
+  loader:close()
+end
+
+--- A pool may be lost, as it starts or later, but only to a kill.
+local function with_workers(activity)
+  return function(actor)
+    local ok, problem = xpcall(activity, debug.traceback, actor)
+    if not ok then
+      assert(is_from_a_kill(problem), problem)
+      end_pool(actor)
+    end
+  end
+end
+
+return {
+  --- How often each is chosen.
+  weights = {
+    [allocate] = 100,
+    [queue_storage] = 100,
+    [post_storage] = 60,
+    [contend_for_name] = 20,
+    [keep_ledger] = 40,
+    [fork] = 3,
+    [with_workers(run_jobs)] = 20,
+    [with_workers(load_epoch)] = 1,
+    [end_pool] = 2,
+    [shstore.stats] = 8,
+    [shstore.trim] = 1,
+  },
+
+  ---@param actor soak.Actor
+  drain = function(actor)
+    while #actor.post > 0 do
+      actor.post:receive(0)
+    end
+  end,
+
+  --- Lets go of all that the actor has gathered.
+  ---@param actor soak.Actor
+  finish = function(actor)
+    end_pool(actor)
+    for _, kept in pairs(actor.kept) do
+      stamps.check(kept.storage, kept.stamp):release()
+    end
+  end,
+}
