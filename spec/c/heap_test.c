@@ -3,9 +3,11 @@
 #include <stdlib.h>
 
 #include "check.h"
+#include "core/error.h"
 #include "core/heap.h"
 #include "core/heap/internal.h"
 #include "core/kinds.h"
+#include "os/beacon.h"
 
 enum { SLOTS = 256, TURNS = 20000, CONTENDERS = 3 };
 static const size_t MIB = (size_t)1 << 20;
@@ -139,4 +141,32 @@ TEST(a_block_is_found_when_the_warm_lists_are_full_of_smaller_ones) {
   header->warm_limit = header->totals.warm;
   CHECK(is_filled_with(new_block(200000), 0));
   CHECK(header->totals.warm <= header->warm_limit);
+}
+
+static void expect_no_seat(void *block) {
+  struct shs_memory *memory = NULL;
+  CHECK_EQUAL(shs_heap_alloc(1, false, &memory), -EUSERS);
+  CHECK(strstr(shs_error_message(), "limit of 4094 processes") != NULL);
+  CHECK(is_filled_with(block, 7));
+  shs_memory_release(block);
+}
+
+/* Each seat that is claimed here stands for a process, at a fraction of the cost. */
+TEST(a_process_past_the_last_seat_is_refused_and_keeps_what_it_inherited) {
+  static struct claimed_seat seats[HEAP_SEATS - 3];
+  struct shs_memory *block = new_block(100);
+  memset(block->base, 7, block->bytes);
+  for (size_t i = 0; i < sizeof seats / sizeof *seats; i++) {
+    CHECK_EQUAL(shs_heap_claim_seat(block_memory(block)->heap, &seats[i]), 0);
+    CHECK_EQUAL(shs_os_beacon_keep(seats[i].beacon_fd, &seats[i].keeper), 0);
+    seats[i].beacon_fd = -1;
+  }
+  CHECK_EQUAL(shs_heap_expect_fork(), -EUSERS);
+  CHECK_EQUAL(check_wait(check_fork(expect_no_seat, block)), 0);
+  shs_memory_release(block);
+  CHECK_EQUAL(measure().live_bytes, 100);
+  for (size_t i = 0; i < sizeof seats / sizeof *seats; i++)
+    shs_heap_leave_seat(&seats[i]);
+  CHECK_EQUAL(check_wait(check_fork(die_with_blocks, NULL)), -SIGKILL);
+  CHECK_EQUAL(measure().processes, 1);
 }
