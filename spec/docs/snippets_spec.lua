@@ -17,6 +17,18 @@ local SETTINGS = {
   end,
 }
 
+describe("the manual", function()
+  it("lists every page in the index above it", function()
+    for _, page in ipairs(markdown.pages "docs") do
+      local folder, name = page:match "^(docs/.*)/(.*)$"
+      local is_nested = folder and name ~= "README.md"
+      local index = is_nested and folder .. "/README.md" or "README.md"
+      local link = "](" .. (is_nested and name or page) .. ")"
+      assert(support.read_file(index):find(link, 1, true), index .. " does not list " .. page)
+    end
+  end)
+end)
+
 for _, page in ipairs(markdown.pages("docs", { "README.md" })) do
   describe(page, function()
     for _, block in ipairs(markdown.blocks(page)) do
