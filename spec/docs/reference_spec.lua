@@ -47,6 +47,15 @@ local CLASSES = {
   end,
 }
 
+-- Classes whose tables are at hand. Each is called in place of its `new`.
+local THREADS_CLASSES = {
+  condition = MODULES.threads.Condition,
+  mutex = MODULES.threads.Mutex,
+  pool = MODULES.threads.Threads,
+  queue = require "shstore.threads.queue",
+  thread = MODULES.threads.Thread,
+}
+
 describe("the reference", function()
   for name, module in pairs(MODULES) do
     it("has every function of " .. name, function()
@@ -56,6 +65,25 @@ describe("the reference", function()
 
   it("has every method of a storage", function()
     assert.same({}, undocumented("%w:", require("shstore.native.storage").methods))
+  end)
+
+  for name, class in pairs(THREADS_CLASSES) do
+    it("has every method of a " .. name .. " of shstore.threads", function()
+      local methods = {}
+      for key, value in pairs(class) do
+        methods[key] = key ~= "new" and key ~= "serialization" and value or nil
+      end
+      assert.same({}, undocumented(name .. ":", methods))
+    end)
+  end
+
+  -- From its source, since it loads only where Torch7 is installed.
+  it("has every function of shstore.torch", function()
+    local functions = {}
+    for name in support.read_file("lua/shstore/torch.lua"):gmatch "\nfunction adapter%.([%w_]+)" do
+      functions[name] = print
+    end
+    assert.same({}, undocumented("`", functions))
   end)
 
   for name, make in pairs(CLASSES) do
