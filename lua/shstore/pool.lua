@@ -33,9 +33,23 @@ function State:enqueue(id, ...)
   local future = futures.new(self)
   if self.inline then
     inline.run(future, ...)
+    futures.leave_for_poll(self, 1)
   else
     native.submit(self.handle, future, id, ...)
   end
+  return future
+end
+
+--- The same for a part of `map` or its like, which `poll` does not count.
+---@param id integer
+---@param ... any
+---@return shstore.Future
+function State:enqueue_part(id, ...)
+  if not self.inline or self.is_closed then
+    return self:enqueue(id, ...)
+  end
+  local future = futures.new(self)
+  inline.run(future, ...)
   return future
 end
 

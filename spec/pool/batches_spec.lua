@@ -54,6 +54,49 @@ local function describe_batches(new_pool)
     assert.matches("list[57].co is a coroutine", error_of(pool.map, pool, type, list), 1, true)
   end)
 
+  it("names the item of map whose result cannot be sent", function()
+    local pool = new_pool()
+    local problem = error_of(pool.map, pool, function(n)
+      return { co = n == 57 and coroutine.create(print) }
+    end, count_to(100))
+    assert.matches("results[57].co is a coroutine", problem, 1, true)
+  end)
+
+  it("sends back no more results than parallel_for and broadcast give", function()
+    local pool = new_pool()
+    pool:parallel_for(3, function()
+      return coroutine.create(print)
+    end)
+    local firsts = pool:broadcast(function()
+      return 1, coroutine.create(print)
+    end)
+    assert.equal(1, firsts[1])
+  end)
+
+  it("counts the arguments of broadcast as its caller does", function()
+    local pool, thread = new_pool(), coroutine.create(print)
+    assert.matches("argument 2 is a coroutine", error_of(pool.broadcast, pool, type, 1, thread))
+  end)
+
+  it("leaves the callbacks of other jobs for poll", function()
+    local pool, calls = new_pool(), 0
+    pool:submit_to(1, square, 1):on_done(function()
+      calls = calls + 1
+    end)
+    pool:broadcast(square, 1)
+    pool:map(square, { 1 })
+    pool:parallel_for(1, square)
+    pool:imap(square, { 1 })()
+    pool:imap(square, { 1 }, { ordered = false })()
+    assert.same({ 0, true }, { calls, helpers.is_readable(pool:fd()) })
+    assert.same({ 1, 1 }, { pool:poll(), calls })
+  end)
+
+  it("refuses a list that has no length", function()
+    local pool = new_pool()
+    assert.matches("list_or_iterator", error_of(pool.imap, pool, square, io.stdout))
+  end)
+
   it("covers each index once in parallel_for", function()
     local pool = new_pool()
     for _, n in ipairs { 0, 1, 3, 1001 } do

@@ -307,6 +307,7 @@ describe("misuse of a pool", function()
       ["workers is out of range.*1024"] = function() shstore.pool { workers = 1025 } end,
       ["workers must be an integer"] = function() shstore.pool { workers = 1.5 } end,
       ["start must be"] = function() shstore.pool { start = "thread" } end,
+      ["seed must be"] = function() shstore.pool { seed = 0 / 0 } end,
       ["job_timeout must be"] = function() shstore.pool { job_timeout = 0 } end,
       ["max_jobs is out of range"] = function() shstore.pool { max_jobs = 0 } end,
       ["keep_fds has 999"] = function() shstore.pool { keep_fds = { 999 } } end,

@@ -1,4 +1,4 @@
---- What an actor does. Each activity raises at a wrong value, or at a failure that no kill explains.
+--- What an actor does. Each activity raises at a wrong value, or a failure that no kill explains.
 local shstore = require "shstore"
 local stamps = require "spec.soak.stamps"
 local support = require "spec.support"

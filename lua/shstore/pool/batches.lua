@@ -54,13 +54,13 @@ end
 ---@param runs_all? boolean whether the other jobs still start after a failure
 ---@return shstore.Future?
 local function finish(group, runs_all)
-  futures.collect_until(group.pool, nil, is_decided, group)
+  futures.await(group.pool, is_decided, group)
   local failed = find_failure(group)
   if failed and not runs_all then
     withdraw(group)
   end
   for i = group.settled + 1, #group do
-    group[i]:wait()
+    futures.await(group.pool, futures.has_ended, group[i])
   end
   for i = group.settled + 1, #group do
     if group[i].state ~= "done" and group[i].state ~= "cancelled" then
@@ -68,6 +68,16 @@ local function finish(group, runs_all)
     end
   end
   return failed
+end
+
+--- A worker that cannot send a result of `map` knows only its place in the batch.
+---@param future shstore.Future
+local function name_item(future)
+  if future.items and type(future[1]) == "string" then
+    future[1] = future[1]:gsub("(cannot send: )result 1%[(%d+)%]", function(opening, place)
+      return ("%sresults[%d]"):format(opening, future.index + place - 1)
+    end, 1)
+  end
 end
 
 --- Has `add_jobs(group, ...)` submit jobs, waits for them, and raises the first failure.
@@ -84,12 +94,13 @@ local function run_group(pool, runs_all, add_jobs, ...)
     finish(group)
     error(problem, 0)
   end
-  -- Ctrl-C or a callback's error should not leave the rest of the jobs queued.
+  -- Ctrl-C should not leave the rest of the jobs queued.
   local finished, failed = pcall(finish, group, runs_all)
   if not finished then
     withdraw(group)
     error(failed, 0)
   elseif failed then
+    name_item(failed)
     futures.raise(failed)
   end
   return group
@@ -120,12 +131,12 @@ local function add_item_jobs(group, fn, list)
     for i = 1, count do
       items[i] = list[first + i - 1]
     end
-    local sent, future = pcall(pool.enqueue, pool, 0, worker.run_items, fn, items, count)
+    local sent, future = pcall(pool.enqueue_part, pool, 0, worker.run_items, fn, items, count)
     if not sent then
       blame_item(fn, list, first, first + count - 1)
       error(future, 0)
     end
-    future.items = count
+    future.index, future.items = first, count
     group[#group + 1] = future
     first = first + count
   end
@@ -140,7 +151,7 @@ end
 
 ---@param value any
 ---@return boolean
-local function is_list(value)
+function batches.is_list(value)
   return type(value) == "table"
     or type(value) == "userdata" and rawget(debug.getmetatable(value) or {}, "__len") ~= nil
 end
@@ -150,7 +161,7 @@ end
 ---@param list any[]
 ---@return any[]
 function batches.map(pool, fn, list)
-  if not is_list(list) then
+  if not batches.is_list(list) then
     check.refuse(list, "list", "a table")
   end
   local results, done = {}, 0
@@ -159,6 +170,22 @@ function batches.map(pool, fn, list)
     done = done + future.items
   end
   return results
+end
+
+--- Queues `fn(...)` inside `run`, which sends back only the results that are wanted.
+---@param pool shstore.PoolState
+---@param id integer
+---@param run function
+---@param ... any a function and its arguments
+---@return shstore.Future
+local function enqueue_inside(pool, id, run, ...)
+  local sent, future = pcall(pool.enqueue_part, pool, id, run, ...)
+  if not sent then
+    -- This raises with the caller's own numbers for the arguments.
+    native.copy("fn", "argument", ...)
+    error(future, 0)
+  end
+  return future
 end
 
 ---@param group shstore.Group
@@ -171,7 +198,7 @@ local function add_range_jobs(group, n, fn, ...)
   for i = 1, ranges do
     local first = last + 1
     last = last + size + (i <= longer and 1 or 0)
-    group[i] = group.pool:enqueue(0, fn, first, last, ...)
+    group[i] = enqueue_inside(group.pool, 0, worker.run_for_none, fn, first, last, ...)
   end
 end
 
@@ -184,10 +211,10 @@ function batches.parallel_for(pool, n, fn, ...)
 end
 
 ---@param group shstore.Group
----@param ... any a function and its arguments, or nothing to see that each worker has started
+---@param ... any a function and its arguments
 local function add_job_for_each(group, ...)
   for id = 1, math.max(group.pool.workers, 1) do
-    group[id] = group.pool:enqueue(id, ...)
+    group[id] = enqueue_inside(group.pool, id, worker.run_for_one, ...)
   end
 end
 
@@ -206,8 +233,10 @@ end
 ---@param pool shstore.PoolState
 function batches.await_start(pool)
   local group = { pool = pool, settled = 0 }
-  add_job_for_each(group)
-  futures.collect_until(pool, nil, is_decided, group)
+  for id = 1, pool.workers do
+    group[id] = pool:enqueue_part(id)
+  end
+  futures.await(pool, is_decided, group)
   local failed = find_failure(group)
   if failed then
     futures.raise(failed)

@@ -13,7 +13,7 @@ local native = require "shstore.native.pool"
 ---@field worker? integer the worker that failed it, or 0 for none
 ---@field callbacks? function[]
 ---@field items? integer for `map`, how many it stands for
----@field index? integer for `imap`, which it stands for
+---@field index? integer for `map` and `imap`, the first item that it stands for
 local Future = {}
 Future.__index = Future
 
@@ -93,8 +93,23 @@ function futures.collect_until(pool, timeout, is_over, subject)
   return count
 end
 
+--- The same with no timeout, for methods that must not run callbacks. Those are left for `poll`.
+---@generic T
+---@param pool shstore.PoolState
+---@param is_over fun(subject: T): boolean
+---@param subject T
+function futures.await(pool, is_over, subject)
+  while not is_over(subject) and native.outstanding(pool.handle) > 0 do
+    native.wait(pool.handle, math.huge)
+    local due_before = #pool.due
+    native.collect(pool.handle)
+    futures.leave_for_poll(pool, math.max(#pool.due - due_before, 0))
+  end
+end
+
 -- Ctrl-C raises through a hook, which compiled code never calls.
 jit.off(futures.collect_until)
+jit.off(futures.await)
 
 --- Whether no worker has taken the job yet.
 ---@param future shstore.Future
@@ -115,6 +130,7 @@ end
 local function has_ended(future)
   return future.state ~= "pending"
 end
+futures.has_ended = has_ended
 
 --- Waits for the job to end, however it does. Returns whether it has.
 ---@param timeout? number

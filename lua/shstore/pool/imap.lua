@@ -1,4 +1,5 @@
 --- A lazy map: items are drawn only as their results are taken.
+local batches = require "shstore.pool.batches"
 local check = require "shstore.check"
 local futures = require "shstore.pool.future"
 
@@ -10,14 +11,14 @@ local futures = require "shstore.pool.future"
 ---@field drawn integer
 ---@field delivered integer
 ---@field ready table<integer, shstore.Future> by the place in which each is to be delivered
----@field on_done? fun(future: shstore.Future) fills `ready` in finishing order
+---@field is_ordered boolean
 
 ---@param source any
 ---@return fun(): any
 local function drawer(source)
   if type(source) == "function" then
     return source
-  elseif type(source) ~= "table" and type(source) ~= "userdata" then
+  elseif not batches.is_list(source) then
     check.refuse(source, "list_or_iterator", "a table or a function")
   end
   local index = 0
@@ -37,22 +38,27 @@ local function top_up(stream)
       stream.draw = nil
       return
     end
-    local future = stream.pool:enqueue(0, stream.fn, item)
+    local future = stream.pool:enqueue_part(0, stream.fn, item)
     stream.drawn = stream.drawn + 1
     future.index = stream.drawn
-    if stream.on_done then
-      future:on_done(stream.on_done)
-    else
-      stream.ready[stream.drawn] = future
-    end
+    stream.ready[stream.drawn] = future
   end
 end
 
+--- Without order, it moves a finished item to the front. Jobs start in order, so it looks no
+--- further than past the running ones.
 ---@param stream shstore.Stream
 ---@return boolean
 local function has_next(stream)
-  local future = stream.ready[stream.delivered + 1]
-  return future ~= nil and future.state ~= "pending"
+  local ready, front = stream.ready, stream.delivered + 1
+  local reach = stream.is_ordered and 0 or stream.pool.workers
+  for place = front, math.min(front + reach, stream.drawn) do
+    if ready[place].state ~= "pending" then
+      ready[front], ready[place] = ready[place], ready[front]
+      return true
+    end
+  end
+  return false
 end
 
 ---@param stream shstore.Stream
@@ -62,9 +68,8 @@ local function take_next(stream)
   top_up(stream)
   if stream.delivered == stream.drawn then
     return nil
-  elseif not has_next(stream) then
-    futures.collect_until(stream.pool, nil, has_next, stream)
   end
+  futures.await(stream.pool, has_next, stream)
   stream.delivered = stream.delivered + 1
   local future = stream.ready[stream.delivered]
   stream.ready[stream.delivered] = nil
@@ -91,14 +96,8 @@ return function(pool, fn, source, options)
     drawn = 0,
     delivered = 0,
     ready = {},
+    is_ordered = check.optional(options.ordered, "ordered", "boolean", true),
   }
-  if not check.optional(options.ordered, "ordered", "boolean", true) then
-    local finished = 0
-    function stream.on_done(future)
-      finished = finished + 1
-      stream.ready[finished] = future
-    end
-  end
   return function()
     return take_next(stream)
   end

@@ -68,7 +68,6 @@ function inline.run(future, ...)
   else
     fail(future, outcome, false)
   end
-  futures.leave_for_poll(future.pool, 1)
 end
 
 --- Sets up the stand-in for a worker, and raises if `init` does.

@@ -33,6 +33,9 @@ function start.check_options(given)
   if timeout ~= nil and not (type(timeout) == "number" and timeout > 0) then
     check.refuse(timeout, "job_timeout", "a positive number of seconds")
   end
+  if given.seed ~= given.seed then
+    check.refuse(given.seed, "seed", "a number")
+  end
   return {
     workers = check.integer(workers, "workers", 0, native.MAX_WORKERS),
     init = check.optional(given.init, "init", "function"),

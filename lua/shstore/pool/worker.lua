@@ -128,6 +128,21 @@ function worker.run_inline(finish, fn, ...)
   return (finish(fn(...)))
 end
 
+--- The job behind `pool:parallel_for`.
+---@param fn function
+---@param ... any
+function worker.run_for_none(fn, ...)
+  fn(...)
+end
+
+--- The job behind `pool:broadcast`.
+---@param fn function
+---@param ... any
+---@return any
+function worker.run_for_one(fn, ...)
+  return (fn(...))
+end
+
 --- The job behind `pool:map`.
 ---@param fn fun(item: any): any
 ---@param items any[]
