@@ -2,6 +2,7 @@
 #include "ipc/channel.h"
 
 #include "api/object.h"
+#include "core/kinds.h"
 #include "core/message/bundle.h"
 #include "os/system.h"
 
@@ -78,8 +79,9 @@ static int send_bundle(shstore_channel *channel, const void *bytes, size_t lengt
     return -EINVAL;
   struct shs_buffer message = {0};
   int status = shs_bundle_write(&message, bytes, length, storages, count, &custody);
-  if (status == 0)
-    status = enqueue(channel, &message, &wait);
+  if (status == 0 && (status = enqueue(channel, &message, &wait)) < 0)
+    for (size_t i = 0; i < count; i++)
+      shs_reference_withdraw(storages[i]->memory);
   shs_buffer_free(&message);
   return status;
 }

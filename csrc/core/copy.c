@@ -298,7 +298,7 @@ static const char *why_fixed(const struct shs_storage *storage) {
     return "a view";
   if (storage->readonly)
     return "a read-only storage";
-  if (shs_memory_has(memory, SHS_MEMORY_PUBLISHED))
+  if (shs_memory_is_published(memory))
     return "a storage that was sent by reference or has a handle";
   return NULL;
 }

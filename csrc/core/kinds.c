@@ -44,9 +44,14 @@ int shs_reference_write(struct shs_memory *memory, const struct shs_custody *cus
   uint8_t method = (uint8_t)memory->kind->method;
   shs_put(reference, &method, 1);
   int status = memory->kind->refer(memory, custody, reference);
-  if (status == 0)
+  if (status == 0 && !shs_memory_has(memory, SHS_MEMORY_PUBLISHED) &&
+      (atomic_fetch_or(&memory->flags, SHS_MEMORY_REFERRED) & SHS_MEMORY_REFERRED))
     shs_memory_mark(memory, SHS_MEMORY_PUBLISHED);
   return status;
+}
+
+void shs_reference_withdraw(struct shs_memory *memory) {
+  atomic_fetch_and(&memory->flags, ~(uint32_t)SHS_MEMORY_REFERRED);
 }
 
 static const struct shs_kind *read_kind(struct shs_reader *reader) {

@@ -32,6 +32,9 @@ bool shs_memory_frees_wrapped(const struct shs_memory *memory);
  * SHS_MAX_REFERENCE, marks the memory published. Bytes that make no sense give -EBADMSG. */
 int shs_reference_write(struct shs_memory *memory, const struct shs_custody *custody,
                         struct shs_writer *reference);
+/* Says that a reference which was written never left the process. If it was the only one, the
+ * memory can move again. Its hold is dropped separately. */
+void shs_reference_withdraw(struct shs_memory *memory);
 int shs_reference_resolve(const void *reference, size_t length,
                           const struct shs_descriptors *descriptors, struct shs_memory **memory);
 int shs_reference_peek(const void *reference, size_t length,

@@ -24,7 +24,7 @@ enum shs_method {
 };
 
 enum shs_memory_flag {
-  /* Another process may know of it, by a handle or a message, so it cannot move. */
+  /* Another process may know of it: see shs_memory_is_published. */
   SHS_MEMORY_PUBLISHED = 1,
   /* A raw pointer to it was given out. */
   SHS_MEMORY_EXPOSED = 2,
@@ -38,6 +38,8 @@ enum shs_memory_flag {
   SHS_MEMORY_UNZEROED = 32,
   /* It is a copy made for one message, which need not copy it again. */
   SHS_MEMORY_SNAPSHOT = 64,
+  /* One reference to it was written, which may yet be withdrawn. A second one publishes it. */
+  SHS_MEMORY_REFERRED = 128,
 };
 
 /* Where new memory is to be made. */
@@ -168,6 +170,11 @@ static inline bool shs_memory_has(const struct shs_memory *memory, uint32_t flag
 static inline void shs_memory_mark(struct shs_memory *memory, uint32_t flag) {
   if (!shs_memory_has(memory, flag))
     atomic_fetch_or_explicit(&memory->flags, flag, memory_order_relaxed);
+}
+
+/* Whether another process may know of it, by a name, a handle or a message, so it cannot move. */
+static inline bool shs_memory_is_published(const struct shs_memory *memory) {
+  return shs_memory_has(memory, SHS_MEMORY_PUBLISHED | SHS_MEMORY_REFERRED);
 }
 
 /* Swaps the bytes, kind and key of two memories, so that the views of `a` follow a move. */

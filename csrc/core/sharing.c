@@ -28,7 +28,7 @@ static int check_move(const struct shs_memory *memory, enum shs_method to) {
   if (to != SHS_HEAP && to != SHS_FD && to != SHS_NAME)
     return shs_fail(EINVAL, "only a mapping is shared as \"file\": make one with shstore.map");
   const char *obstacle = NULL;
-  if (shs_memory_has(memory, SHS_MEMORY_PUBLISHED))
+  if (shs_memory_is_published(memory))
     obstacle = "it has a handle or a name, or was sent by reference";
   else if (shs_memory_has(memory, SHS_MEMORY_EXPOSED))
     obstacle = "a pointer to it was taken, as by data()";

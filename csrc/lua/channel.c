@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "core/kinds.h"
 #include "core/message.h"
 #include "lua/codec.h"
 #include "lua/content.h"
@@ -32,8 +33,11 @@ static int encode_and_send(lua_State *L, struct shs_wait *wait) {
       status = shs_channel_send(channel, message.bytes, message.length, wait);
     while (status == -EINTR && !shs_lua_has_hook(L));
   }
-  if (status < 0)
+  if (status < 0) {
     (void)shs_message_discard(message.bytes, message.length);
+    for (size_t i = 0; i < message.memory_count; i++)
+      shs_reference_withdraw(message.memories[i]);
+  }
   return status;
 }
 

@@ -144,6 +144,17 @@ for method, place in pairs(helpers.PLACES) do
       assert.is_nil(channel:close():send(shstore.new("uint8", 1e6)))
       assert.equal(before, live_bytes())
     end)
+
+    it("can still move after a send that failed, unless another succeeded", function()
+      local sent, unsent = shstore.new("uint8", 1), shstore.new("uint8", 1)
+      local channel = shstore.channel(1, place):send(sent)
+      assert.is_nil(channel:send({ sent, unsent }, 0))
+      assert.is_nil(channel:close():send { sent, unsent })
+      assert.equal(2, #unsent:resize(2))
+      assert.error_matches(function()
+        sent:resize(2)
+      end, "sent by reference")
+    end)
   end)
 end
 

@@ -90,6 +90,7 @@ static int put_reference(struct shs_buffer *message, const struct shs_attachment
   if (!message->failed)
     return 0;
   shs_reference_discard(reference, length);
+  shs_reference_withdraw(memory);
   return out_of_memory(message);
 }
 
@@ -173,6 +174,8 @@ static int put_table(struct shs_buffer *message, struct shs_attachment *attachme
     if (status < 0) {
       if (held > 0)
         shs_message_discard_entries(shs_reader_on(message->bytes + first_reference, held));
+      for (size_t i = 0; i < done; i++)
+        shs_reference_withdraw(attachments[i].storage->memory);
       return status;
     }
   }
