@@ -29,12 +29,14 @@ static void add_holder(struct holders *holders, int32_t pid) {
 
 static void describe(const struct shs_segment_file *file, struct name_entry *entry) {
   struct shs_segment_trailer trailer;
+  struct shs_view view = {0};
   (void)snprintf(entry->name, sizeof entry->name, "%s", file->name);
   entry->persists = (file->header.flags & SHS_SEGMENT_PERSISTS) != 0;
   entry->increfs = file->header.increfs;
-  entry->damaged = shs_segment_read_trailer(file, &trailer) < 0 ||
-                   shs_segment_layout(file->name, &file->header, &trailer, file->header.bytes,
-                                      &entry->layout) < 0;
+  entry->damaged =
+      shs_segment_read_trailer(file, &trailer) < 0 ||
+      shs_segment_view(file->name, &file->header, &trailer, file->header.bytes, &view) < 0;
+  entry->layout = view.layout;
   entry->bytes = entry->damaged ? file->info.size : file->header.bytes;
 }
 

@@ -77,7 +77,7 @@ size_t shs_handle_format(const struct shs_handle *handle, char text[SHS_MAX_HAND
   return shs_handle_spell(body, (size_t)(writer.at - body), text);
 }
 
-static const char *trim(const char *text, size_t *length) {
+const char *shs_trim_spaces(const char *text, size_t *length) {
   while (*length > 0 && shs_is_space(text[*length - 1]))
     --*length;
   for (; *length > 0 && shs_is_space(*text); --*length)
@@ -86,7 +86,7 @@ static const char *trim(const char *text, size_t *length) {
 }
 
 bool shs_handle_has_prefix(const char *text, size_t length) {
-  text = trim(text, &length);
+  text = shs_trim_spaces(text, &length);
   return length >= PREFIX_LENGTH && memcmp(text, SHS_HANDLE_PREFIX, PREFIX_LENGTH) == 0;
 }
 
@@ -123,7 +123,7 @@ static bool read_fields(struct shs_reader *reader, struct shs_handle *handle) {
 int shs_handle_parse(const char *text, size_t length, struct shs_handle *handle) {
   if (!shs_handle_has_prefix(text, length))
     return shs_fail(EBADMSG, "not a handle: it does not start with '" SHS_HANDLE_PREFIX "'");
-  text = trim(text, &length);
+  text = shs_trim_spaces(text, &length);
   uint8_t body[MAX_CHECKED];
   size_t body_length = read_body(text + PREFIX_LENGTH, length - PREFIX_LENGTH, body);
   if (body_length == 0)

@@ -35,4 +35,7 @@ bool shs_handle_has_prefix(const char *text, size_t length);
  * checked. */
 int shs_handle_parse(const char *text, size_t length, struct shs_handle *handle);
 
+/* Pasted text, less the white space around it. */
+const char *shs_trim_spaces(const char *text, size_t *length);
+
 #endif

@@ -52,6 +52,8 @@ struct shs_placement {
   bool zero_later; /* a kind may mark the memory SHS_MEMORY_UNZEROED instead of zeroing it */
   /* If set, the memory starts as a copy of these host bytes. A name appears only after that. */
   const void *contents;
+  /* If set, a name opens as this, and not as the whole memory. */
+  const struct shs_view *view;
 };
 
 /* Who keeps a memory alive while a reference to it travels. */

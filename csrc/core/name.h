@@ -12,10 +12,10 @@
 /* Checks a name, and moves it past its leading slash. */
 int shs_name_check(const char **name);
 
-/* Gives a counted reference to the memory, and the layout that it was made with. With a deadline
+/* Gives a counted reference to the memory, and the view that was given the name. With a deadline
  * of 0 an absent name gives -ENOENT; with any other it is awaited, until -ETIMEDOUT or -EINTR. */
 int shs_name_open(const char *name, int64_t deadline, struct shs_memory **memory,
-                  struct shs_layout *layout);
+                  struct shs_view *view);
 /* Removes a name whoever holds it. Refuses an object that another program made. */
 int shs_name_unlink(const char *name);
 

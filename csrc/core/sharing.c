@@ -40,15 +40,7 @@ static int check_move(const struct shs_memory *memory, enum shs_method to) {
                   shs_method_name(to), obstacle, shs_method_name(to));
 }
 
-/* The whole memory moves. If the storage covers only a part, the rest has no shape to go by. */
-static struct shs_layout layout_of_whole(const struct shs_storage *storage) {
-  size_t bytes = storage->memory->bytes;
-  if (shs_storage_bytes(storage) == bytes)
-    return storage->layout;
-  uint8_t type = bytes % shs_storage_element_size(storage) == 0 ? storage->layout.type : SHS_UINT8;
-  return shs_flat_layout(type, (int64_t)(bytes / shs_types[type].size));
-}
-
+/* The whole memory moves, whatever part the storage covers. */
 static int move(const struct shs_storage *storage, const struct shs_placement *to) {
   struct shs_memory *memory = storage->memory, *other = NULL;
   int status = check_move(memory, to->method);
@@ -56,10 +48,14 @@ static int move(const struct shs_storage *storage, const struct shs_placement *t
     return status;
   if (storage->layout.content != SHS_ARRAY)
     return shs_content_move(storage->layout.content, memory, to);
-  struct shs_layout layout = layout_of_whole(storage);
+  struct shs_layout layout = shs_flat_layout(SHS_UINT8, (int64_t)memory->bytes);
+  struct shs_view view = {storage->layout, storage->offset, storage->readonly};
   const char *contents = shs_storage_data(storage) - storage->offset;
-  struct shs_placement placement = {
-      .method = to->method, .name = to->name, .persist = to->persist, .contents = contents};
+  struct shs_placement placement = {.method = to->method,
+                                    .name = to->name,
+                                    .persist = to->persist,
+                                    .contents = contents,
+                                    .view = &view};
   status = shs_memory_create(&placement, &layout, &other);
   if (status < 0)
     return status;
@@ -126,16 +122,17 @@ static int open_name(const char *text, size_t length, int64_t deadline,
   memcpy(name, text, length);
   name[length] = '\0';
   struct shs_memory *memory = NULL;
-  struct shs_layout layout;
-  int status = shs_name_open(name, deadline, &memory, &layout);
+  struct shs_view view;
+  int status = shs_name_open(name, deadline, &memory, &view);
   if (status < 0)
     return status;
-  status = shs_storage_on(memory, 0, &layout, false, storage);
+  status = shs_storage_on(memory, view.offset, &view.layout, view.readonly, storage);
   shs_memory_release(memory);
   return status;
 }
 
 int shs_open(const char *text, size_t length, int64_t deadline, struct shs_storage *storage) {
+  text = shs_trim_spaces(text, &length);
   if (shs_handle_has_prefix(text, length))
     return open_handle(text, length, storage);
   return open_name(text, length, deadline, storage);

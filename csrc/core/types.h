@@ -51,6 +51,13 @@ static inline struct shs_layout shs_flat_layout(enum shs_type type, int64_t coun
   return (struct shs_layout){.content = SHS_ARRAY, .type = type, .dims = 1, .shape = {count}};
 }
 
+/* What a storage shows of its memory. */
+struct shs_view {
+  struct shs_layout layout;
+  uint64_t offset;
+  bool readonly;
+};
+
 /* The type with this name or alias, in any letter case; -EINVAL if there is none. */
 int shs_type_parse(const char *name);
 /* Checks every field of an untrusted layout (-EINVAL), and gives its sizes. -EOVERFLOW when they

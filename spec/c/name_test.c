@@ -29,11 +29,11 @@ static int make(struct shs_memory **memory) {
 
 static int look(void) {
   struct shs_memory *memory = NULL;
-  struct shs_layout found;
+  struct shs_view found;
   int status = shs_name_open(name, 0, &memory, &found);
   if (status < 0)
     return status;
-  CHECK_EQUAL(found.shape[1], 3);
+  CHECK_EQUAL(found.layout.shape[1], 3);
   CHECK_EQUAL(((int32_t *)memory->base)[5], 6);
   shs_memory_release(memory);
   return 0;

@@ -20,19 +20,20 @@ static void use_tickets(struct shs_ticket *tickets, uint64_t choice) {
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   struct shs_segment_header header = {0};
   struct shs_segment_trailer trailer;
-  struct shs_layout layout;
+  struct shs_view view;
   memcpy(&header, data, size < sizeof header ? size : sizeof header);
   if (shs_segment_recognise("name", &header) < 0 ||
       shs_segment_check_size("name", &header, size) < 0)
     return 0;
   memcpy(&trailer, data + shs_segment_trailer_offset(header.bytes), sizeof trailer);
   use_tickets(trailer.tickets, header.id);
-  if (shs_segment_layout("name", &header, &trailer, header.bytes, &layout) < 0)
+  if (shs_segment_view("name", &header, &trailer, header.bytes, &view) < 0)
     return 0;
-  uint64_t bytes = shs_types[layout.type].size;
-  for (int i = 0; i < layout.dims; i++)
-    bytes *= (uint64_t)layout.shape[i];
-  if (bytes != header.bytes || layout.content >= SHS_CONTENT_COUNT)
+  uint64_t bytes = shs_types[view.layout.type].size;
+  for (int i = 0; i < view.layout.dims; i++)
+    bytes *= (uint64_t)view.layout.shape[i];
+  if (bytes > header.bytes || view.offset > header.bytes - bytes ||
+      view.layout.content >= SHS_CONTENT_COUNT)
     abort();
   return 0;
 }

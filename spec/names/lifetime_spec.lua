@@ -26,11 +26,12 @@ describe("a name", function()
     assert.same({ 0, 4 }, shstore.open(name):shape())
   end)
 
-  it("is the same with or without a leading slash", function()
+  it("is the same with a leading slash, or pasted with white space", function()
     local name = support.unique_name()
     local s = shstore.new("uint8", 1, { name = "/" .. name })
     assert.equal(s, shstore.open(name))
     assert.equal(s, shstore.open("/" .. name))
+    assert.equal(s, shstore.open(" " .. name .. "\n"))
     assert.is_true(shstore.unlink("/" .. name))
   end)
 

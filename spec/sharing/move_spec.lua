@@ -51,11 +51,15 @@ describe("share", function()
     assert.equal(s:share(), s:share("name", { name = "/" .. name }))
   end)
 
-  it("gives the name to the whole memory when a part is shared", function()
+  it("gives a name that opens as the view that was shared", function()
     local s, name = shstore.from("int16", { { 1, 2 }, { 3, 4 } }), support.unique_name()
-    local handle = s:row(2):share("name", { name = name })
-    assert.same({ 3, 4 }, shstore.open(handle):totable())
-    assert.same({ 1, 2, 3, 4 }, shstore.open(name):totable())
+    s:row(2):readonly():share("name", { name = name })
+    s[4] = 5
+    assert.equal("3 5", helpers.open_elsewhere(name))
+    assert.same({ 1, 2, 3, 5 }, s:totable())
+    assert.error_matches(function()
+      shstore.open(name)[1] = 0
+    end, "read%-only")
   end)
 
   it("makes a name persist", function()

@@ -91,9 +91,8 @@ static int lock_and_map(int fd, const void *contents, struct shs_tenure *tenure)
   return 0;
 }
 
-static void describe(const struct shs_tenure *tenure, const struct shs_layout *layout,
-                     bool persist) {
-  shs_segment_format(tenure->header, shs_tenure_trailer(tenure), layout, tenure->bytes);
+static void describe(const struct shs_tenure *tenure, const struct shs_view *view, bool persist) {
+  shs_segment_format(tenure->header, shs_tenure_trailer(tenure), view, tenure->bytes);
   tenure->header->id = tenure->id;
   tenure->header->flags = persist ? SHS_SEGMENT_PERSISTS : 0;
   tenure->header->grace = shs_grace();
@@ -143,7 +142,8 @@ int shs_name_create(const struct shs_placement *placement, const struct shs_layo
   if (status == 0)
     status = lock_and_map(fd, placement->contents, tenure);
   if (status == 0) {
-    describe(tenure, layout, placement->persist);
+    struct shs_view whole = {.layout = *layout};
+    describe(tenure, placement->view != NULL ? placement->view : &whole, placement->persist);
     status = publish(fd, tenure->name, placement->persist);
     if (status < 0)
       shs_os_unmap(tenure->header, shs_segment_size(bytes));

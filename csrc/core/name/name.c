@@ -105,26 +105,25 @@ int shs_name_attach(struct shs_segment_file *file, struct shs_memory **memory) {
   return status;
 }
 
-static int open_now(const char *name, struct shs_memory **memory, struct shs_layout *layout) {
+static int open_now(const char *name, struct shs_memory **memory, struct shs_view *view) {
   struct shs_segment_file file;
   int status = shs_segment_open(name, &file);
   if (status != 0 || (status = shs_name_attach(&file, memory)) != 0)
     return status;
   const struct shs_tenure *tenure = shs_name_tenure(*memory);
-  status =
-      shs_segment_layout(name, tenure->header, shs_tenure_trailer(tenure), tenure->bytes, layout);
+  status = shs_segment_view(name, tenure->header, shs_tenure_trailer(tenure), tenure->bytes, view);
   if (status < 0)
     shs_memory_release(*memory);
   return status;
 }
 
 int shs_name_open(const char *name, int64_t deadline, struct shs_memory **memory,
-                  struct shs_layout *layout) {
+                  struct shs_view *view) {
   int status = shs_name_check(&name);
   if (status < 0)
     return status;
   for (int64_t pause = FIRST_PAUSE;; pause += pause < LONGEST_PAUSE ? pause : 0) {
-    status = open_now(name, memory, layout);
+    status = open_now(name, memory, view);
     if (status != -ENOENT || deadline == 0)
       return status;
     int64_t now = shs_os_now();

@@ -8,7 +8,8 @@
 static const char magic[8] = "shstore";
 
 void shs_segment_format(struct shs_segment_header *header, struct shs_segment_trailer *trailer,
-                        const struct shs_layout *layout, size_t bytes) {
+                        const struct shs_view *view, size_t bytes) {
+  const struct shs_layout *layout = &view->layout;
   atomic_init(&header->count, 1);
   header->version = SHS_SEGMENT_VERSION;
   memcpy(header->magic, magic, sizeof magic);
@@ -16,6 +17,8 @@ void shs_segment_format(struct shs_segment_header *header, struct shs_segment_tr
   header->content = layout->content;
   header->type = layout->type;
   header->dims = layout->dims;
+  header->readonly = view->readonly;
+  trailer->offset = view->offset;
   memcpy(trailer->shape, layout->shape, layout->dims * sizeof *layout->shape);
 }
 
@@ -39,15 +42,18 @@ int shs_segment_check_size(const char *name, const struct shs_segment_header *he
                   name, size, header->bytes);
 }
 
-int shs_segment_layout(const char *name, const struct shs_segment_header *header,
-                       const struct shs_segment_trailer *trailer, uint64_t bytes,
-                       struct shs_layout *layout) {
+int shs_segment_view(const char *name, const struct shs_segment_header *header,
+                     const struct shs_segment_trailer *trailer, uint64_t bytes,
+                     struct shs_view *view) {
   int64_t count;
   size_t measured;
-  *layout =
-      (struct shs_layout){.content = header->content, .type = header->type, .dims = header->dims};
-  memcpy(layout->shape, trailer->shape, sizeof layout->shape);
-  if (shs_layout_measure(layout, &count, &measured) < 0 || measured != bytes)
+  *view = (struct shs_view){
+      .layout = {.content = header->content, .type = header->type, .dims = header->dims},
+      .offset = trailer->offset,
+      .readonly = header->readonly != 0};
+  memcpy(view->layout.shape, trailer->shape, sizeof view->layout.shape);
+  if (shs_layout_measure(&view->layout, &count, &measured) < 0 || measured > bytes ||
+      view->offset > bytes - measured || (view->layout.content != SHS_ARRAY && measured != bytes))
     return shs_fail(EBADMSG, "the name '%s' is damaged: its type and shape do not fit its size",
                     name);
   return 0;

@@ -28,7 +28,7 @@ struct shs_segment_header {
   _Atomic uint32_t increfs, flags;
   /* The part of `count` that PyTorch processes died without taking back. */
   _Atomic uint32_t lost;
-  uint8_t content, type, dims, unused;
+  uint8_t content, type, dims, readonly;
 };
 
 /* The hold of a message; see core/name/tickets.h. */
@@ -40,10 +40,11 @@ struct shs_ticket {
 struct shs_segment_trailer {
   int64_t shape[SHS_MAX_DIMS];
   struct shs_ticket tickets[SHS_TICKETS];
+  uint64_t offset;
 };
 
 _Static_assert(sizeof(struct shs_segment_header) == 64, "PyTorch's data starts at byte 64");
-_Static_assert(sizeof(struct shs_segment_trailer) == 2112, "the format is stored");
+_Static_assert(sizeof(struct shs_segment_trailer) == 2120, "the format is stored");
 
 static inline uint64_t shs_segment_trailer_offset(uint64_t bytes) {
   return sizeof(struct shs_segment_header) + ((bytes + 63) & ~UINT64_C(63));
@@ -55,7 +56,7 @@ static inline uint64_t shs_segment_size(uint64_t bytes) {
 
 /* Fills in a zeroed header and trailer, all but `id`, the flags and the times. */
 void shs_segment_format(struct shs_segment_header *header, struct shs_segment_trailer *trailer,
-                        const struct shs_layout *layout, size_t bytes);
+                        const struct shs_view *view, size_t bytes);
 
 /* Checks an untrusted header, zero-padded if the object is shorter: -EINVAL if another program made
  * it, and -EPROTONOSUPPORT if another version did. */
@@ -63,9 +64,9 @@ int shs_segment_recognise(const char *name, const struct shs_segment_header *hea
 /* For a recognised header: -EBADMSG unless an object of `size` bytes has all that it promises. */
 int shs_segment_check_size(const char *name, const struct shs_segment_header *header,
                            uint64_t size);
-/* -EBADMSG unless the layout is valid and has exactly `bytes`. */
-int shs_segment_layout(const char *name, const struct shs_segment_header *header,
-                       const struct shs_segment_trailer *trailer, uint64_t bytes,
-                       struct shs_layout *layout);
+/* What the name opens as; -EBADMSG unless that is valid and lies within `bytes`. */
+int shs_segment_view(const char *name, const struct shs_segment_header *header,
+                     const struct shs_segment_trailer *trailer, uint64_t bytes,
+                     struct shs_view *view);
 
 #endif
