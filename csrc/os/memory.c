@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -103,6 +104,22 @@ int shs_os_map(int fd, uint64_t offset, size_t bytes, enum shs_map_mode mode, vo
   return 0;
 }
 
+/* Not with MAP_FIXED, which unmaps the old pages even if the file then refuses to be written. */
+int shs_os_map_over(int fd, uint64_t offset, size_t bytes, void *address) {
+  void *fresh = NULL;
+  int status = shs_os_map(fd, offset, bytes, SHS_MAP_SHARED, &fresh);
+  if (status < 0 || mremap(fresh, bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, address) == address)
+    return status;
+  status = -errno;
+  munmap(fresh, bytes);
+  return status;
+}
+
 void shs_os_unmap(void *address, size_t bytes) {
   munmap(address, bytes);
+}
+
+bool shs_os_limits_addresses(void) {
+  struct rlimit limit;
+  return getrlimit(RLIMIT_AS, &limit) != 0 || limit.rlim_cur != RLIM_INFINITY;
 }

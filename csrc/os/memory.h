@@ -22,6 +22,10 @@ int shs_os_punch(int fd, uint64_t offset, uint64_t bytes);
 
 /* `offset` is a multiple of the page size, and `bytes` is not 0. */
 int shs_os_map(int fd, uint64_t offset, size_t bytes, enum shs_map_mode mode, void **address);
+/* Puts a shared, writable mapping in the place of the one at `address`, in one step. */
+int shs_os_map_over(int fd, uint64_t offset, size_t bytes, void *address);
 void shs_os_unmap(void *address, size_t bytes);
+/* Whether the process has a limit on its address space, as from ulimit -v. */
+bool shs_os_limits_addresses(void);
 
 #endif

@@ -73,8 +73,13 @@ describe("map", function()
     assert.equal("0 122", helpers.open_elsewhere(map({ offset = 2 ^ 32 + 3 }):share()))
   end)
 
-  it("makes no file without a count, or with create = false", function()
-    assert_fails("ENOENT", "count", map { mode = "shared" })
+  it("makes an empty file when it is shared with no count", function()
+    assert.equal(0, #map { mode = "shared" })
+    assert.equal("", read_file(path))
+  end)
+
+  it("makes no file to read, to fail on, or with create = false", function()
+    assert_fails("EINVAL", "too short", map { mode = "shared", offset = 1 })
     assert_fails("ENOENT", "data", map { mode = "shared", count = 1, create = false })
     assert_fails("ENOENT", "data", map { count = 1 })
     assert.same({}, support.list_directory(directory))
@@ -307,10 +312,24 @@ describe("a file that is mapped already", function()
     assert.equal(2, mappings())
   end)
 
-  it("is mapped again for writing if it was only read", function()
-    local reader = shstore.map("uint8", support.write_file(path, "a"))
-    map({ mode = "shared" })[1] = 98
-    assert.equal("b", reader:bytes())
+  it("is not mapped again for writing after reading, nor for another range", function()
+    support.write_file(path, ("a"):rep(5 * 4096))
+    local reader = map { offset = 2 * 4096, count = 2 }
+    local writer = map { mode = "shared" }
+    writer[2 * 4096 + 1] = 98
+    assert.equal("ba", reader:bytes())
+    assert.is_true(reader == writer:slice(2 * 4096 + 1, 2))
+    assert.equal(1, mappings())
+    assert.error_matches(function()
+      reader[1] = 0
+    end, "read%-only")
+  end)
+
+  it("takes addresses for no more than the range when they are limited", function()
+    local source = "print(#assert(shstore.map('uint8', ..., { offset = 2 ^ 32, count = 1 })))"
+    map { mode = "shared", offset = 2 ^ 32, count = 1 }
+    local child = helpers.start(source, { args = { path }, limits = { as = 2 ^ 31 } })
+    assert.equal("1\n", child:get())
   end)
 end)
 

@@ -53,10 +53,10 @@ static struct shs_memory *make(struct shs_memory *pages, const struct shs_extent
   return memory;
 }
 
-int shs_backing_make(const struct shs_extent *extent, const char *path, int fd, bool keep,
-                     struct shs_memory **memory) {
+int shs_backing_make(const struct shs_extent *extent, const char *path, int fd, uint64_t file_bytes,
+                     bool keep, struct shs_memory **memory) {
   struct shs_memory *pages = NULL;
-  int status = shs_pages_get(extent, fd, &pages);
+  int status = shs_pages_get(extent, fd, file_bytes, &pages);
   if (status < 0)
     return status;
   *memory = make(pages, extent, path, keep ? fd : -1);

@@ -18,8 +18,8 @@ struct shs_backing {
 
 /* Makes a memory on an extent of the file `fd`, with a path or NULL. It shares its pages with any
  * other on that extent, but moves alone. With `keep`, success takes `fd`. Sets no message. */
-int shs_backing_make(const struct shs_extent *extent, const char *path, int fd, bool keep,
-                     struct shs_memory **memory);
+int shs_backing_make(const struct shs_extent *extent, const char *path, int fd, uint64_t file_bytes,
+                     bool keep, struct shs_memory **memory);
 /* A counted reference to such a memory, if the process can have one without opening the file. */
 struct shs_memory *shs_backing_find(const struct shs_extent *extent, const char *path);
 /* The `destroy` of all three kinds. */

@@ -20,7 +20,7 @@ static int map_anonymous(int fd, size_t bytes, struct shs_memory **memory) {
     status = shs_os_file_examine(fd, &facts);
   if (status == 0) {
     extent.file = facts.id;
-    status = shs_backing_make(&extent, NULL, fd, true, memory);
+    status = shs_backing_make(&extent, NULL, fd, bytes, true, memory);
   }
   if (status < 0)
     return shs_fail_system(status, "cannot make an \"fd\" storage of %zu bytes", bytes);
@@ -125,7 +125,7 @@ static int map_route(const struct shs_route *route, const char *path, int fd,
                     " bytes, and the storage needs %" PRIu64,
                     facts->size, end);
   }
-  int status = shs_backing_make(&route->extent, path, fd, path == NULL, memory);
+  int status = shs_backing_make(&route->extent, path, fd, facts->size, path == NULL, memory);
   if (status < 0 || path != NULL)
     shs_os_close(fd);
   if (status < 0)

@@ -57,10 +57,6 @@ static int name_shm_object(const char *name, struct source *source) {
   return 0;
 }
 
-static bool may_create(const struct shs_map_request *request) {
-  return request->mode == SHS_MAP_SHARED && !request->existing && request->count != SHS_MAP_REST;
-}
-
 /* Not with one O_CREAT, which would not tell whether the file is ours to remove. */
 static int open_path(const struct shs_map_request *request, struct source *source) {
   int flags = (request->mode == SHS_MAP_SHARED ? SHS_OPEN_WRITE : 0) |
@@ -68,7 +64,7 @@ static int open_path(const struct shs_map_request *request, struct source *sourc
   int fd = -ENOENT;
   for (int attempt = 0; attempt < OPEN_ATTEMPTS; attempt++) {
     fd = request->exclusive ? -ENOENT : shs_os_file_open(source->path, flags);
-    if (fd != -ENOENT || !(request->exclusive || may_create(request)))
+    if (fd != -ENOENT || request->mode != SHS_MAP_SHARED || request->existing)
       break;
     fd = shs_os_file_open(source->path, flags | SHS_OPEN_NEW);
     source->created = fd >= 0;
@@ -76,9 +72,6 @@ static int open_path(const struct shs_map_request *request, struct source *sourc
       break;
     fd = -ENOENT;
   }
-  if (fd == -ENOENT && request->mode == SHS_MAP_SHARED && !request->existing &&
-      !may_create(request))
-    return shs_fail_system(fd, "cannot map %s, nor make it without a count", source->what);
   return fd < 0 ? shs_fail_system(fd, "cannot map %s", source->what) : fd;
 }
 
@@ -151,7 +144,8 @@ static int map_source(const struct shs_map_request *request, struct source *sour
   bool keep = request->keep_fd || removes || !(by_path || is_private);
   int status = by_path ? shs_os_path_resolve(source->path, resolved) : 0;
   if (status == 0)
-    status = shs_backing_make(extent, by_path ? resolved : NULL, source->fd, keep, memory);
+    status = shs_backing_make(extent, by_path ? resolved : NULL, source->fd, source->facts.size,
+                              keep, memory);
   if (status < 0)
     return shs_fail_system(status, "cannot map %s", source->what);
   source->is_kept = keep;

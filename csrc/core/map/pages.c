@@ -12,6 +12,9 @@ enum { START, BIRTH, SERIAL };
  * cover other ranges too. Any other is known under its own. */
 #define LONGEST UINT64_MAX
 
+/* Of a larger file, only the range that is asked for is mapped. */
+#define LARGEST_WHOLE (UINT64_C(16) << 30)
+
 static void destroy_pages(struct shs_memory *pages) {
   shs_os_unmap(pages->base, pages->bytes);
   shs_usage.mappings--;
@@ -29,9 +32,9 @@ static uint64_t length_of(const struct shs_extent *extent) {
   return length > 0 ? length : 1;
 }
 
-static struct shs_memory_key key_of(const struct shs_extent *extent, enum shs_map_mode mode,
-                                    uint64_t start, uint64_t length) {
-  return (struct shs_memory_key){{extent->file.device, extent->file.inode, start | mode, length}};
+static struct shs_memory_key key_of(const struct shs_extent *extent, uint64_t start,
+                                    uint64_t length) {
+  return (struct shs_memory_key){{extent->file.device, extent->file.inode, start, length}};
 }
 
 static bool covers(const struct shs_memory *pages, const struct shs_extent *extent) {
@@ -49,34 +52,38 @@ static struct shs_memory *find_under(struct shs_memory_key key, const struct shs
   return NULL;
 }
 
-static struct shs_memory *find_in_mode(const struct shs_extent *extent, enum shs_map_mode mode) {
+static struct shs_memory *find_in_any_mode(const struct shs_extent *extent) {
+  if (extent->mode == SHS_MAP_PRIVATE)
+    return NULL;
   struct shs_memory *pages =
-      find_under(key_of(extent, mode, start_of(extent), length_of(extent)), extent);
-  return pages != NULL ? pages : find_under(key_of(extent, mode, 0, LONGEST), extent);
+      find_under(key_of(extent, start_of(extent), length_of(extent)), extent);
+  return pages != NULL ? pages : find_under(key_of(extent, 0, LONGEST), extent);
+}
+
+static bool allows(const struct shs_memory *pages, const struct shs_extent *extent) {
+  return extent->mode == SHS_MAP_READ || !shs_memory_has(pages, SHS_MEMORY_READONLY);
 }
 
 struct shs_memory *shs_pages_find(const struct shs_extent *extent) {
-  if (extent->mode == SHS_MAP_PRIVATE)
-    return NULL;
-  struct shs_memory *pages = find_in_mode(extent, extent->mode);
-  if (pages == NULL && extent->mode == SHS_MAP_READ)
-    pages = find_in_mode(extent, SHS_MAP_SHARED);
-  return pages;
+  struct shs_memory *pages = find_in_any_mode(extent);
+  if (pages == NULL || allows(pages, extent))
+    return pages;
+  shs_memory_release(pages);
+  return NULL;
 }
 
 /* Takes the reference to `fresh`, and returns one to it or to the same mapping by another thread.
  */
 static struct shs_memory *remember(struct shs_memory *fresh, const struct shs_extent *extent) {
-  uint64_t start = start_of(extent);
-  struct shs_memory_key key =
-      key_of(extent, extent->mode, start, start > 0 ? fresh->bytes : LONGEST);
+  uint64_t start = fresh->state.words[START];
+  struct shs_memory_key key = key_of(extent, start, start > 0 ? fresh->bytes : LONGEST);
   shs_process_lock();
   struct shs_memory *older = shs_memory_find(&pages_kind, &key);
   bool is_needed = older == NULL || older->bytes < fresh->bytes;
   if (is_needed) {
     shs_memory_remember(fresh, &key);
     if (older != NULL) {
-      key = key_of(extent, extent->mode, start, older->bytes);
+      key = key_of(extent, start, older->bytes);
       shs_memory_remember(older, &key);
     }
   }
@@ -85,10 +92,25 @@ static struct shs_memory *remember(struct shs_memory *fresh, const struct shs_ex
   return is_needed ? fresh : older;
 }
 
-int shs_pages_get(const struct shs_extent *extent, int fd, struct shs_memory **pages) {
-  *pages = shs_pages_find(extent);
-  if (*pages != NULL)
-    return 0;
+/* Mapping all of a file costs only addresses, and then serves every range of it. A file that grows
+ * is mapped whole only once, or appending to it would take ever more of them. */
+static struct shs_extent widen(const struct shs_extent *extent, uint64_t file_bytes) {
+  uint64_t end = extent->offset + extent->bytes;
+  struct shs_extent whole = *extent;
+  whole.offset = 0;
+  whole.bytes = end > file_bytes ? end : file_bytes;
+  if (whole.bytes == extent->bytes || whole.bytes > LARGEST_WHOLE ||
+      extent->mode == SHS_MAP_PRIVATE || shs_os_limits_addresses())
+    return *extent;
+  struct shs_memory_key key = key_of(extent, 0, LONGEST);
+  shs_process_lock();
+  struct shs_memory *outgrown = shs_memory_find(&pages_kind, &key);
+  shs_process_unlock();
+  shs_memory_release(outgrown);
+  return outgrown != NULL ? *extent : whole;
+}
+
+static int map_afresh(const struct shs_extent *extent, int fd, struct shs_memory **pages) {
   void *address = NULL;
   int status = shs_os_map(fd, start_of(extent), length_of(extent), extent->mode, &address);
   if (status < 0)
@@ -99,11 +121,30 @@ int shs_pages_get(const struct shs_extent *extent, int fd, struct shs_memory **p
     return -ENOMEM;
   }
   shs_usage.mappings++;
+  fresh->flags = extent->mode == SHS_MAP_READ ? SHS_MEMORY_READONLY : 0;
   fresh->state.words[START] = start_of(extent);
   fresh->state.words[BIRTH] = extent->file.birth;
   fresh->state.words[SERIAL] = extent->file.serial;
   *pages = extent->mode == SHS_MAP_PRIVATE ? fresh : remember(fresh, extent);
   return 0;
+}
+
+int shs_pages_get(const struct shs_extent *extent, int fd, uint64_t file_bytes,
+                  struct shs_memory **pages) {
+  int status = 0;
+  *pages = find_in_any_mode(extent);
+  if (*pages == NULL) {
+    struct shs_extent wide = widen(extent, file_bytes);
+    status = map_afresh(&wide, fd, pages);
+  }
+  if (status < 0 || allows(*pages, extent))
+    return status;
+  status = shs_os_map_over(fd, (*pages)->state.words[START], (*pages)->bytes, (*pages)->base);
+  if (status < 0)
+    shs_memory_release(*pages);
+  else
+    atomic_fetch_and(&(*pages)->flags, ~(uint32_t)SHS_MEMORY_READONLY);
+  return status;
 }
 
 char *shs_pages_address(const struct shs_memory *pages, uint64_t offset) {
