@@ -150,15 +150,15 @@ describe("load with a mode", function()
     assert.equal("4\t5\t6\n", support.start(script, { args = { mapped:share() } }):get())
   end)
 
-  it("refuses data that would need converting, and only that", function()
+  it("refuses big-endian, column-major and misaligned data, whatever its shape", function()
     local function map(header, options)
       return load_bytes(npy(header, SIX_SHORTS, options), { mode = "read" })
     end
     assert_fails("EOPNOTSUPP", "big%-endian", map(dictionary(">i2", "(6,)")))
     assert_fails("EOPNOTSUPP", "column%-major", map(dictionary("<i2", "(2, 3)", true)))
     assert_fails("EOPNOTSUPP", "align", map(MATRIX, { align = 101 }))
-    assert_is("int16", { 6, 1 }, SIX, map(dictionary("<i2", "(6, 1)", true)))
-    assert_is("uint8", { 2 }, { 1, 0 }, map(dictionary(">u1", "(2,)")))
+    assert_fails("EOPNOTSUPP", "column%-major", map(dictionary("<i2", "(6, 1)", true)))
+    assert_fails("EOPNOTSUPP", "big%-endian", map(dictionary(">u1", "(2,)")))
     assert_is("uint8", { 2 }, { 1, 0 }, map(dictionary("|b1", "(2,)")))
   end)
 

@@ -127,13 +127,13 @@ static int rebuild(const struct shs_stream *stream, const struct shs_placement *
 int shs_elements_read(struct shs_stream *stream, const struct shs_stored_array *array,
                       const struct shs_placement *placement, struct shs_storage *storage) {
   /* A name can be seen as soon as it is made, and a device cannot transpose. */
-  bool staged =
-      placement->method == SHS_NAME || (placement->method == SHS_CUDA && array->column_major);
+  bool transposes = array->column_major && shs_order_matters(&array->layout);
+  bool staged = placement->method == SHS_NAME || (placement->method == SHS_CUDA && transposes);
   const struct shs_placement *finished = staged ? &shs_scratch : placement;
 
   storage->memory = NULL;
-  int status = read_in_order(stream, array, array->column_major ? &shs_scratch : finished, storage);
-  if (status == 0 && array->column_major)
+  int status = read_in_order(stream, array, transposes ? &shs_scratch : finished, storage);
+  if (status == 0 && transposes)
     status = rebuild(stream, finished, true, storage);
   if (status == 0 && staged)
     status = rebuild(stream, placement, false, storage);

@@ -102,7 +102,7 @@ static int parse_descr(struct parser *parser, struct shs_stored_array *array) {
         (strcmp(code, dtypes[type].code) == 0 || strcmp(code, dtypes[type].letter) == 0 ||
          strcmp(code, shs_types[type].name) == 0)) {
       array->layout.type = (uint8_t)type;
-      array->big_endian = descr[0] == '>' && shs_types[type].size > 1;
+      array->big_endian = descr[0] == '>';
       return 0;
     }
   }
@@ -217,7 +217,6 @@ int shs_npy_parse_header(const char *text, size_t length, struct shs_stored_arra
   size_t bytes;
   if (shs_layout_measure(&array->layout, &count, &bytes) < 0)
     return shs_fail(EBADMSG, "the header's shape is impossible: %s", shs_error_message());
-  array->column_major = array->column_major && shs_order_matters(&array->layout);
   return 0;
 }
 
