@@ -45,6 +45,9 @@ int shs_heap_descriptor(const struct shs_memory *block);
 /* In that program: makes the heap its own, and opens a block of it. Takes over `fd`. */
 int shs_heap_join(int fd, uint64_t id, struct shs_memory **memory);
 
+/* Makes a block's heap this process's own, unless it has one already. */
+void shs_heap_settle_beside(const struct shs_memory *block);
+
 /* An anchor keeps a block's pages in one piece at this process's address for them, as page-locking
  * needs, but does not keep the block alive. Once freed, it is the first choice of any process that
  * asks for its size. The anchor ends with this process, and is not for a forked child to end. */

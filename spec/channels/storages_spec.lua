@@ -159,6 +159,18 @@ for method, place in pairs(helpers.PLACES) do
 end
 
 describe("a queued storage", function()
+  it("outlives a program that was started with the channel's handle", function()
+    local channel = shstore.channel()
+    local script = [[
+      local shstore = require "shstore"
+      local channel = assert(shstore.open(...))
+      channel:send(shstore.from("int32", { 1, 2, 3 }))
+    ]]
+    support.start(script, { args = { channel:share() }, env = { SHSTORE_GRACE = 0 } }):get()
+    shstore.trim()
+    assert.same({ 1, 2, 3 }, assert(channel:receive()):totable())
+  end)
+
   it("keeps its name until it is received and dropped", function()
     local channel, name = shstore.channel(), support.unique_name()
     local storage = shstore.new("uint8", 4, { name = name })

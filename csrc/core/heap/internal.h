@@ -210,6 +210,7 @@ int shs_heap_enter_own(struct heap **heap);
 int shs_heap_enter(const struct heap_address *address, struct heap **heap);
 int shs_heap_enter_inherited(int fd, struct heap **heap);
 void shs_heap_leave(struct heap *heap);
+void shs_heap_own_if_none(struct heap *heap);
 /* Makes the next allocation start another heap. */
 void shs_heap_disown(void);
 struct heap *shs_heap_first(void);

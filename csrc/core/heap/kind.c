@@ -430,6 +430,12 @@ int shs_heap_join(int fd, uint64_t id, struct shs_memory **memory) {
   return status;
 }
 
+void shs_heap_settle_beside(const struct shs_memory *block) {
+  shs_process_lock();
+  shs_heap_own_if_none(block_memory(block)->heap);
+  shs_process_unlock();
+}
+
 void shs_heap_count_as_overhead(const struct shs_memory *block) {
   shs_process_lock();
   add_flag(block_memory(block), RECORD_OVERHEAD);

@@ -126,6 +126,11 @@ int shs_heap_enter_own(struct heap **heap) {
   return shs_heap_enter_known(own, heap);
 }
 
+void shs_heap_own_if_none(struct heap *heap) {
+  if (own == NULL)
+    own = heap;
+}
+
 void shs_heap_disown(void) {
   own = NULL;
 }

@@ -91,6 +91,9 @@ static int accept(struct shs_memory *memory) {
   if (!is_sound(shs_queue_of(memory), memory->bytes))
     return shs_fail(EBADMSG, "the channel's header is damaged");
   memory->farewell = empty_if_last;
+  /* What this process makes and sends can then outlive it, as a heap of its own would not. */
+  if (memory->kind->method == SHS_HEAP)
+    shs_heap_settle_beside(memory);
   return 0;
 }
 
