@@ -146,6 +146,19 @@ enum shs_type shs_lua_check_type(lua_State *L, int index, const char *what) {
   return (enum shs_type)type;
 }
 
+size_t shs_lua_check_length(lua_State *L, int index, const char *what) {
+  index = shs_lua_absolute(L, index);
+  size_t length = lua_objlen(L, index);
+  if (length > 0)
+    lua_pushnumber(L, (lua_Number)length);
+  else
+    lua_pushnil(L);
+  for (; lua_next(L, index); lua_pop(L, 1))
+    if (lua_type(L, -2) == LUA_TNUMBER && lua_tonumber(L, -2) > (lua_Number)length)
+      shs_lua_raise(L, "%s has a nil at index %zu, before its last entry", what, length + 1);
+  return length;
+}
+
 void shs_lua_check_shape(lua_State *L, int index, const char *what, struct shs_layout *layout) {
   memset(layout->shape, 0, sizeof layout->shape);
   if (!lua_istable(L, index)) {
@@ -153,7 +166,7 @@ void shs_lua_check_shape(lua_State *L, int index, const char *what, struct shs_l
     layout->shape[0] = shs_lua_check_integer(L, index, what, 0, SHS_MAX_EXACT);
     return;
   }
-  size_t dims = lua_objlen(L, index);
+  size_t dims = shs_lua_check_length(L, index, what);
   if (dims < 1 || dims > SHS_MAX_DIMS)
     shs_lua_raise(L, "%s must have 1 to %d dimensions, got %zu", what, SHS_MAX_DIMS, dims);
   layout->dims = (uint8_t)dims;

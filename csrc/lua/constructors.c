@@ -78,7 +78,7 @@ static void measure_tables(lua_State *L, int index, struct shs_layout *layout) {
   while (lua_istable(L, -1)) {
     if (layout->dims == SHS_MAX_DIMS)
       shs_lua_raise(L, "table is nested deeper than the limit of %d dimensions", SHS_MAX_DIMS);
-    layout->shape[layout->dims++] = (int64_t)lua_objlen(L, -1);
+    layout->shape[layout->dims++] = (int64_t)shs_lua_check_length(L, -1, "table");
     lua_rawgeti(L, -1, 1);
     lua_replace(L, -2);
   }

@@ -71,7 +71,7 @@ static void pop_item(lua_State *L, struct shs_strings_builder *builder, size_t p
 }
 
 static void gather_table(lua_State *L, struct shs_strings_builder *builder) {
-  for (size_t i = 1, last = lua_objlen(L, 1); i <= last; i++) {
+  for (size_t i = 1, last = shs_lua_check_length(L, 1, "list"); i <= last; i++) {
     lua_rawgeti(L, 1, (int)i);
     pop_item(L, builder, i);
   }

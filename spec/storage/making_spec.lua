@@ -39,6 +39,7 @@ describe("shstore.new", function()
     for _, size in ipairs { -1, 1.5, 0 / 0, math.huge, "3", true, { 2, -1 }, { 1, "2" }, {} } do
       refuses("size", shstore.new, "int8", size)
     end
+    refuses("size has a nil at index 2", shstore.new, "int8", { 2, [3] = 3 })
     refuses("1 to 8 dimensions", shstore.new, "int8", helpers.sequence(9))
     refuses("2^53", shstore.new, "int64", { 2 ^ 40, 2 ^ 40 })
   end)
@@ -99,6 +100,7 @@ describe("shstore.from", function()
     refuses("table[1][2] must be a number", shstore.from, "int8", { { 1, "2" } })
     refuses("table[3] is out of range for int8", shstore.from, "int8", { 1, 2, 128 })
     refuses("table must be", shstore.from, "int8", 3)
+    refuses("table has a nil at index 2", shstore.from, "int8", { 1, [3] = 3 })
   end)
 
   it("refuses a table that contains itself", function()
