@@ -103,6 +103,7 @@ describe("atomics", function()
       refuses("old", storage, "wait", 1, value)
     end
     refuses("amount", storage, "atomic_add", 1)
+    refuses("amount", storage, "atomic_add", 1, int64)
     refuses("amount", storage, "atomic_add", 1, math.huge)
     refuses("not float32", storage:reinterpret "float32", "atomic_load", 1)
     refuses("not int16", storage:reinterpret "int16", "atomic_load", 1)

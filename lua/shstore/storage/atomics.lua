@@ -9,6 +9,7 @@ local accepts, READ, WRITE = native.ffi.accepts, native.READ, native.WRITE
 local load, store, add, cas = native.ffi.load, native.ffi.store, native.ffi.add, native.ffi.cas
 
 local int64, uint64 = ffi.typeof "int64_t", ffi.typeof "uint64_t"
+local INT64_ID, UINT64_ID = tonumber(int64), tonumber(uint64)
 local EXACT = 2 ^ 53
 
 ---@class shstore.AtomicType
@@ -37,6 +38,15 @@ local function locate(self, i, use)
   return types[getmetatable(self)], i
 end
 
+--- `istype` is also true of the ctype itself, which reads as its id. The native check decides then.
+---@param boxed ffi.ctype*
+---@param value any
+---@return boolean
+local function is_boxed(boxed, value)
+  return istype(boxed, value)
+    and tonumber(value) ~= (rawequal(boxed, int64) and INT64_ID or UINT64_ID)
+end
+
 ---@param element shstore.AtomicType
 ---@param what string
 ---@return ffi.cdata* bits an int64
@@ -45,7 +55,7 @@ local function operand(element, value, what)
   if type(value) == "number" then
     is_usual = value > element.below and value < element.above
   else
-    is_usual = element.boxed and istype(element.boxed, value)
+    is_usual = element.boxed and is_boxed(element.boxed, value)
   end
   return (cast(int64, is_usual and value or native.check_operand(value, what, element.name)))
 end
