@@ -236,7 +236,10 @@ describe("a loader with options drawn at random", function()
         end
       end)
       options.workers, options.resume = math.random(0, 2), stopped:close():state()
-      local tail, tail_draws = helpers.epoch(options)
+      local tail, tail_draws = {}, {}
+      if #stopped > 0 then -- an epoch with no batches is over as it begins
+        tail, tail_draws = helpers.epoch(options)
+      end
       assert.same({ seed, batches }, { seed, flatten { head, tail } })
       assert.same({ seed, draws }, { seed, flatten { head_draws, tail_draws } })
     end
