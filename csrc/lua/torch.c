@@ -70,7 +70,7 @@ static void replace_data(lua_State *L, struct torch_storage *storage,
                          const struct shs_storage *ours) {
   struct attachment *attachment = shs_os_alloc(sizeof *attachment);
   if (attachment == NULL)
-    shs_lua_raise(L, "not enough memory for a Torch7 storage");
+    shs_lua_raise(L, "out of memory: cannot make a Torch7 storage");
   shs_storage_view(ours, &attachment->storage);
   attachment->former_data = (uintptr_t)storage->data;
   storage->allocator->release(storage->context, storage->data);

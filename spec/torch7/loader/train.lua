@@ -1,6 +1,5 @@
 --- A training loop with the habits of programs written for Torch7. It knows nothing of shstore.
 local Threads = require "threads"
-local paths = require "paths"
 local torch = require "torch"
 
 Threads.serialization "threads.sharedserialize"
@@ -12,12 +11,13 @@ local dataset = require("spec.torch7.loader.pictures").Pictures(50)
 local pool, sizes = Threads(3, function()
   require "spec.torch7.loader.pictures"
 end, function()
-  _G.dataset, _G.augment = dataset, paths.dofile "augment.lua"
+  _G.dataset, _G.augment = dataset, require("paths").dofile "augment.lua"
   return dataset:size()
 end)
 
 local function load_batch(indices)
-  local input, target = torch.FloatTensor(indices:size(1), 3, 8, 8), torch.IntTensor(#indices)
+  local count = indices:size(1)
+  local input, target = _G.torch.FloatTensor(count, 3, 8, 8), _G.torch.IntTensor(count)
   for row, index in ipairs(indices:totable()) do
     local sample = _G.dataset:get(index)
     input[row]:copy(_G.augment(sample.input))
