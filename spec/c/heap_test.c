@@ -8,6 +8,7 @@
 #include "core/heap/internal.h"
 #include "core/kinds.h"
 #include "os/beacon.h"
+#include "os/system.h"
 
 enum { SLOTS = 256, TURNS = 20000, CONTENDERS = 3 };
 static const size_t MIB = (size_t)1 << 20;
@@ -141,6 +142,71 @@ TEST(a_block_is_found_when_the_warm_lists_are_full_of_smaller_ones) {
   header->warm_limit = header->totals.warm;
   CHECK(is_filled_with(new_block(200000), 0));
   CHECK(header->totals.warm <= header->warm_limit);
+}
+
+/* It touches little data, so that a kill nearly always finds it inside the heap's own code. */
+static void churn_for_ever(void *seed) {
+  struct shs_memory *blocks[SLOTS] = {0}, *queue = new_block(1);
+  int marks[SLOTS];
+  for (;;) {
+    int slot = rand_r(seed) % SLOTS, mark = rand_r(seed);
+    struct shs_memory **block = &blocks[slot];
+    CHECK(*block == NULL || memcmp((*block)->base, &marks[slot], sizeof mark) == 0);
+    shs_memory_release(*block);
+    CHECK_EQUAL(shs_heap_alloc(sizeof mark + (size_t)(mark % (1 << slot % 18)), false, block), 0);
+    memcpy((*block)->base, &mark, sizeof mark);
+    marks[slot] = mark;
+    if (slot % 4 == 0)
+      refer(*block, (struct shs_custody){.keeper = SHS_KEEPER_QUEUE, .queue = queue});
+    if (slot == 1) {
+      shs_memory_release(queue);
+      queue = new_block(1);
+    } else if (slot == 2) {
+      shs_heap_sweep();
+    } else if (mark % 2000 == 0) {
+      shs_heap_trim();
+    }
+  }
+}
+
+static void check_every_extent_is_free(const struct heap *heap) {
+  const struct totals *totals = &heap->header->totals;
+  uint64_t warm = 0, end = UINT64_MAX;
+  for (uint32_t index = totals->last; index != 0; index = record_at(heap, index)->extent.before) {
+    const struct record *record = record_at(heap, index);
+    CHECK(state_of(record) == RECORD_WARM || state_of(record) == RECORD_COLD);
+    CHECK(record->extent.offset + record->extent.size <= end);
+    CHECK_EQUAL(record_at(heap, record->extent.next)->extent.previous, index);
+    warm += state_of(record) == RECORD_WARM ? record->extent.size : 0;
+    end = record->extent.offset;
+  }
+  CHECK_EQUAL(totals->warm, warm);
+  CHECK_EQUAL(totals->taken, 0);
+  for (uint32_t i = 1; i < heap->holds.capacity; i++)
+    CHECK_EQUAL(hold_at(heap, i)->word, 0);
+}
+
+TEST(the_lists_are_whole_after_kills_at_any_instruction) {
+  check_needs_real_kernel("qemu-user has no robust futex lists");
+  enum { KILLS = 300 };
+  shs_memory_release(new_block(1));
+  unsigned seed = (unsigned)shs_os_random();
+  pid_t children[CONTENDERS] = {0};
+  for (int turn = 0; turn < KILLS + CONTENDERS; turn++) {
+    pid_t *child = &children[turn % CONTENDERS];
+    if (*child != 0) {
+      (void)shs_os_sleep_until(shs_os_now() + rand_r(&seed) % SHS_MILLISECOND);
+      kill(*child, SIGKILL);
+      CHECK_EQUAL(check_wait(*child), -SIGKILL);
+    }
+    if (turn < KILLS)
+      *child = check_fork(churn_for_ever, &seed);
+  }
+  /* A beacon outlasts its process while anyone is reading that one's entries in /proc. */
+  while (measure().processes > 1)
+    shs_os_yield();
+  shs_heap_trim();
+  check_every_extent_is_free(shs_heap_first());
 }
 
 static void expect_no_seat(void *block) {
