@@ -75,6 +75,11 @@ static inline struct block_memory *block_memory(const struct shs_memory *memory)
   return (struct block_memory *)&memory->state;
 }
 
+static inline struct shs_memory_key block_key(uint64_t heap_id, uint32_t block,
+                                              uint64_t generation) {
+  return (struct shs_memory_key){{heap_id, generation, 0, block}};
+}
+
 static inline void *table_entry(const struct local_table *table, uint32_t index, size_t size) {
   uint32_t first_chunk = (UINT32_C(1) << HEAP_FIRST_CHUNK_BITS) - 1;
   int high_bit = 31 - __builtin_clz(index | first_chunk);
@@ -216,6 +221,24 @@ void shs_heap_disown(void);
 struct heap *shs_heap_first(void);
 /* For a forked child, whose pid differs. */
 void shs_heap_forget_identity(void);
+
+/* kind.c: blocks as memories. */
+
+/* A memory for a block that cannot go meanwhile. It lacks its hold until shs_heap_adopt. */
+int shs_heap_map_block(struct heap *heap, uint32_t block, struct shs_memory **memory);
+void shs_heap_adopt(struct shs_memory *memory, uint32_t hold);
+void shs_heap_add_flag(const struct block_memory *state, enum record_flag flag);
+
+/* references.c: the operations of shs_heap_kind. These take the process lock themselves. */
+
+int shs_heap_refer(struct shs_memory *memory, const struct shs_custody *custody,
+                   struct shs_writer *writer);
+int shs_heap_resolve(struct shs_reader *reader, const struct shs_descriptors *descriptors,
+                     struct shs_memory **memory);
+int shs_heap_peek(struct shs_reader *reader, const struct shs_descriptors *descriptors,
+                  struct shs_memory **memory);
+void shs_heap_discard(struct shs_reader *reader);
+void shs_heap_transfer(struct shs_reader *reader, const struct shs_custody *custody);
 
 /* fork.c */
 
