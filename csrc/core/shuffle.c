@@ -6,7 +6,7 @@ __extension__ typedef unsigned __int128 product;
 static inline uint64_t uniform_below(uint64_t bound, uint64_t word) {
   product scaled = (product)word * bound;
   while ((uint64_t)scaled < bound && (uint64_t)scaled < -bound % bound) {
-    word = shs_stream_word(word, 0);
+    word = shs_random_word(word, 0);
     scaled = (product)word * bound;
   }
   return (uint64_t)(scaled >> 64);
@@ -31,7 +31,7 @@ void shs_shuffle_draw(struct shs_shuffle *shuffle, struct shs_storage *slots, in
   uint64_t key = shuffle->key;
   int64_t total = slots->count, at = shuffle->drawn;
   for (; at < count && at < total; at++) {
-    uint64_t word = shs_stream_word(key, (uint64_t)at);
+    uint64_t word = shs_random_word(key, (uint64_t)at);
     int64_t other = at + (int64_t)uniform_below((uint64_t)(total - at), word);
     int64_t chosen = get(data, is_wide, other);
     put(data, is_wide, other, get(data, is_wide, at));

@@ -6,7 +6,7 @@
 #include "core/storage.h"
 
 /* Word `n` of the stream named `key`, by SplitMix64. A word can name another stream. */
-static inline uint64_t shs_stream_word(uint64_t key, uint64_t n) {
+static inline uint64_t shs_random_word(uint64_t key, uint64_t n) {
   uint64_t bits = key + (n + 1) * UINT64_C(0x9e3779b97f4a7c15);
   bits = (bits ^ (bits >> 30)) * UINT64_C(0xbf58476d1ce4e5b9);
   bits = (bits ^ (bits >> 27)) * UINT64_C(0x94d049bb133111eb);

@@ -39,13 +39,13 @@ static uint64_t key_of(lua_State *L, int first) {
   uint64_t key;
   memcpy(&key, &seed, sizeof key);
   for (int i = first + 1; i <= lua_gettop(L); i++)
-    key = shs_stream_word(key, (uint64_t)lua_tonumber(L, i));
+    key = shs_random_word(key, (uint64_t)lua_tonumber(L, i));
   return key;
 }
 
 static void seed_generator(uint64_t *generator, uint64_t key) {
   for (uint64_t i = 0; i < GENERATOR_WORDS; i++) {
-    uint64_t word = shs_stream_word(key, i);
+    uint64_t word = shs_random_word(key, i);
     generator[i] = word < LEAST_GENERATOR_WORD ? word + LEAST_GENERATOR_WORD : word;
   }
 }
@@ -137,7 +137,7 @@ static double advance(void *self) {
   for (size_t i = 0; i < cursor->field_count; i++)
     move_view(&cursor->fields[i], row, cursor->zeroes);
   read_ahead(cursor, row);
-  seed_generator(cursor->generator, shs_stream_word(cursor->key, (uint64_t)row));
+  seed_generator(cursor->generator, shs_random_word(cursor->key, (uint64_t)row));
   cursor->marks[row] = RUNNING;
   cursor->next = row + 1;
   return (double)cursor->next;
@@ -165,11 +165,11 @@ SHS_LUA_MODULE(loader) {
                                        {"cursor", cursor},
                                        {"fresh_seed", fresh_seed},
                                        {"errors_go_to_terminal", errors_go_to_terminal},
-                                       {0}};
+                                       {NULL, NULL}};
   static const struct shs_ffi_function fast[] = {SHS_FFI(double, draw, (void *, void *, double)),
                                                  SHS_FFI(double, advance, (void *)),
                                                  SHS_FFI(double, now, (void)),
-                                                 {0}};
+                                                 {NULL, NULL, NULL}};
   static const char *const marks[] = {[WAITING] = "WAITING",
                                       [RUNNING] = "RUNNING",
                                       [DONE] = "DONE",

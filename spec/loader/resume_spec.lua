@@ -108,6 +108,6 @@ describe("a loader's state", function()
   it("of a newer version is refused by name", function()
     local newer = assert(shstore.decode(shstore.encode(fixture.state)))
     newer.version = 2
-    assert.matches("loader state of version 2", error_of(new_loader, { resume = newer }))
+    assert.matches("resume has format version 2", error_of(new_loader, { resume = newer }))
   end)
 end)

@@ -35,7 +35,7 @@ function state.check(saved)
   if type(saved) ~= "table" or type(saved.version) ~= "number" then
     check.refuse(saved, "resume", "a value from loader:state()")
   elseif saved.version ~= VERSION then
-    local problem = "resume is a loader state of version %s, and this release reads version %d"
+    local problem = "resume has format version %s, and this shstore reads version %d"
     check.raise(problem, saved.version, VERSION)
   end
   check.integer(saved.epoch, "resume.epoch", 1)
