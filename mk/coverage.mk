@@ -4,20 +4,23 @@
 COVERAGE := $(abspath $(BUILD))/coverage
 FLAGS_coverage := $(FLAGS_probes) -fprofile-instr-generate -fcoverage-mapping \
   -mllvm -runtime-counter-relocation -Wno-unused-command-line-argument
-LUA_COVERAGE_ENV = LUA_COVERAGE=$(COVERAGE)/data/lua LUA_COVERAGE_FILES='$(LUA_SOURCES)'
+lua_coverage = $(LUAJIT) scripts/lua-coverage.lua $(1) $(COVERAGE)/data $(LUA_SOURCES)
 LLVM_COV_INPUT = -instr-profile=$(COVERAGE)/c.profdata -ignore-filename-regex='spec/|build/|probe' \
   $(COVERAGE)/$(SONAME) -object $(COVERAGE)/bin/shstore
+
+# The stub has no code, and the profiler's runtime would complain of that in every process.
+$(MODULE): private FLAGS_coverage :=
 
 .PHONY: coverage
 
 coverage: ## measure which lines of C and Lua the specs reach; needs clang and llvm
-	@rm -rf $(COVERAGE)/data && mkdir -p $(COVERAGE)/data && : >$(COVERAGE)/data/lua
-	-@$(LUA_COVERAGE_ENV) LUA_INIT=@$(CURDIR)/scripts/lua-coverage.lua SPEC_TIMEOUT=300 \
+	@rm -rf $(COVERAGE)/data && $(call lua_coverage,prepare)
+	-@SPEC_MODULES=$(COVERAGE)/data/lua SPEC_TIMEOUT=300 \
 	  LLVM_PROFILE_FILE=$(COVERAGE)/data/%c%m.profraw $(MAKE) specs VARIANT=coverage CC=clang \
 	  BUILD=$(BUILD)/coverage $(if $(ALL_PROBE_SPECS),SPECS='$(SPECS) $(ALL_PROBE_SPECS)')
 	@llvm-profdata merge -o $(COVERAGE)/c.profdata $(COVERAGE)/data/*.profraw
 	@llvm-cov show $(LLVM_COV_INPUT) >$(COVERAGE)/c.txt
 	@llvm-cov report $(LLVM_COV_INPUT) | awk '$$8 > 0 && NF == 13 \
 	  { sub(/.*csrc\//, "", $$1); printf "%-40s %5d %6.1f%%\n", $$1, $$8, 100 - 100 * $$9 / $$8 }'
-	@$(LUA_COVERAGE_ENV) $(LUAJIT) scripts/lua-coverage.lua report
+	@$(call lua_coverage,report)
 	@echo "Each line of C is shown with its count in $(BUILD)/coverage/c.txt."

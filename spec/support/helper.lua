@@ -27,9 +27,11 @@ local function export(name, value)
 end
 
 local function use_this_checkout()
-  local lua_path = ("@/lua/?.lua;@/lua/?/init.lua;@/?.lua;@/?/init.lua;"):gsub("@", function()
-    return paths.root
-  end)
+  local modules = os.getenv "SPEC_MODULES" or paths.root .. "/lua"
+  local lua_path = ""
+  for _, directory in ipairs { modules, paths.root } do
+    lua_path = lua_path .. ("%s/?.lua;%s/?/init.lua;"):format(directory, directory)
+  end
   package.path = lua_path .. package.path
   package.cpath = paths.build .. "/?.so;" .. package.cpath
   export("LUA_PATH", package.path)
