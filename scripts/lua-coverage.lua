@@ -3,8 +3,8 @@
 ---     luajit scripts/lua-coverage.lua prepare|report DIRECTORY FILE...
 ---
 --- `prepare` copies the files into DIRECTORY, with a mark before each statement that starts a line.
---- A debug hook would turn off the JIT, and the library takes one for Ctrl-C. The marks are bytes of
---- a mapped file, so those of forked and killed processes count. `report` lists the lines unmarked.
+--- A debug hook would turn off the JIT, and the library takes one for Ctrl-C. The marks are bytes
+--- of a mapped file, so those of forked and killed processes count. `report` lists what never ran.
 local command, directory = arg[1], arg[2]
 local paths, MARKS_PATH = { unpack(arg, 3) }, directory .. "/marks"
 

@@ -1,5 +1,5 @@
-/* Converting and filling host elements. Every CPU gives the same bits. Pointers need no alignment.
- */
+/* Converting and filling host elements. Every CPU gives the same bits. Pointers need
+ * no alignment. */
 #ifndef SHS_CORE_CONVERT_H
 #define SHS_CORE_CONVERT_H
 

@@ -46,8 +46,8 @@ int shs_escrow_peek(struct shs_reader *reference, struct shs_memory **token);
 void shs_escrow_discard(struct shs_reader *reference);
 void shs_escrow_transfer(struct shs_reader *reference, const struct shs_custody *custody);
 
-/* Looks at a few closed escrows in turn. One load when there are none. Referring and closing do it.
- */
+/* Looks at a few closed escrows in turn. One load when there are none. Referring and closing
+ * do it. */
 void shs_escrow_poll(void);
 /* Looks at them all, after taking back the holds of dead processes. Returns how many it let go. */
 size_t shs_escrow_collect(void);

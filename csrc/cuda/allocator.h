@@ -18,8 +18,8 @@ struct shs_cuda_chunk {
 
 /* At least `bytes`, and never empty. No queued work touches it. */
 int shs_cuda_allocate(int device, size_t bytes, struct shs_cuda_chunk **chunk);
-/* Never waits. If `maybe_in_use` by queued work, it is not reused until that has been waited for.
- */
+/* Never waits. If `maybe_in_use` by queued work, it is not reused until that has been
+ * waited for. */
 void shs_cuda_free(struct shs_cuda_chunk *chunk, bool maybe_in_use);
 
 /* The chunk of one of this process's own blocks in which `offset` lies. Needs the lock. */

@@ -35,8 +35,8 @@ static void forget(struct shs_cuda_block *block) {
   shs_os_free(block);
 }
 
-/* A failure leaves nothing to be done: it means that the context is broken or the process ending.
- */
+/* A failure leaves nothing to be done: it means that the context is broken or the
+ * process ending. */
 void shs_cuda_block_release(struct shs_cuda_block *block) {
   if (--block->users > 0)
     return;

@@ -44,8 +44,8 @@ int64_t shs_lua_check_deadline(lua_State *L, int index, const char *what);
 enum shs_type shs_lua_check_type(lua_State *L, int index, const char *what);
 /* A string with no NUL in it. Numbers are refused. */
 const char *shs_lua_check_string(lua_State *L, int index, const char *what);
-/* The length of a table that is a list. `#` may stop at a nil, so this raises for what is past it.
- */
+/* The length of a table that is a list. `#` may stop at a nil, so this raises for what is
+ * past it. */
 size_t shs_lua_check_length(lua_State *L, int index, const char *what);
 /* Sets the dimensions of `layout` from a count or a table of them. */
 void shs_lua_check_shape(lua_State *L, int index, const char *what, struct shs_layout *layout);

@@ -192,8 +192,8 @@ static int make_from_buffer(lua_State *L) {
   return finish_draft(L, &placement);
 }
 
-/* Takes the type, a `void *` cdata, the size, the owner, and how many bytes are known to be there.
- */
+/* Takes the type, a `void *` cdata, the size, the owner, and how many bytes are known to
+ * be there. */
 static int make_wrap(lua_State *L) {
   struct shs_layout layout = check_layout(L, 3, shs_lua_check_type(L, 1, "type"));
   int64_t count;

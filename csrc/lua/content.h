@@ -8,8 +8,8 @@
  * metatable. Entries that start with two underscores are metamethods. */
 void shs_lua_define_class(lua_State *L, enum shs_content content, const luaL_Reg *methods);
 
-/* Reads the options shared, name and persist, from an absent table or one that stays on the stack.
- */
+/* Reads the options shared, name and persist, from an absent table or one that stays on
+ * the stack. */
 void shs_lua_check_content_placement(lua_State *L, int index, struct shs_placement *placement);
 
 typedef int shs_content_maker(const struct shs_placement *placement, struct shs_storage *object,

@@ -1,5 +1,5 @@
-/* A beacon is a numbered sign of life on a file, which the kernel puts out when its process ends.
- */
+/* A beacon is a numbered sign of life on a file, which the kernel puts out when its
+ * process ends. */
 #ifndef SHS_OS_BEACON_H
 #define SHS_OS_BEACON_H
 

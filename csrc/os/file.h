@@ -66,8 +66,8 @@ int shs_os_file_info(int fd, struct shs_file_info *info);
 int shs_os_path_info(const char *path, struct shs_file_info *info);
 int shs_os_file_examine(int fd, struct shs_file_facts *facts);
 int shs_os_path_examine(const char *path, struct shs_file_facts *facts);
-/* A digest of the file system's own name for the file, which no later file gets; 0 if it has none.
- */
+/* A digest of the file system's own name for the file, which no later file gets; 0 if it
+ * has none. */
 uint64_t shs_os_file_serial(int fd);
 /* The bytes that the file's disk has free; UINT64_MAX if it sets no limit. */
 uint64_t shs_os_file_room(int fd);

@@ -6,8 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* A child of the host's process. The host may reap it, so its pid alone may come to mean another.
- */
+/* A child of the host's process. The host may reap it, so its pid alone may come to
+ * mean another. */
 struct shs_os_child {
   int32_t pid;
   int fd; /* from shs_os_process_open */

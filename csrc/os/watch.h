@@ -21,8 +21,8 @@ int shs_os_watch_open(struct shs_os_watch *watch, int32_t parent);
 unsigned shs_os_watch_wait(const struct shs_os_watch *watch, int fd, int64_t deadline);
 /* A child that dies with this process and ignores SIGINT and SIGTERM. Gives its pid, or 0 in it. */
 int32_t shs_os_watch_fork(const struct shs_os_watch *watch);
-/* Gives the pid of a child that has ended, or 0. `ending` is its exit status, or minus the signal.
- */
+/* Gives the pid of a child that has ended, or 0. `ending` is its exit status, or minus
+ * the signal. */
 int32_t shs_os_watch_reap(bool waits, int *ending);
 /* Only for a child of the watch that has not been reaped. */
 void shs_os_watch_kill(int32_t pid);

@@ -2,8 +2,8 @@
  *
  * A conversion takes at most two steps: from the source type into a working type (float, double or
  * int64_t), and from there to the destination. So a set has a kernel for each step and type rather
- * than for each pair of types. There is a set for each instruction set, and all give the same bits.
- */
+ * than for each pair of types. There is a set for each instruction set, and all give the
+ * same bits. */
 #ifndef SHS_CORE_CONVERT_KERNELS_H
 #define SHS_CORE_CONVERT_KERNELS_H
 

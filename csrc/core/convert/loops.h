@@ -171,8 +171,8 @@ SHS_INLINE void shs_step_element(enum shs_kernel_step step, enum shs_type type, 
   }
 }
 
-/* A copy, which the compiler need not read again after each store. Other steps may be given NULL.
- */
+/* A copy, which the compiler need not read again after each store. Other steps may be
+ * given NULL. */
 SHS_INLINE struct shs_scaling shs_scaling_of(enum shs_kernel_step step,
                                              const struct shs_scaling *scaling) {
   bool scales = step == SHS_TO_SCALED_FLOAT || step == SHS_TO_SCALED_DOUBLE;

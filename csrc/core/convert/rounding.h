@@ -1,6 +1,6 @@
 /* Rounding single values. Each function chooses between results instead of branching, so that a
- * loop over it vectorises. A NaN keeps its sign and leading payload bits, as it does in hardware.
- */
+ * loop over it vectorises. A NaN keeps its sign and leading payload bits, as it does
+ * in hardware. */
 #ifndef SHS_CORE_CONVERT_ROUNDING_H
 #define SHS_CORE_CONVERT_ROUNDING_H
 
@@ -67,8 +67,8 @@ SHS_INLINE uint16_t shs_bfloat16_from_float(float value) {
 }
 
 /* Rounding to odd clears the lowest `dropped` bits, and sets the next if any of them was set. It
- * never makes a tie, so a later rounding that drops two more bits acts as if it were the only one.
- */
+ * never makes a tie, so a later rounding that drops two more bits acts as if it were the
+ * only one. */
 SHS_INLINE uint64_t shs_round_to_odd(uint64_t bits, int dropped) {
   uint64_t low = (UINT64_C(1) << dropped) - 1;
   return (bits | ((bits & low) + low)) & ~low;

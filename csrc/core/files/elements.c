@@ -11,8 +11,8 @@
 /* The bytes moved at a time: they are still in cache when they are swapped, and the host gets its
  * turn often. A multiple of every element size. */
 #define CHUNK ((size_t)1 << 20)
-/* A pipe's word is taken for this many bytes. It must back a larger claim with a part of the data.
- */
+/* A pipe's word is taken for this many bytes. It must back a larger claim with a part of
+ * the data. */
 #define TAKEN_ON_TRUST (16 * CHUNK)
 #define PART_IN_ADVANCE 8
 /* PIPE_BUF: so much goes into a pipe in one piece, whoever else is writing. */

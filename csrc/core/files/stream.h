@@ -46,8 +46,8 @@ int shs_stream_read(struct shs_stream *stream, void *to, size_t bytes, const cha
 int shs_stream_write(struct shs_stream *stream, const void *from, size_t bytes);
 /* Writes what it can at one try, perhaps nothing, and adds that to `*done`. */
 int shs_stream_write_some(struct shs_stream *stream, const void *from, size_t bytes, size_t *done);
-/* 1 if `bytes` more are there to be read, -EBADMSG if they are not, and 0 if only reading can tell.
- */
+/* 1 if `bytes` more are there to be read, -EBADMSG if they are not, and 0 if only reading
+ * can tell. */
 int shs_stream_holds(struct shs_stream *stream, uint64_t bytes);
 
 #endif

@@ -1,6 +1,6 @@
 /* Anchored blocks. The header lists them, and each entry changes only under its block's record
- * lock. When one is freed it stays in RECORD_CACHED, where any process finds it through the list.
- */
+ * lock. When one is freed it stays in RECORD_CACHED, where any process finds it through
+ * the list. */
 #include "core/heap/internal.h"
 #include "os/probe.h"
 #include "os/system.h"

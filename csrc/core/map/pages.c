@@ -72,8 +72,8 @@ struct shs_memory *shs_pages_find(const struct shs_extent *extent) {
   return NULL;
 }
 
-/* Takes the reference to `fresh`, and returns one to it or to the same mapping by another thread.
- */
+/* Takes the reference to `fresh`, and returns one to it or to the same mapping by
+ * another thread. */
 static struct shs_memory *remember(struct shs_memory *fresh, const struct shs_extent *extent) {
   uint64_t start = fresh->state.words[START];
   struct shs_memory_key key = key_of(extent, start, start > 0 ? fresh->bytes : LONGEST);

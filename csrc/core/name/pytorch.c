@@ -78,8 +78,8 @@ static void destroy(struct shs_memory *memory) {
   shs_os_free(import);
 }
 
-/* The count rises before a tally and falls after it, so a death between them only delays removal.
- */
+/* The count rises before a tally and falls after it, so a death between them only
+ * delays removal. */
 static int tally(const struct shs_memory *memory, _Atomic uint32_t *counter, int change) {
   if (change > 0)
     header_of(memory)->count++;

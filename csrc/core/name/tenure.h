@@ -15,8 +15,8 @@
 #include "core/name/segment.h"
 #include "os/memory.h"
 
-/* A segment of this user and this version, open and, between calls, not locked. `header` is a copy.
- */
+/* A segment of this user and this version, open and, between calls, not locked. `header` is
+ * a copy. */
 struct shs_segment_file {
   const char *name;
   int fd;

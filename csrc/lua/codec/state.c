@@ -2,8 +2,8 @@
 
 #include "lua/state.h"
 
-/* A workspace keeps this much between messages, so that a stream of large ones reuses warm pages.
- */
+/* A workspace keeps this much between messages, so that a stream of large ones reuses
+ * warm pages. */
 #define KEPT_BYTES ((size_t)32 << 20)
 
 static const char *const hook_names[SHS_HOOK_COUNT] = {
