@@ -30,10 +30,7 @@ void json_close(char bracket) {
 
 void json_text(const char *key, const char *text) {
   begin_value(key);
-  if (text == NULL) {
-    (void)fputs("null", stdout);
-    return;
-  }
+
   (void)putchar('"');
   while (*text != '\0') {
     uint32_t code;

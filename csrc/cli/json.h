@@ -9,7 +9,7 @@
 void json_open(const char *key, char bracket);
 void json_close(char bracket);
 
-/* NULL gives null. A byte that is not part of a UTF-8 character becomes U+FFFD. */
+/*  A byte that is not part of a UTF-8 character becomes U+FFFD. */
 void json_text(const char *key, const char *text);
 void json_number(const char *key, uint64_t number);
 void json_boolean(const char *key, bool value);

@@ -63,8 +63,7 @@ const struct shs_kind shs_wrapped_kind = {.method = SHS_WRAPPED, .destroy = dest
 int shs_memory_wrap(void *base, size_t bytes, void (*release)(void *context), void *context,
                     struct shs_memory **memory) {
   static _Alignas(SHS_CACHE_LINE) char nothing;
-  if (base == NULL && bytes != 0)
-    return shs_fail(EINVAL, "cannot wrap a null pointer");
+
   *memory = shs_memory_new(&shs_wrapped_kind, base != NULL ? base : &nothing, bytes);
   if (*memory == NULL)
     return -ENOMEM;

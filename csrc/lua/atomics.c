@@ -47,8 +47,7 @@ static int check_operand(lua_State *L) {
   uint64_t element;
   shs_lua_check_element(L, 1, lua_tostring(L, 2), type, &element);
   struct shs_scalar scalar = shs_scalar_load(&element, type);
-  if (scalar.type == SHS_FLOAT64)
-    scalar.as.int64 = (int64_t)scalar.as.float64;
+
   scalar.type = SHS_INT64;
   shs_lua_push_scalar(L, scalar);
   return 1;

@@ -25,8 +25,8 @@ struct shs_encoded {
   size_t memory_count;
 };
 
-/* Encodes the `count` values from stack index `first`, leaving the stack as it was. If one cannot
- * be sent it raises, with every count as it was. */
+/* Encodes the `count` values from the absolute stack index `first`, leaving the stack as it was. If
+ * one cannot be sent it raises, with every count as it was. */
 void shs_lua_encode(lua_State *L, int first, int count, const struct shs_encoding *encoding,
                     struct shs_encoded *encoded);
 

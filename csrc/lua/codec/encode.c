@@ -244,8 +244,7 @@ static int encode_fully(struct encoder *encoder, int first, int count) {
 
 struct shs_workspace *shs_encode_in_workspace(lua_State *L, int first, int count,
                                               const struct shs_encoding *encoding) {
-  if (first < 0)
-    first += lua_gettop(L) + 1;
+
   struct shs_workspace *workspace = shs_workspace_take(L);
   /* Not an initialiser, which would spend time on clearing the path. */
   struct encoder encoder;
