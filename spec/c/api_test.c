@@ -84,6 +84,13 @@ TEST(bad_arguments_give_a_code_and_a_message_and_no_object) {
                                {.device = 1}};
   for (size_t i = 0; i < sizeof refused / sizeof *refused; i++)
     CHECK_EQUAL(shstore_storage_new(SHSTORE_INT8, 1, shape, &refused[i], &storage), -EINVAL);
+  char handle[SHSTORE_HANDLE_SIZE];
+  shstore_options unshared = {.method = SHSTORE_PRIVATE};
+  CHECK_EQUAL(shstore_storage_share(grid, &unshared, handle, sizeof handle), -EINVAL);
+  CHECK(error_mentions("not a way to share"));
+  CHECK_EQUAL(shstore_storage_map(SHSTORE_INT8, "absent", (shstore_map_mode)3, 0, 1, &storage),
+              -EINVAL);
+  CHECK(error_mentions("mode"));
   CHECK_EQUAL(shstore_storage_slice(grid, 2, 2, &storage), -ERANGE);
   CHECK_EQUAL(shstore_storage_slice(grid, 1, INT64_MAX, &storage), -ERANGE);
   CHECK_EQUAL(shstore_storage_row(grid, -1, &storage), -ERANGE);
@@ -324,4 +331,15 @@ TEST(a_handle_opens_only_as_what_it_is) {
   shstore_channel_release(again);
   shstore_channel_release(channel);
   CHECK_EQUAL(live_blocks(), 0);
+}
+
+TEST(trimming_gives_cached_memory_back) {
+  shstore_storage *storage;
+  shstore_usage before, after;
+  CHECK_EQUAL(shstore_storage_new(SHSTORE_UINT8, 1, (int64_t[]){4 << 20}, NULL, &storage), 0);
+  shstore_storage_release(storage);
+  CHECK_EQUAL(shstore_stats(&before), 0);
+  shstore_trim();
+  CHECK_EQUAL(shstore_stats(&after), 0);
+  CHECK(before.cached_bytes >= after.cached_bytes + (4 << 20));
 }

@@ -226,3 +226,19 @@ describe("a loader whose workers are killed from outside", function()
     assert.is_true(#lost <= 20)
   end)
 end)
+
+describe("a batch function whose result cannot be sent", function()
+  it("is blamed, with the samples of that batch", function()
+    local loader = shstore.loader {
+      size = 2,
+      batch_size = 2,
+      workers = 1,
+      batch = function()
+        return { co = coroutine.create(print) }
+      end,
+    }
+    local problem = error_of(loader:epoch())
+    loader:close()
+    assert.matches("the batch of samples 1, 2 failed.*co is a coroutine", problem)
+  end)
+end)

@@ -245,3 +245,16 @@ describe("a loader with options drawn at random", function()
     end
   end)
 end)
+
+describe("a sampler's indices", function()
+  it("may be 64-bit cdata", function()
+    local int64 = require("ffi").typeof "int64_t"
+    local loader = new_loader {
+      batch_size = 2,
+      sampler = function()
+        return { int64(3), int64(1) }
+      end,
+    }
+    assert.same({ { 3, 1 } }, (drain(loader:epoch())))
+  end)
+end)

@@ -375,3 +375,12 @@ describe("the handle of a mapping", function()
     assert_fails("ESTALE", "cut.* 3 bytes", shstore.open(handle))
   end)
 end)
+
+describe("a range that no file can have", function()
+  it("raises, and makes no file", function()
+    local file = support.tmpdir() .. "/huge"
+    local options = { mode = "shared", count = 2 ^ 53 }
+    assert.matches("bad 'count'", support.error_of(shstore.map, "int64", file, options))
+    assert.is_nil(read_file(file))
+  end)
+end)

@@ -206,3 +206,29 @@ describe("futures of a pool with no workers", function()
     assert.same({ true, false }, { ran, helpers.is_readable(pool:fd()) })
   end)
 end)
+
+describe("a future", function()
+  local function finished()
+    return helpers.maker "fork" { workers = 0 }:submit(nothing)
+  end
+
+  it("prints its state", function()
+    assert.equal("shstore future (done)", tostring(finished()))
+  end)
+
+  it("refuses a call with no colon, and a bad timeout even once it has ended", function()
+    local future = finished()
+    assert.matches("self must be a future %(call its methods with a colon", error_of(future.get))
+    assert.matches("timeout must be a number of seconds", error_of(future.wait, future, -1))
+  end)
+
+  it("cuts short the traceback of a job that failed deep down", function()
+    local pool = helpers.maker "fork" { workers = 1 }
+    local function descend(depth)
+      return depth == 0 and error "at the bottom" or descend(depth - 1) + 1
+    end
+    local problem = error_of(pool.call, pool, descend, 100)
+    assert.matches("at the bottom\nstack traceback:.*\n\t%.%.%.$", problem)
+    assert.equal(26, select(2, problem:gsub("\n", "")))
+  end)
+end)

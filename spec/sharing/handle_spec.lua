@@ -276,3 +276,32 @@ describe("a second user", function()
     end)
   end
 end)
+
+describe("open", function()
+  it("refuses a channel when it was told a storage's type", function()
+    local channel = shstore.channel()
+    assert_fails("EINVAL", "it is a channel", shstore.open(channel:share(), { type = "uint8" }))
+    channel:release()
+  end)
+
+  it("refuses a heap of a newer version by name", function()
+    local VERSION_AT, s = 8, shstore.new("uint8", 1)
+    local function set_version(version)
+      for fd, target in pairs(support.descriptors()) do
+        if target:find "shstore%-heap%-" then
+          local file = assert(io.open("/proc/self/fd/" .. fd, "r+b"))
+          file:seek("set", VERSION_AT)
+          file:write(string.char(version))
+          file:close()
+        end
+      end
+    end
+    support.defer(function()
+      set_version(1)
+    end)
+    set_version(2)
+    local answer = helpers.open_elsewhere(s:share())
+    assert.matches("^EPROTONOSUPPORT: the heap has format version 2", answer)
+    s:release()
+  end)
+end)

@@ -136,3 +136,11 @@ describe("wait", function()
     assert.same({ "true\n", "true\n" }, { first:get(), second:get() })
   end)
 end)
+
+describe("atomics on wrapped memory", function()
+  it("refuse an address that is not aligned", function()
+    local bytes = ffi.new "int64_t[2]"
+    local storage = shstore.wrap("int32", ffi.cast("char *", bytes) + 1, 1, bytes)
+    assert.matches("aligned to 4 bytes", support.error_of(storage.atomic_add, storage, 1, 1))
+  end)
+end)

@@ -141,3 +141,29 @@ describe("a condition", function()
     assert.equal("true\n", child:get())
   end)
 end)
+
+describe("Ctrl-C in a condition's wait", function()
+  it("leaves the news of a dead owner for the next lock", function()
+    local mutex, condition = shstore.mutex(), shstore.condition()
+    local script = [[
+      local shstore = require "shstore"
+      local mutex, condition = assert(shstore.open(arg[1])), assert(shstore.open(arg[2]))
+      mutex:lock()
+      print "locked"
+      io.stdout:flush()
+      local _, problem = pcall(condition.wait, condition, mutex)
+      mutex:unlock()
+      io.write(problem)
+    ]]
+    local waiter = support.start(script, { args = { mutex:share(), condition:share() } })
+    waiter:read_line()
+    local owner = helpers.fork_and_linger(function()
+      mutex:lock()
+    end)
+    owner:kill():wait()
+    waiter:kill "INT"
+    assert.matches("interrupted!", waiter:get())
+    assert.same({ true, "EOWNERDEAD" }, { mutex:lock(0) })
+    mutex:unlock()
+  end)
+end)
