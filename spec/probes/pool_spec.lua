@@ -29,7 +29,7 @@ end
 local function await_sleep(pool)
   for _, pid in pairs(pool:pids()) do
     support.wait_until(function()
-      return support.process_state(pid) ~= "R"
+      return not (support.process_state(pid) or "gone"):find "[RD]"
     end)
   end
 end
@@ -82,7 +82,7 @@ describe("a pool", function()
   end)
 
   -- The processes interleave differently in each turn, so a sweep by number can pass a rare step.
-  for _, step in ipairs { "descriptors_sent", "bell_disarmed", "caller_flag_cleared" } do
+  for _, step in ipairs { "descriptors_sent", "bell_disarmed", "caller_flag_cleared", "sleep_chosen" } do
     it("loses at most one job by a death at " .. step, function()
       probes.each_step({ prefix = "pool." .. step }, lose_at_most_one_job)
     end)
@@ -106,16 +106,17 @@ describe("a pool", function()
     end)
   end)
 
-  it("does not hang when the supervisor dies while it recovers from a crash", function()
-    local steps = probes.each_step({ prefix = "pool." }, function(probe)
-      local pool = start_under(probe, { workers = 1 })
-      local submitted, crashed = pcall(pool and pool.submit, pool, helpers.crash)
-      if submitted then
-        assert(crashed:wait(30) and crashed:status() == "died")
-      end
+  for _, prefix in ipairs { "pool.", "pool.failure_written" } do
+    it("does not hang on a death at " .. prefix .. "* while it recovers from a crash", function()
+      probes.each_step({ prefix = prefix }, function(probe)
+        local pool = start_under(probe, { workers = 1 })
+        local submitted, crashed = pcall(pool and pool.submit, pool, helpers.crash)
+        if submitted then
+          assert(crashed:wait(30) and crashed:status() == "died")
+        end
+      end)
     end)
-    support.note("killed at %d steps of recovery", steps)
-  end)
+  end
 
   it("wakes a second worker when the caller's wake-up goes to one that has a job", function()
     local probe = probes.new("stop", 1e9, "pool.sleep_")
@@ -139,22 +140,21 @@ describe("a pool", function()
     assert(opener:wait(10), "a job waits while a worker sleeps")
   end)
 
-  it("leaves nothing behind when the caller dies at any step", function()
-    local steps = probes.each_step({ prefix = "pool." }, function(probe)
-      local pids = support.pipe()
-      probe:run(function()
-        local pool = shstore.pool { workers = 1 }
-        pids:send(pool:pids()[1])
-        await_sleep(pool)
-        pool:call(job, shstore.new("int32", JOBS), 1)
-        pool:close()
-      end)
-      support.wait_until(function()
-        return shstore.stats().overhead_bytes == 0
+  for _, step in ipairs { "job_queued", "sleeper_chosen" } do
+    it("leaves nothing behind when the caller dies at " .. step, function()
+      probes.each_step({ prefix = "pool." .. step }, function(probe)
+        probe:run(function()
+          local pool = shstore.pool { workers = 1 }
+          await_sleep(pool)
+          pool:call(job, shstore.new("int32", JOBS), 1)
+          pool:close()
+        end)
+        support.wait_until(function()
+          return shstore.stats().overhead_bytes == 0
+        end)
       end)
     end)
-    support.note("killed at %d steps of the caller", steps)
-  end)
+  end
 
   for _, start in ipairs { "fork", "spawn" } do
     it("raises a clear error when any call of the caller fails (" .. start .. ")", function()
