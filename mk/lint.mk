@@ -44,8 +44,11 @@ lint-layers: all
 lint-tidy: $(patsubst %,$(BUILD)/lint/%.tidy,$(filter %.c,$(FILES)))
 	@:
 
+# A third of the analyser's usual paths for each function, which keeps CI within its time.
+ANALYSER_BUDGET := -Xclang -analyzer-config -Xclang max-nodes=75000
+
 # With the probes on, the analyser also follows the paths on which a call fails.
 $(BUILD)/lint/%.tidy: % .clang-tidy $(filter %.h,$(C_SOURCES))
 	@$(call require,clang-tidy) && mkdir -p $(@D)
-	@clang-tidy --quiet $< -- $(SHS_CFLAGS) $(LUAJIT_CFLAGS) $(FLAGS_probes) >$@ 2>&1 || \
+	@clang-tidy --quiet $< -- $(SHS_CFLAGS) $(LUAJIT_CFLAGS) $(FLAGS_probes) $(ANALYSER_BUDGET) >$@ 2>&1 || \
 	  { grep -v 'warnings\? generated' $@; exit 1; }

@@ -82,7 +82,8 @@ describe("a pool", function()
   end)
 
   -- The processes interleave differently in each turn, so a sweep by number can pass a rare step.
-  for _, step in ipairs { "descriptors_sent", "bell_disarmed", "caller_flag_cleared", "sleep_chosen" } do
+  local RARE = { "descriptors_sent", "bell_disarmed", "caller_flag_cleared", "sleep_chosen" }
+  for _, step in ipairs(RARE) do
     it("loses at most one job by a death at " .. step, function()
       probes.each_step({ prefix = "pool." .. step }, lose_at_most_one_job)
     end)
