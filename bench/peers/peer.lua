@@ -15,7 +15,7 @@ local support = require "spec.support"
 
 local peer = {}
 
-local PATIENCE, TRIAL_ROUNDS = 300, 3
+local PATIENCE, TRIAL_ROUNDS = 60, 3
 
 -- One piece of work that takes this long, and this many times the quickest, is not bad luck.
 local HOPELESS_SECONDS, HOPELESS_RATIO = 0.1, 2
@@ -32,8 +32,10 @@ Peer.__index = Peer
 
 ---@private
 function Peer:ask(...)
-  self.child:write(table.concat({ ... }, "\t") .. "\n")
-  return self.child:read_line(PATIENCE)
+  local request = table.concat({ ... }, "\t")
+  self.child:write(request .. "\n")
+  local answered, answer = pcall(self.child.read_line, self.child, PATIENCE)
+  return answered and answer or error(("%s, asked to %s: %s"):format(self.name, request, answer), 0)
 end
 
 local function is_running(pid)

@@ -3,14 +3,15 @@
 #include "os/sync.h"
 #include "os/system.h"
 
-/* Longer than a sleeping peer takes to wake, or two sleepers would never get back to spinning. */
-#define SPIN_TIME (50 * SHS_MICROSECOND)
+/* Longer than a peer takes to wake on a virtual machine, or to collect a small Lua heap. Otherwise
+ * two sleepers would never get back to spinning. */
+#define SPIN_TIME (250 * SHS_MICROSECOND)
 
 enum {
   POLLS_PER_CLOCK_READ = 32,
   /* A failure outweighs a success, since it wastes more time than the success saves. */
   DISTRUST_PER_FAILURE = 2,
-  /* When every spin fails, one wait in 512 spins: a tenth of a microsecond for each. */
+  /* When every spin fails, one wait in 512 spins: half a microsecond for each. */
   MAX_DISTRUST = 11,
 };
 

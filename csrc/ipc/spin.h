@@ -12,7 +12,7 @@ struct shs_spin {
   uint8_t distrust; /* the logarithm of how many the next failure skips */
 };
 
-/* Polls `ready` for some tens of microseconds, and not past `deadline`. False means that it is time
+/* Polls `ready` for a quarter of a millisecond, and not past `deadline`. False means that it is time
  * to sleep, and comes at once when spinning has been failing, as it does on a single CPU. */
 bool shs_spin_until(struct shs_spin *spin, bool (*ready)(void *context), void *context,
                     int64_t deadline);
