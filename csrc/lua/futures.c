@@ -143,10 +143,14 @@ static int collect(lua_State *L) {
  * returns before any signal. Otherwise nothing, and the future now stands for the job. */
 static int call(lua_State *L) {
   int last = lua_gettop(L);
-  shs_lua_collect_ahead(L);
   struct shs_job *job = queue_job(L, 0, 3, last);
   struct shs_pool *pool = shs_lua_check_pool(L);
   struct shs_result result;
+  if (shs_lua_can_collect_ahead(L)) {
+    enrol_future(L, 2, job);
+    shs_lua_collect_ahead(L);
+    return 0;
+  }
   if (shs_pool_outstanding(pool) > 1 || shs_pool_wait(pool, SHS_FOREVER) < 0 ||
       !shs_pool_collect(pool, &result)) {
     enrol_future(L, 2, job);

@@ -17,9 +17,9 @@
 
 struct pacing {
   uint64_t debt;
-  uint64_t last_received; /* the bytes of the newest memory from another process */
-  uint64_t credit;        /* what was paid ahead for the next */
-  uint64_t heap_limit;    /* as of the last step, since asking takes a lock */
+  uint64_t last_large; /* the bytes of the latest memory that was a step's worth by itself */
+  uint64_t credit;     /* what was paid ahead for the next */
+  uint64_t heap_limit; /* as of the last step, since asking takes a lock */
 };
 
 static struct pacing *pacing_of(lua_State *L) {
@@ -59,9 +59,8 @@ static void step(lua_State *L, uint64_t debt, uint64_t heap_limit) {
   lua_gc(L, LUA_GCSTEP, kibibytes < INT_MAX ? (int)kibibytes : INT_MAX);
 }
 
-void shs_lua_expect_memory(lua_State *L, enum shs_method method, size_t bytes) {
-  struct pacing *pacing = pacing_of(L);
-  uint64_t debt = pacing->debt += weight(method, bytes);
+static void charge(lua_State *L, struct pacing *pacing, uint64_t bytes) {
+  uint64_t debt = pacing->debt += bytes;
   if (debt < smaller(STEP_BYTES, pacing->heap_limit / 16))
     return;
   pacing->debt = 0;
@@ -69,6 +68,15 @@ void shs_lua_expect_memory(lua_State *L, enum shs_method method, size_t bytes) {
   /* A step would restart a collector that the host has stopped. */
   if (lua_gc(L, LUA_GCISRUNNING, 0))
     step(L, debt, pacing->heap_limit);
+}
+
+void shs_lua_expect_memory(lua_State *L, enum shs_method method, size_t bytes) {
+  struct pacing *pacing = pacing_of(L);
+  uint64_t owed = weight(method, bytes), paid = smaller(pacing->credit, owed);
+  pacing->credit -= paid;
+  if (bytes >= STEP_BYTES)
+    pacing->last_large = bytes;
+  charge(L, pacing, owed - paid);
 }
 
 void shs_lua_memory_arrived(struct shs_memory *memory) {
@@ -80,21 +88,18 @@ void shs_lua_count_memory(lua_State *L, struct shs_memory *memory) {
   if (shs_memory_has(memory, SHS_MEMORY_COUNTED))
     return;
   shs_lua_memory_arrived(memory);
-  struct pacing *pacing = pacing_of(L);
-  uint64_t paid = smaller(pacing->credit, memory->bytes);
-  pacing->credit -= paid;
-  pacing->last_received = memory->bytes;
-  shs_lua_expect_memory(L, memory->kind->method, memory->bytes - paid);
+  shs_lua_expect_memory(L, memory->kind->method, memory->bytes);
+}
+
+bool shs_lua_can_collect_ahead(lua_State *L) {
+  return pacing_of(L)->last_large > 0;
 }
 
 void shs_lua_collect_ahead(lua_State *L) {
   struct pacing *pacing = pacing_of(L);
-  uint64_t bytes = pacing->last_received;
-  if (bytes < STEP_BYTES)
-    return;
-  pacing->last_received = 0;
-  shs_lua_expect_memory(L, SHS_HEAP, bytes);
-  pacing->credit = bytes;
+  pacing->credit = pacing->last_large;
+  pacing->last_large = 0;
+  charge(L, pacing, pacing->credit);
 }
 
 void shs_lua_discount_memory(lua_State *L, const struct shs_memory *memory) {
@@ -102,7 +107,7 @@ void shs_lua_discount_memory(lua_State *L, const struct shs_memory *memory) {
     return;
   uint64_t paid = weight(memory->kind->method, memory->bytes);
   struct pacing *pacing = pacing_of(L);
-  pacing->last_received = 0;
+  pacing->last_large = 0;
   pacing->debt -= smaller(pacing->debt, paid);
 }
 

@@ -62,8 +62,9 @@ void shs_lua_count_memory(lua_State *L, struct shs_memory *memory);
 /* The same in two parts, so that garbage can be recycled into the memory that is being made. */
 void shs_lua_expect_memory(lua_State *L, enum shs_method method, size_t bytes);
 void shs_lua_memory_arrived(struct shs_memory *memory);
-/* Before asking for what may be another large result: pays for it now and not when it comes, so
- * that the last one, if it was dropped, is recycled while it is still in the CPU's cache. */
+/* After one large memory, pays for another now, while this process would only be waiting, and not
+ * when that one is needed. It may run finalizers. */
+bool shs_lua_can_collect_ahead(lua_State *L);
 void shs_lua_collect_ahead(lua_State *L);
 /* Takes back what was told of a memory that is about to be released by hand. */
 void shs_lua_discount_memory(lua_State *L, const struct shs_memory *memory);

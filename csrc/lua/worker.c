@@ -52,6 +52,9 @@ static int answer(lua_State *L, enum shs_outcome outcome, const char *name) {
     serving->cycles_left = CYCLES_TO_TIDY;
   serving->has_answered = true;
   shs_worker_finish(serving->worker, outcome, encoded.bytes, encoded.length);
+  lua_settop(L, 0);
+  if (encoded.memory_count > 0 && shs_lua_can_collect_ahead(L))
+    shs_lua_collect_ahead(L);
   return 0;
 }
 
