@@ -29,6 +29,15 @@ __attribute__((constructor)) static void arm_from_environment(void) {
     shstore_probe_arm(plan, SHS_PROBE_FAMILY);
 }
 
+static void note_passing(struct shs_probe *plan, const char *name) {
+  for (int i = 0; i < plan->passed_count && i < SHS_PROBE_NAMES; i++)
+    if (strcmp(plan->passed[i], name) == 0)
+      return;
+  int slot = atomic_fetch_add(&plan->passed_count, 1);
+  if (slot < SHS_PROBE_NAMES)
+    memcpy(plan->passed[slot], name, strnlen(name, sizeof plan->passed[slot] - 1));
+}
+
 /* Counts `name` against the plan, and says whether this is the moment. */
 static bool is_due(struct shs_probe *plan, const char *name) {
   pid_t pid = getpid();
@@ -38,6 +47,7 @@ static bool is_due(struct shs_probe *plan, const char *name) {
     return false;
   if (plan->fired_in)
     return plan->action == SHS_PROBE_FAIL_ONWARD;
+  note_passing(plan, name);
   if (atomic_fetch_sub(&plan->countdown, 1) != 1)
     return false;
   memcpy(plan->fired_at, name, strnlen(name, sizeof plan->fired_at - 1));

@@ -8,6 +8,8 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
+#define SHS_PROBE_NAMES 256
+
 enum shs_probe_action {
   SHS_PROBE_KILL,        /* at a step */
   SHS_PROBE_STOP,        /* at a step, until SIGCONT */
@@ -25,6 +27,8 @@ struct shs_probe {
   char prefix[64];           /* only names that start with this count */
   char fired_at[64];
   _Atomic int32_t fired_in; /* a pid, set once `fired_at` is complete */
+  _Atomic int32_t passed_count;
+  char passed[SHS_PROBE_NAMES][64]; /* the names that counted, each once but for races */
 };
 
 /* Follows `plan` in this process, in those forked from it, or in both. NULL disarms. A process that

@@ -27,6 +27,19 @@ describe("a sweep", function()
     end, "never fired")
   end)
 
+  it("comes back to a step that its numbers passed over", function()
+    local function steps_hit(stride)
+      local names = {}
+      probes.each_step(function(probe)
+        probe:rewind(stride * (probe.nth - 1) + 1)
+        probe:run(use_the_heap)
+        names[probe:fired() or "none"] = true
+      end)
+      return names
+    end
+    assert.same(steps_hit(1), steps_hit(1000))
+  end)
+
   it("names the step at which a check failed", function()
     local _, problem = pcall(probes.each_step, function(probe)
       assert.is_true(probe:run(use_the_heap).ok)

@@ -81,14 +81,6 @@ describe("a pool", function()
     support.note("killed at %d steps of running jobs", probes.each_step(lose_at_most_one_job))
   end)
 
-  -- The processes interleave differently in each turn, so a sweep by number can pass a rare step.
-  local RARE = { "descriptors_sent", "bell_disarmed", "caller_flag_cleared", "sleep_chosen" }
-  for _, step in ipairs(RARE) do
-    it("loses at most one job by a death at " .. step, function()
-      probes.each_step({ prefix = "pool." .. step }, lose_at_most_one_job)
-    end)
-  end
-
   it("still delivers a descriptor that it cannot pass", function()
     probes.each_call({ prefix = "sendmsg" }, function(probe)
       local pool = assert(start_under(probe, { workers = 1 }))

@@ -18,7 +18,8 @@ local library = ffi.load(assert(package.searchpath("shstore", package.cpath)))
 local Plan = ffi.typeof [[struct {
   volatile int32_t action, countdown;
   char prefix[64], fired_at[64];
-  volatile int32_t fired_in;
+  volatile int32_t fired_in, passed_count;
+  char passed[256][64];
 }]]
 local ACTIONS = { kill = 0, stop = 1, fail = 2, fail_onward = 3, nothing = 4 }
 local REACHES = { self = 1, children = 2, family = 3 }
@@ -102,6 +103,15 @@ function Probe:fired()
   end
 end
 
+---@return string[] names of the steps or calls that it has counted
+function Probe:passed()
+  local names = {}
+  for i = 1, self.plan.passed_count do
+    names[i] = ffi.string(self.plan.passed[i - 1])
+  end
+  return names
+end
+
 --- Calls `fn` in this process, armed for just that long. Returns what `pcall` does.
 function Probe:pcall(fn, ...)
   local function disarmed(...)
@@ -169,7 +179,7 @@ local function attempt(body, ...)
   return armed, library.shstore_probe_allocations(0) - allocations
 end
 
--- Returns where each probe fired. A cache stops growing when the same work is done again, and a
+-- Returns the probes. A cache stops growing when the same work is done again, and a
 -- leak does not.
 local function turn(body, ...)
   require_probes()
@@ -177,22 +187,41 @@ local function turn(body, ...)
   for _ = 1, 4 do
     armed, left = attempt(body, ...)
     if left <= 0 then
-      return armed[1]:fired(), armed[2] and armed[2]:fired()
+      return unpack(armed)
     end
   end
   error(("%s\nleaked %d private allocations each time"):format(describe(armed), left), 0)
+end
+
+-- Returns how many turns were harmed, and the names that the last one passed but none fired at.
+local function sweep_by_number(action, prefix, body)
+  local fired, nth = {}, 1
+  local probe = turn(body, { action, nth, prefix })
+  while probe:fired() do
+    fired[probe:fired()], nth = true, nth + 1
+    probe = turn(body, { action, nth, prefix })
+  end
+  local missed = {}
+  for _, name in ipairs(probe:passed()) do
+    if not fired[name] then
+      missed[#missed + 1] = name
+    end
+  end
+  return nth - 1, missed
 end
 
 local function sweep(action, options, body)
   if not body then
     options, body = {}, options
   end
-  local nth = 1
-  while turn(body, { options.action or action, nth, options.prefix }) do
-    nth = nth + 1
+  action = options.action or action
+  local turns, missed = sweep_by_number(action, options.prefix, body)
+  assert(turns > 0, "the probe never fired")
+  -- Processes interleave differently in each turn, so the numbers can pass over a step.
+  for _, name in ipairs(missed) do
+    turns = turns + sweep_by_number(action, name, body)
   end
-  assert(nth > 1, "the probe never fired")
-  return nth - 1
+  return turns
 end
 
 --- Calls `body(probe)` with a probe that kills at the first step, then one for the second, and so
@@ -225,17 +254,17 @@ function probes.each_step_and_recovery(options, body)
   local stride = not os.getenv "SPEC_EXHAUSTIVE" and options.stride or 1
   local first, second, both = 1, 1, 0
   repeat
-    local killed, killed_again = turn(
+    local victim, rescuer = turn(
       body,
       { "kill", first, options.prefix },
       { "kill", second, options.recovery_prefix }
     )
-    if killed and killed_again then
+    if victim:fired() and rescuer:fired() then
       second, both = second + stride, both + 1
     else
       first, second = first + 1, first % stride + 1
     end
-  until not killed
+  until not victim:fired()
   assert(both > 0, "no recovery was ever killed")
   return both
 end
