@@ -47,9 +47,12 @@ function verbs.p99(job, seconds)
   return measure.quantile(times, 0.99)
 end
 
-function verbs.close(job)
-  job.close()
-  return "ok"
+-- Lanes deadlocks if an old linda is finalized in the middle of another's work, so none is left.
+local function close(jobs, key)
+  jobs[key].close()
+  jobs[key] = nil
+  collectgarbage()
+  collectgarbage()
 end
 
 --- Answers until the input ends. A work is a name and perhaps a number, such as "return 4096".
@@ -68,6 +71,9 @@ function serve.forever(version, works)
       print(table.concat(names, "\t"))
     elseif verb == "open" then
       jobs[key] = configurations[configuration](tonumber(work:match "%d+"))
+      print "ok"
+    elseif verb == "close" then
+      close(jobs, key)
       print "ok"
     else
       print(verbs[verb](jobs[key], tonumber(amount)))
