@@ -6,6 +6,8 @@
 /* Longer than a peer takes to wake on a virtual machine, or to collect a small Lua heap. Otherwise
  * two sleepers would never get back to spinning. */
 #define SPIN_TIME (250 * SHS_MICROSECOND)
+/* Less than sleeping and waking costs, and enough for a few tiny jobs. */
+#define BRIEF_SPIN_TIME (5 * SHS_MICROSECOND)
 
 enum {
   POLLS_PER_CLOCK_READ = 32,
@@ -42,7 +44,7 @@ bool shs_spin_until(struct shs_spin *spin, bool (*ready)(void *context), void *c
     if (now >= deadline)
       return false;
     if (give_up == 0)
-      give_up = now + SPIN_TIME;
+      give_up = now + (spin->is_brief ? BRIEF_SPIN_TIME : SPIN_TIME);
     if (now >= give_up) {
       learn_from_failure(spin);
       return false;

@@ -45,7 +45,7 @@ struct early_parcel {
 };
 
 struct shs_pool {
-  uint32_t workers;
+  uint32_t workers, cpus;
   uint64_t birth; /* how many forks lay behind the process that made it */
   /* All of the next group are gone, once it has stopped and its jobs have been collected. */
   struct shs_memory *block, *init_block;
@@ -58,7 +58,7 @@ struct shs_pool {
   int bell, listener;
   bool rang_itself, has_stopped, lost_supervisor;
   uint64_t submitted, outstanding, outstanding_in_common;
-  struct shs_spin spin;
+  struct shs_spin spin, crowded_spin;
   struct shs_job *running; /* scanned, but not finished then */
   struct queue *unscanned; /* the queues that have cells left to scan */
   struct early_parcel *early;

@@ -9,6 +9,7 @@
 #include "os/bell.h"
 #include "os/descriptor.h"
 #include "os/memory.h"
+#include "os/system.h"
 
 static uint64_t forks_behind;
 
@@ -89,6 +90,8 @@ int shs_pool_create(const struct shs_pool_settings *settings, struct shs_pool **
   shs_process_on_fork(&fork_hooks);
   shs_process_unlock();
   pool->workers = settings->workers;
+  pool->cpus = (uint32_t)shs_os_cpus_allowed();
+  pool->crowded_spin.is_brief = true;
   pool->birth = forks_behind;
   pool->socket = pool->far_socket = pool->listener = pool->supervisor.fd = -1;
   pool->bell = shs_os_bell_open();

@@ -139,12 +139,18 @@ static int nap(struct shs_pool *pool, int64_t deadline) {
   return status == -ETIMEDOUT && until < deadline ? -EINTR : status;
 }
 
+/* With a job for every CPU, a spin succeeds and yet loses: it takes its CPU from a worker. */
+static struct shs_spin *spin_for(struct shs_pool *pool) {
+  bool is_crowded = pool->workers >= pool->cpus && pool->outstanding >= pool->cpus;
+  return is_crowded ? &pool->crowded_spin : &pool->spin;
+}
+
 int shs_pool_wait(struct shs_pool *pool, int64_t deadline) {
   if (pool->outstanding == 0 || has_finished_job(pool))
     return 0;
   if (deadline == 0)
     return -ETIMEDOUT;
-  return shs_spin_until(&pool->spin, has_finished_job, pool, deadline) ? 0 : nap(pool, deadline);
+  return shs_spin_until(spin_for(pool), has_finished_job, pool, deadline) ? 0 : nap(pool, deadline);
 }
 
 int shs_pool_descriptor(struct shs_pool *pool) {
