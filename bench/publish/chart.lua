@@ -3,8 +3,8 @@
 local phrase = require "bench.support.phrase"
 
 local INK, OURS, THEIRS = "#747c87", "#2f81f7", "#8d96a1"
-local PANEL_WIDTH, GUTTER, MARGIN, COLUMNS = 430, 30, 4, 2
-local LABEL_WIDTH, BAR_WIDTH, ROW_HEIGHT, BAR_HEIGHT = 152, 176, 21, 13
+local PANEL_WIDTH, GUTTER, MARGIN, COLUMNS = 460, 20, 4, 2
+local LABEL_WIDTH, BAR_WIDTH, ROW_HEIGHT, BAR_HEIGHT = 168, 176, 21, 13
 local HEADING_HEIGHT, AXIS_HEIGHT, FOOTER_HEIGHT = 28, 38, 30
 
 -- Beyond this ratio the shortest bar would vanish on a linear scale.

@@ -188,6 +188,27 @@ describe("a loader's batches", function()
     end
   end)
 
+  it("are by default made far ahead only for workers that have a CPU", function()
+    support.require_program "taskset"
+    local cpu = support.read_file("/proc/self/status"):match "Cpus_allowed_list:%s*(%d+)"
+    local function made_ahead(workers)
+      local script = ([[
+        local shstore = require "shstore"
+        local made = shstore.new("int32", 1)
+        local loader = shstore.loader {
+          size = 100, workers = %d, fields = { x = "int8" },
+          batch = function() made:atomic_add(1, 1) end,
+        }
+        loader:epoch()()
+        loader:broadcast(os.time)
+        io.write(made[1] - 1)
+        loader:close()
+      ]]):format(workers)
+      return tonumber(support.start({ "taskset", "-c", cpu, support.luajit, "-e", script }):get())
+    end
+    assert.same({ 8, 8, 12 }, { made_ahead(1), made_ahead(3), made_ahead(6) })
+  end)
+
   it("overtake a slow one with ordered = false", function()
     local gate = pools.gate()
     local loader = new_loader {

@@ -133,7 +133,8 @@ local function choose_seed(given)
   return seed --[[@as number]]
 end
 
--- Small batches come faster than a sleeping process wakes, so more of them are made ahead.
+-- Small batches come faster than a sleeping process wakes, so more of them are made ahead. Workers
+-- beyond the CPUs make them no faster, and a longer queue would only fall out of the cache.
 local BYTES_AHEAD_PER_WORKER, FEWEST_PER_WORKER, MOST_PER_WORKER = 4 * 2 ^ 20, 2, 8
 
 ---@param settings shstore.LoaderSettings
@@ -143,8 +144,9 @@ local function default_prefetch(settings)
   for _, field in ipairs(settings.fields or {}) do
     bytes = bytes + field.bytes * settings.batch_size
   end
-  local fitting = math.floor(BYTES_AHEAD_PER_WORKER / bytes)
-  return settings.pool.workers * math.max(math.min(fitting, MOST_PER_WORKER), FEWEST_PER_WORKER)
+  local workers = settings.pool.workers
+  local fitting = math.min(math.floor(BYTES_AHEAD_PER_WORKER / bytes), MOST_PER_WORKER)
+  return math.max(workers * FEWEST_PER_WORKER, math.min(workers, start.usable_cpus()) * fitting)
 end
 
 ---@param settings shstore.LoaderSettings

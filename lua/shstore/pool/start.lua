@@ -20,6 +20,9 @@ local KEYS = { "workers", "init", "start", "luajit", "seed", "job_timeout", "max
 -- A finalizer can make more garbage, but seldom for long.
 local MOST_COLLECTIONS = 8
 
+---@type fun(): integer
+start.usable_cpus = native.usable_cpus
+
 --- The options with their defaults, in a new table.
 ---@param given any
 ---@return shstore.PoolOptions
@@ -27,7 +30,7 @@ function start.check_options(given)
   given = check.options(given, KEYS)
   local workers = given.workers
   if workers == nil then
-    workers = math.min(native.usable_cpus(), native.MAX_WORKERS)
+    workers = math.min(start.usable_cpus(), native.MAX_WORKERS)
   end
   local timeout = given.job_timeout
   if timeout ~= nil and not (type(timeout) == "number" and timeout > 0) then
