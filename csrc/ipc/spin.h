@@ -13,8 +13,8 @@ struct shs_spin {
   bool is_brief;    /* for waits during which other work wants this CPU */
 };
 
-/* Polls `ready` for a quarter of a millisecond, or briefly, and not past `deadline`. False means that
- * it is time to sleep, and comes at once when spinning has been failing, as it does on a single CPU. */
+/* Polls `ready` for a quarter of a millisecond, or briefly, and not past `deadline`. False means
+ * that it is time to sleep, and comes at once when spinning has been failing, as on one CPU. */
 bool shs_spin_until(struct shs_spin *spin, bool (*ready)(void *context), void *context,
                     int64_t deadline);
 

@@ -144,7 +144,7 @@ local function default_prefetch(settings)
   for _, field in ipairs(settings.fields or {}) do
     bytes = bytes + field.bytes * settings.batch_size
   end
-  local workers = settings.pool.workers
+  local workers = settings.pool.workers --[[@as integer]]
   local fitting = math.min(math.floor(BYTES_AHEAD_PER_WORKER / bytes), MOST_PER_WORKER)
   return math.max(workers * FEWEST_PER_WORKER, math.min(workers, start.usable_cpus()) * fitting)
 end
