@@ -10,9 +10,17 @@ local function count_cores()
   return count
 end
 
+-- A virtual machine may give CPUs of different generations the same name.
+local function name_processor()
+  local info = read_file "/proc/cpuinfo"
+  local name = info:match "model name%s*: ([^\n]*)" or jit.arch
+  local vectors = info:find " avx512f " and "AVX-512" or info:find " avx2 " and "AVX2"
+  return vectors and name .. " with " .. vectors or name
+end
+
 return function()
   return {
-    processor = read_file("/proc/cpuinfo"):match "model name%s*: ([^\n]*)" or jit.arch,
+    processor = name_processor(),
     arch = jit.arch,
     cores = count_cores(),
     versions = {
