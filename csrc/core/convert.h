@@ -7,6 +7,8 @@
 #include "os/system.h"
 
 #define SHS_MOST_PREFETCHED 1024 /* bytes */
+/* No core has this much cache to itself. */
+#define SHS_BEYOND_CACHE ((size_t)32 << 20)
 
 struct shs_scaling {
   double scale, bias;
@@ -16,6 +18,10 @@ struct shs_scaling {
  * NULL there is no arithmetic. The two ranges must not overlap. */
 void shs_convert(void *to, enum shs_type to_type, const void *from, enum shs_type from_type,
                  size_t count, const struct shs_scaling *scaling);
+/* The same, for a destination that would leave the cache before anything reads it. */
+void shs_convert_past_cache(void *to, enum shs_type to_type, const void *from,
+                            enum shs_type from_type, size_t count,
+                            const struct shs_scaling *scaling);
 /* Converts row `rows[k]` of `from` into row `k` of `to`, fetching later rows meanwhile. Rows have
  * `row_length` elements and count from 0. The caller has checked them, and they cannot change. */
 void shs_gather(void *to, enum shs_type to_type, const void *from, enum shs_type from_type,

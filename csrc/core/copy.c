@@ -11,6 +11,8 @@
 /* Small enough for any thread's stack, and to stay in the first-level cache. */
 #define CHUNK_BYTES 4096
 #define CHUNK_WORDS (CHUNK_BYTES / sizeof(uint64_t))
+/* A shorter run of streaming stores does not repay the wait at its end. */
+#define LEAST_STREAMED_BYTES ((size_t)16 << 10)
 
 const struct shs_placement shs_scratch = {.method = SHS_PRIVATE, .device = SHS_HOST};
 
@@ -91,10 +93,17 @@ static void convert_in_place(struct shs_storage *to, enum shs_type from_type,
   }
 }
 
+/* Whether all of `to`, written in runs of `run_bytes`, is better kept out of the cache. */
+static bool goes_past_cache(const struct shs_storage *to, size_t run_bytes) {
+  return run_bytes >= LEAST_STREAMED_BYTES &&
+         (shs_storage_bytes(to) >= SHS_BEYOND_CACHE || shs_memory_has(to->memory, SHS_MEMORY_COLD));
+}
+
 static void convert_apart(struct shs_storage *to, const struct shs_storage *from,
                           const struct shs_scaling *scaling) {
-  shs_convert(shs_storage_data(to), to->layout.type, shs_storage_data(from), from->layout.type,
-              (size_t)to->count, scaling);
+  (goes_past_cache(to, shs_storage_bytes(to)) ? shs_convert_past_cache : shs_convert)(
+      shs_storage_data(to), to->layout.type, shs_storage_data(from), from->layout.type,
+      (size_t)to->count, scaling);
 }
 
 /* Converts host elements into scratch memory, for a destination that cannot take them directly. */
@@ -144,6 +153,13 @@ static int convert_from_device(struct shs_storage *to, const struct shs_storage 
   return status;
 }
 
+/* memmove knows when its own bytes outgrow the cache, but not when they are part of more. */
+static bool is_plain_move(const struct shs_storage *to, const struct shs_storage *from) {
+  bool is_cold = shs_memory_has(to->memory, SHS_MEMORY_COLD) && to->memory != from->memory &&
+                 !shs_storage_on_device(from);
+  return to->layout.type == from->layout.type && !is_cold && !overlap_in_file(to, from);
+}
+
 int shs_storage_copy(struct shs_storage *to, const struct shs_storage *from,
                      const struct shs_scaling *scaling) {
   int status = shs_storage_check_writable(to);
@@ -157,7 +173,7 @@ int shs_storage_copy(struct shs_storage *to, const struct shs_storage *from,
     return shs_fail(EOPNOTSUPP, "copy takes no scale or bias with a device storage");
   if (!shs_storage_on_device(from))
     cancel_zeroing(to, from);
-  if (scaling == NULL && to->layout.type == from->layout.type && !overlap_in_file(to, from))
+  if (scaling == NULL && is_plain_move(to, from))
     return copy_bytes(to, from, shs_storage_bytes(to));
   if (shs_storage_on_device(from))
     return convert_from_device(to, from);
@@ -166,8 +182,19 @@ int shs_storage_copy(struct shs_storage *to, const struct shs_storage *from,
 
 static void gather_apart(struct shs_storage *to, const struct shs_storage *from,
                          const int64_t *rows, const struct shs_scaling *scaling) {
-  shs_gather(shs_storage_data(to), to->layout.type, shs_storage_data(from), from->layout.type,
-             (size_t)shs_storage_row_length(from), rows, (size_t)to->layout.shape[0], scaling);
+  size_t length = (size_t)shs_storage_row_length(from), row_count = (size_t)to->layout.shape[0];
+  size_t to_stride = length * shs_storage_element_size(to);
+  size_t from_stride = length * shs_storage_element_size(from);
+  char *target = shs_storage_data(to), *source = shs_storage_data(from);
+  if (!goes_past_cache(to, to_stride)) {
+    shs_gather(target, to->layout.type, source, from->layout.type, length, rows, row_count,
+               scaling);
+    return;
+  }
+  for (size_t k = 0; k < row_count; k++)
+    shs_convert_past_cache(target + k * to_stride, to->layout.type,
+                           source + (size_t)rows[k] * from_stride, from->layout.type, length,
+                           scaling);
 }
 
 static int gather_rows(struct shs_storage *to, const struct shs_storage *from, const int64_t *rows,

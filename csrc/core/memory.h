@@ -40,6 +40,8 @@ enum shs_memory_flag {
   SHS_MEMORY_SNAPSHOT = 64,
   /* One reference to it was written, which may yet be withdrawn. A second one publishes it. */
   SHS_MEMORY_REFERRED = 128,
+  /* It is being written once, piece by piece, and will not stay in the cache. Only a hint. */
+  SHS_MEMORY_COLD = 256,
 };
 
 /* Where new memory is to be made. */

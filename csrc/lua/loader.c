@@ -76,6 +76,17 @@ static double draw(void *shuffle, void *slots, double count) {
   return (double)((struct shs_shuffle *)shuffle)->drawn;
 }
 
+/* Rows that are zeroed first are in the cache by the time that a sample writes them. */
+static void mark_cold(const struct cursor *cursor, bool is_cold) {
+  for (size_t i = 0; i < cursor->field_count && !cursor->zeroes; i++) {
+    struct shs_memory *memory = cursor->fields[i].first.memory;
+    if (is_cold && memory->bytes >= SHS_BEYOND_CACHE)
+      shs_memory_mark(memory, SHS_MEMORY_COLD);
+    else if (shs_memory_has(memory, SHS_MEMORY_COLD))
+      atomic_fetch_and(&memory->flags, ~(uint32_t)SHS_MEMORY_COLD);
+  }
+}
+
 /* cursor(generator, indices, marks, views, zeroes, seed, ...): the caller keeps the first four
  * alive, and the storages behind the views, which are on their first rows. */
 static int cursor(lua_State *L) {
@@ -97,6 +108,7 @@ static int cursor(lua_State *L) {
     made->fields[i] = (struct field){view, *view, shs_storage_bytes(view)};
     lua_pop(L, 1);
   }
+  mark_cold(made, true);
   return 1;
 }
 
@@ -132,8 +144,10 @@ static double advance(void *self) {
     cursor->marks[row - 1] = DONE;
   while (row < cursor->count && cursor->marks[row] != WAITING)
     row++;
-  if (row == cursor->count)
+  if (row == cursor->count) {
+    mark_cold(cursor, false);
     return 0;
+  }
   for (size_t i = 0; i < cursor->field_count; i++)
     move_view(&cursor->fields[i], row, cursor->zeroes);
   read_ahead(cursor, row);

@@ -144,6 +144,20 @@ static void fits_any_length(enum shs_type to, enum shs_type from, size_t scaling
   }
 }
 
+static void goes_past_cache(enum shs_type to, enum shs_type from, size_t scaling, size_t count) {
+  static const size_t lengths[] = {0, 1, 7, 63, 64, 129, 1023, 1024, 1087, 1088, 3000};
+  (void)count;
+  for (size_t n = 0; scaling < 2 && n < COUNT_OF(lengths); n++) {
+    size_t length = lengths[n], bytes = length * shs_types[from].size;
+    uint8_t *fenced = memcpy(source + ROOM - bytes, source, bytes);
+    shs_convert(expected, to, fenced, from, length, scalings[scaling]);
+    for (size_t offset = 0; offset < 64; offset += offset < 8 ? 1 : 8) {
+      shs_convert_past_cache(actual + offset, to, fenced, from, length, scalings[scaling]);
+      expect_exactly("past the cache", offset, length * shs_types[to].size);
+    }
+  }
+}
+
 static void gathers_rows(enum shs_type to, enum shs_type from, size_t scaling, size_t count) {
   static const size_t row_lengths[] = {0, 1, 3, 4, 16, 100, 784, 2500};
   int64_t *rows = (int64_t *)(source + ROOM); /* the list ends at a fence */
@@ -218,6 +232,11 @@ TEST(the_portable_kernels_take_any_length_and_alignment) {
   start_with("portable");
   for_each_pair(fits_any_length);
   fills();
+}
+
+TEST(converting_past_the_cache_gives_the_same_bits_at_any_length_and_alignment) {
+  start_with("portable");
+  for_each_pair(goes_past_cache);
 }
 
 TEST(the_avx2_kernels_give_the_portable_bits_at_any_length_and_alignment) {

@@ -124,6 +124,32 @@ describe("a loader's batches", function()
     assert.same({ 4, 0, 3 }, loader:epoch()().x:shape())
   end)
 
+  it("are right when they are too large for the cache", function()
+    local length = 2 ^ 21 + 3
+    local bytes = shstore.new("uint8", length)
+    for i = 1, length do
+      bytes[i] = i % 251
+    end
+    local floats = shstore.new("float32", length):copy(bytes, 2)
+    local loader = new_loader {
+      size = 4,
+      batch_size = 4,
+      zero = false,
+      fields = { x = { "float32", length } },
+      sample = function(index, out)
+        if index % 2 == 0 then
+          out.x:copy(bytes, 2)
+        else
+          out.x:copy(floats)
+        end
+      end,
+    }
+    local batch = loader:epoch()()
+    for row = 1, 4 do
+      assert.is_true(batch.x:row(row):bytes() == floats:bytes())
+    end
+  end)
+
   it("survive a sample that releases, redirects or keeps its views", function()
     local kept
     local loader = new_loader {

@@ -85,6 +85,21 @@ describe("gather", function()
     assert.same({ 3, 1, 2 }, { rotation[1], rotation[1999], rotation[2000] })
   end)
 
+  it("gives the same values in a destination too large for the cache", function()
+    local length, rows = 3 * 2 ^ 20 + 1, { 2, 1, 2 }
+    local source = shstore.new("uint8", { 2, length })
+    for i = 1, #source do
+      source[i] = i % 251
+    end
+    local gathered = shstore.new("float32", { 3, length }):gather(source, rows, 0.5, 1)
+    local copied = shstore.new("float64", { 2, length }):copy(source, 0.5, 1)
+    for k, row in ipairs(rows) do
+      local expected = shstore.new("float32", length):copy(source:row(row), 0.5, 1)
+      assert.is_true(gathered:row(k):bytes() == expected:bytes())
+      assert.is_true(expected:clone():copy(copied:row(row)):bytes() == expected:bytes())
+    end
+  end)
+
   it("takes no rows, and empty ones", function()
     assert.equal(0, #shstore.new("int8", { 0, 2 }):gather(new_source(), {}))
     assert.equal(0, #shstore.new("int8", { 2, 0 }):gather(shstore.new("int16", { 3, 0 }), { 3, 1 }))
