@@ -8,6 +8,7 @@
 
 #define TARGET __attribute__((target("avx2,f16c")))
 #define LANES 8
+#define PAIR ((size_t)2 * LANES)
 
 TARGET SHS_INLINE __m256 load(enum shs_type type, const void *from) {
   switch (type) {
@@ -78,6 +79,38 @@ TARGET SHS_INLINE void run_vector(enum shs_kernel_step step, enum shs_type type,
                    step == SHS_TO_SCALED_FLOAT ? scale(values, by) : values);
 }
 
+/* Rounds two vectors that have no NaN together, as the upper and lower halves of their elements. */
+TARGET SHS_INLINE __m256i pair_to_bfloat16(__m256 first, __m256 second) {
+  __m256i split = _mm256_broadcastsi128_si256(
+      _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15));
+  __m256i a = _mm256_shuffle_epi8((__m256i)first, split);
+  __m256i b = _mm256_shuffle_epi8((__m256i)second, split);
+  __m256i lower = _mm256_unpacklo_epi64(a, b), upper = _mm256_unpackhi_epi64(a, b);
+  /* An odd upper half tips a tie over the middle, which the flipped sign puts at zero. */
+  __m256i tipped = _mm256_or_si256(lower, _mm256_and_si256(upper, _mm256_set1_epi16(1)));
+  __m256i centred = _mm256_xor_si256(tipped, _mm256_set1_epi16(INT16_MIN));
+  __m256i rounded = _mm256_sub_epi16(upper, _mm256_cmpgt_epi16(centred, _mm256_setzero_si256()));
+  return _mm256_permute4x64_epi64(rounded, _MM_SHUFFLE(3, 1, 2, 0));
+}
+
+/* Gives how many it did: it leaves the last one or two vectors. */
+TARGET SHS_INLINE size_t run_bfloat16_pairs(char *to, const char *from, size_t count) {
+  size_t i = 0;
+  for (; count - i > PAIR; i += PAIR) {
+    const char *floats = from + i * sizeof(float);
+    __builtin_prefetch(floats + SHS_READ_AHEAD);
+    __m256 first = load(SHS_FLOAT32, floats), second = load(SHS_FLOAT32, floats + sizeof first);
+    void *halves = to + i * sizeof(uint16_t);
+    if (_mm256_movemask_ps(_mm256_cmp_ps(first, second, _CMP_UNORD_Q)) == 0) {
+      _mm256_storeu_si256(halves, pair_to_bfloat16(first, second));
+    } else {
+      store(SHS_BFLOAT16, halves, first);
+      store(SHS_BFLOAT16, to + (i + LANES) * sizeof(uint16_t), second);
+    }
+  }
+  return i;
+}
+
 TARGET SHS_INLINE void run(enum shs_kernel_step step, enum shs_type type, void *restrict to,
                            const void *restrict from, size_t count,
                            const struct shs_scaling *scaling) {
@@ -86,8 +119,10 @@ TARGET SHS_INLINE void run(enum shs_kernel_step step, enum shs_type type, void *
     return;
   }
   struct shs_scaling by = shs_scaling_of(step, scaling);
+  bool has_pairs = step == SHS_FROM_FLOAT && type == SHS_BFLOAT16;
 #pragma GCC unroll 2
-  for (size_t i = 0; i < count - LANES; i += LANES)
+  for (size_t i = has_pairs ? run_bfloat16_pairs(to, from, count) : 0; i < count - LANES;
+       i += LANES)
     run_vector(step, type, to, from, i, by);
   /* The last vector may cover some elements again, which is cheaper than a loop over the rest. */
   run_vector(step, type, to, from, count - LANES, by);
