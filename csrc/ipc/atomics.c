@@ -1,6 +1,7 @@
 #include "ipc/atomics.h"
 
 #include "core/error.h"
+#include "ipc/wait.h"
 #include "os/sync.h"
 
 static bool is_narrow(const struct shs_storage *storage) {
@@ -76,10 +77,8 @@ int shs_atomic_wait(const struct shs_storage *storage, int64_t index, uint32_t o
   _Atomic uint32_t *word = narrow_at(storage, index);
   int status = 0;
   while (atomic_load(word) == old) {
-    if (status == -EINTR)
-      return shs_fail(EINTR, "interrupted while waiting for the element to change");
     if (status < 0)
-      return shs_fail(ETIMEDOUT, "timed out waiting for the element to change");
+      return shs_wait_explain(status, "the element to change");
     status = deadline == 0 ? -ETIMEDOUT : shs_os_wait(word, old, deadline);
   }
   return 0;

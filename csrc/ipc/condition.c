@@ -59,10 +59,8 @@ int shs_condition_await(const struct shs_storage *condition, uint64_t ticket,
     if (claim(shared, ticket))
       return 0;
     int status = shs_event_await(&shared->event, seen, wait);
-    if (status == -EINTR)
-      return shs_fail(EINTR, "interrupted while waiting for the condition");
     if (status < 0)
-      return shs_fail(ETIMEDOUT, "timed out waiting for the condition");
+      return shs_wait_explain(status, "the condition");
   }
 }
 

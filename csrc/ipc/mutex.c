@@ -27,10 +27,8 @@ int shs_mutex_create(const struct shs_placement *placement, struct shs_storage *
 }
 
 static int explain(int status) {
-  if (status == -EINTR)
-    return shs_fail(EINTR, "interrupted while waiting for the mutex");
-  if (status == -ETIMEDOUT)
-    return shs_fail(ETIMEDOUT, "timed out waiting for the mutex");
+  if (status == -EINTR || status == -ETIMEDOUT)
+    return shs_wait_explain(status, "the mutex");
   if (status == -EDEADLK)
     return shs_fail(EDEADLK, "the mutex is already locked by this thread");
   return shs_fail_system(status, "cannot lock the mutex");

@@ -10,6 +10,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "core/error.h"
 #include "os/system.h"
 
 /* The longest that a signal, or a wake-up that died with its sender, can go unnoticed. */
@@ -19,5 +20,14 @@ struct shs_wait {
   int64_t deadline; /* 0 polls */
   bool idle;        /* a whole nap has passed with no news */
 };
+
+/* Gives a message to a wait that timed out or was interrupted. Any other status passes through. */
+static inline int shs_wait_explain(int status, const char *awaited) {
+  if (status == -ETIMEDOUT)
+    return shs_fail(ETIMEDOUT, "timed out waiting for %s", awaited);
+  if (status == -EINTR)
+    return shs_fail(EINTR, "interrupted while waiting for %s", awaited);
+  return status;
+}
 
 #endif

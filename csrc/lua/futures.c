@@ -175,7 +175,6 @@ static struct shs_job *job_of_future(lua_State *L) {
 
 /* is_waiting(handle, future) */
 static int is_waiting(lua_State *L) {
-  shs_lua_check_pool(L);
   struct shs_job *job = job_of_future(L);
   lua_pushboolean(L, job != NULL && shs_pool_is_waiting(job));
   return 1;

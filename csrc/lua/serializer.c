@@ -87,6 +87,14 @@ static void push_bytes(lua_State *L, struct shs_workspace *workspace) {
                 SHS_LUA_LONGEST_STRING);
 }
 
+/* The workspace is on top of the stack, and its message takes its place. */
+static void replace_with_bytes(lua_State *L, struct shs_workspace *workspace) {
+  push_bytes(L, workspace);
+  lua_insert(L, -2);
+  shs_workspace_trim(workspace);
+  shs_workspace_return(L, workspace);
+}
+
 static int encode(lua_State *L) {
   static const char *const keys[] = {"copy", "functions", "fds", NULL};
   int top = lua_gettop(L);
@@ -106,10 +114,7 @@ static int encode(lua_State *L) {
   struct shs_workspace *workspace = shs_encode_in_workspace(L, 1, 1, &encoding);
   if (loan != NULL)
     begin_loan(loan, workspace, false);
-  push_bytes(L, workspace);
-  lua_insert(L, -2);
-  shs_workspace_trim(workspace);
-  shs_workspace_return(L, workspace);
+  replace_with_bytes(L, workspace);
   if (loan == NULL)
     return 1;
   push_descriptors(L, top + 1);
@@ -124,10 +129,7 @@ static int lend(lua_State *L) {
   int loan_index = lua_gettop(L);
   struct shs_workspace *workspace = shs_encode_in_workspace(L, 1, 1, &encoding);
   begin_loan(loan, workspace, true);
-  push_bytes(L, workspace);
-  lua_insert(L, -2);
-  shs_workspace_trim(workspace);
-  shs_workspace_return(L, workspace);
+  replace_with_bytes(L, workspace);
   lua_pushvalue(L, loan_index);
   return 2;
 }

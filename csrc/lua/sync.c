@@ -91,7 +91,7 @@ static int condition_wait(lua_State *L) {
   /* A dead owner outranks a timeout, since only this caller will hear of it. */
   if (status == 0 || locked == SHS_OWNER_DIED)
     return push_locked(L, locked);
-  return shs_lua_failure(L, shs_fail(ETIMEDOUT, "timed out waiting for the condition"));
+  return shs_lua_failure(L, shs_wait_explain(-ETIMEDOUT, "the condition"));
 }
 
 static int condition_signal(lua_State *L) {

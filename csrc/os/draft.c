@@ -20,11 +20,7 @@
 static int open_in(int directory, const char *path, int flags, mode_t mode) {
   if (SHS_FAULT("open"))
     return -EMFILE;
-  int fd;
-  do
-    fd = shs_os_lift(openat(directory, path, flags | O_CLOEXEC, mode));
-  while (fd == -EINTR);
-  return fd;
+  return shs_os_lift((int)TEMP_FAILURE_RETRY(openat(directory, path, flags | O_CLOEXEC, mode)));
 }
 
 /* Moves the draft to `path`, which is relative to its directory so far. It cuts `path` in two. */
@@ -129,11 +125,7 @@ static int link_as(const struct shs_draft *draft, const char *name) {
 static int sync_data(int fd) {
   if (SHS_FAULT("fdatasync"))
     return -EIO;
-  while (fdatasync(fd) != 0) {
-    if (errno != EINTR)
-      return errno == EINVAL ? 0 : -errno;
-  }
-  return 0;
+  return TEMP_FAILURE_RETRY(fdatasync(fd)) == 0 || errno == EINVAL ? 0 : -errno;
 }
 
 static int rename_into_place(struct shs_draft *draft) {

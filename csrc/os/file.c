@@ -31,10 +31,7 @@ static int system_flags(int flags) {
 int shs_os_file_open(const char *path, int flags) {
   if (SHS_FAULT("open"))
     return -EMFILE;
-  int fd;
-  do
-    fd = open(path, system_flags(flags), 0600);
-  while (fd < 0 && errno == EINTR);
+  int fd = (int)TEMP_FAILURE_RETRY(open(path, system_flags(flags), 0600));
   int lifted = shs_os_lift(fd);
   if (fd >= 0 && lifted < 0 && (flags & SHS_OPEN_NEW) != 0)
     (void)unlink(path);
@@ -139,10 +136,7 @@ bool shs_os_file_may_reach(uint64_t offset, uint64_t bytes) {
 }
 
 int shs_os_file_truncate(int fd, uint64_t size) {
-  while (ftruncate(fd, (off_t)size) != 0)
-    if (errno != EINTR)
-      return -errno;
-  return 0;
+  return TEMP_FAILURE_RETRY(ftruncate(fd, (off_t)size)) == 0 ? 0 : -errno;
 }
 
 int shs_os_file_seal(int fd) {

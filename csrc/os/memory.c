@@ -87,10 +87,8 @@ int shs_os_reserve(int fd, uint64_t offset, uint64_t bytes) {
 int shs_os_punch(int fd, uint64_t offset, uint64_t bytes) {
   if (SHS_FAULT("punch"))
     return -EOPNOTSUPP;
-  while (fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset, (off_t)bytes))
-    if (errno != EINTR)
-      return -errno;
-  return 0;
+  int mode = FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE;
+  return TEMP_FAILURE_RETRY(fallocate(fd, mode, (off_t)offset, (off_t)bytes)) == 0 ? 0 : -errno;
 }
 
 int shs_os_map(int fd, uint64_t offset, size_t bytes, enum shs_map_mode mode, void **address) {

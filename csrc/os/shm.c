@@ -26,11 +26,7 @@ static int open_object(const char *name, int flags) {
   if (SHS_FAULT("shm_open"))
     return -EMFILE;
   struct path path = path_of(name);
-  int fd;
-  do
-    fd = shs_os_lift(open(path.text, flags | O_CLOEXEC, 0600));
-  while (fd == -EINTR);
-  return fd;
+  return shs_os_lift((int)TEMP_FAILURE_RETRY(open(path.text, flags | O_CLOEXEC, 0600)));
 }
 
 int shs_os_shm_open(const char *name) {

@@ -154,15 +154,22 @@ static int follow_descriptor(const struct shs_route *route,
   return map_route(route, NULL, fd, &facts, memory);
 }
 
-static int peek(struct shs_reader *reference, const struct shs_descriptors *descriptors,
-                struct shs_memory **memory) {
+static int open_reference(struct shs_reader *reference, const struct shs_descriptors *descriptors,
+                          bool uses_hold, struct shs_memory **memory) {
   struct shs_route route;
   if (!shs_route_read(reference, &route))
     return shs_fail(EBADMSG, "the reference to a file or descriptor is damaged");
   int status = route.path[0] != '\0' ? follow_path(&route, memory) : -ESTALE;
   if (status == -ESTALE && route.fd >= 0)
     status = follow_descriptor(&route, descriptors, memory);
+  if (status == 0 && uses_hold && route.is_in_escrow)
+    shs_escrow_discard(reference);
   return status;
+}
+
+static int peek(struct shs_reader *reference, const struct shs_descriptors *descriptors,
+                struct shs_memory **memory) {
+  return open_reference(reference, descriptors, false, memory);
 }
 
 static bool skip_to_escrow(struct shs_reader *reference) {
@@ -177,11 +184,7 @@ static void discard(struct shs_reader *reference) {
 
 static int resolve(struct shs_reader *reference, const struct shs_descriptors *descriptors,
                    struct shs_memory **memory) {
-  struct shs_reader again = *reference;
-  int status = peek(reference, descriptors, memory);
-  if (status == 0)
-    discard(&again);
-  return status;
+  return open_reference(reference, descriptors, true, memory);
 }
 
 static void transfer(struct shs_reader *reference, const struct shs_custody *custody) {

@@ -103,9 +103,7 @@ static struct shs_extent widen(const struct shs_extent *extent, uint64_t file_by
       extent->mode == SHS_MAP_PRIVATE || shs_os_limits_addresses())
     return *extent;
   struct shs_memory_key key = key_of(extent, 0, LONGEST);
-  shs_process_lock();
-  struct shs_memory *outgrown = shs_memory_find(&pages_kind, &key);
-  shs_process_unlock();
+  struct shs_memory *outgrown = shs_memory_look_up(&pages_kind, &key);
   shs_memory_release(outgrown);
   return outgrown != NULL ? *extent : whole;
 }

@@ -95,7 +95,6 @@ static void describe(const struct shs_tenure *tenure, const struct shs_view *vie
   shs_segment_format(tenure->header, shs_tenure_trailer(tenure), view, tenure->bytes);
   tenure->header->id = tenure->id;
   tenure->header->flags = persist ? SHS_SEGMENT_PERSISTS : 0;
-  tenure->header->grace = shs_grace();
   shs_tenure_renew(tenure);
 }
 

@@ -166,10 +166,8 @@ void shs_name_drop_queued(const struct shs_memory *queue, uint32_t tag) {
 
 static int count(struct shs_memory *memory, int change) {
   const struct shs_tenure *tenure = shs_name_tenure(memory);
-  if (change > 0) {
-    tenure->header->grace = shs_grace();
+  if (change > 0)
     shs_tenure_renew(tenure);
-  }
   return shs_name_count(&tenure->header->increfs, change);
 }
 

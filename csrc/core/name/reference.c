@@ -19,20 +19,14 @@ void shs_name_put_text(struct shs_writer *reference, const char *text) {
 }
 
 void shs_name_get_text(struct shs_reader *reference, char *text, size_t room) {
-  uint64_t length = shs_get_varint(reference);
-  if (length >= room) {
-    reference->failed = true;
-    length = 0;
-  }
+  uint64_t length = shs_get_varint_up_to(reference, room - 1);
   shs_get(reference, text, length);
   text[length] = '\0';
   reference->failed |= strlen(text) != length;
 }
 
 static bool take_pytorch_mark(struct shs_reader *reader) {
-  uint64_t maker = shs_get_varint(reader);
-  reader->failed |= maker > SHS_MADE_BY_PYTORCH;
-  return maker == SHS_MADE_BY_PYTORCH;
+  return shs_get_varint_up_to(reader, SHS_MADE_BY_PYTORCH) == SHS_MADE_BY_PYTORCH;
 }
 
 static int parse(struct shs_reader *reader, struct reference *reference) {
@@ -52,7 +46,6 @@ static int parse(struct shs_reader *reader, struct reference *reference) {
  * that were tied to each other would stay for ever. */
 static struct shs_ticket_terms agree_terms(const struct shs_tenure *tenure,
                                            const struct shs_custody *custody) {
-  tenure->header->grace = shs_grace();
   shs_tenure_renew(tenure);
   if (custody->keeper != SHS_KEEPER_QUEUE)
     return (struct shs_ticket_terms){.keeper = custody->keeper};

@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "core/name/tickets.h"
+#include "core/process.h"
 #include "os/probe.h"
 #include "os/shm.h"
 #include "os/system.h"
@@ -301,7 +302,7 @@ static bool reopen_to_leave(const struct shs_tenure *tenure, struct shs_segment_
   if (file->fd < 0 || shs_os_file_info(file->fd, &file->info) < 0 ||
       file->info.inode != tenure->inode || file->info.size == 0)
     return false;
-  shs_tenure_renew(tenure);
+  tenure->header->held_at = shs_os_now();
   return true;
 }
 
@@ -334,6 +335,7 @@ void shs_tenure_end(struct shs_tenure *tenure) {
 }
 
 void shs_tenure_renew(const struct shs_tenure *tenure) {
+  tenure->header->grace = shs_grace();
   tenure->header->held_at = shs_os_now();
 }
 

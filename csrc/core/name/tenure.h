@@ -66,7 +66,7 @@ int shs_tenure_begin(struct shs_segment_file *file, struct shs_tenure *tenure);
 bool shs_tenure_resign(struct shs_tenure *tenure);
 /* Unmaps, and removes the name if that leaves it dead. */
 void shs_tenure_end(struct shs_tenure *tenure);
-/* Starts the grace period afresh. */
+/* Starts the grace period afresh, with this process's length for it. */
 void shs_tenure_renew(const struct shs_tenure *tenure);
 
 static inline struct shs_segment_trailer *shs_tenure_trailer(const struct shs_tenure *tenure) {

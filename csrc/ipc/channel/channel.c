@@ -8,11 +8,7 @@
 static int explain(int status, const char *awaited) {
   if (status == -EPIPE)
     return shs_fail(EPIPE, "the channel is closed");
-  if (status == -ETIMEDOUT)
-    return shs_fail(ETIMEDOUT, "timed out waiting for %s", awaited);
-  if (status == -EINTR)
-    return shs_fail(EINTR, "interrupted while waiting for %s", awaited);
-  return status;
+  return shs_wait_explain(status, awaited);
 }
 
 /* The senders' event is the one that counts, and the other only wakes blocked senders. That goes

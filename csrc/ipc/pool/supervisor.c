@@ -172,9 +172,9 @@ static void bury(struct supervisor *supervisor, uint32_t worker, int ending) {
   replace_worker(supervisor, worker, ending);
 }
 
-static bool reap_one(struct supervisor *supervisor, bool waits) {
+static bool reap_one(struct supervisor *supervisor) {
   int ending = 0;
-  int32_t pid = shs_os_watch_reap(waits, &ending);
+  int32_t pid = shs_os_watch_reap(false, &ending);
   for (uint32_t worker = 1; pid != 0 && worker <= supervisor->control->workers; worker++) {
     if (post_of(supervisor->control, worker)->pid == pid) {
       bury(supervisor, worker, ending);
@@ -287,7 +287,7 @@ static void end_workers(struct supervisor *supervisor) {
   wake_sleepers(control);
   while (control->order == ORDER_CLOSE && kill_workers(control, true) && shs_os_now() < deadline &&
          await_news(supervisor, deadline))
-    while (reap_one(supervisor, false)) {
+    while (reap_one(supervisor)) {
     }
   kill_workers(control, false);
   for (int ending; shs_os_watch_reap(true, &ending) != 0;) {
@@ -304,7 +304,7 @@ static void look_after_workers(struct supervisor *supervisor) {
     if (!await_news(supervisor, police_all(supervisor)))
       control->order = ORDER_KILL;
     /* With a bound, so that workers which keep ending do not put off the time limit. */
-    for (uint32_t i = 0; i < control->workers && reap_one(supervisor, false); i++) {
+    for (uint32_t i = 0; i < control->workers && reap_one(supervisor); i++) {
     }
   }
 }

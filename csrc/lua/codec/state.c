@@ -79,7 +79,7 @@ static void push_witnesses(lua_State *L) {
   shs_lua_make_weak(L, "v");
 }
 
-struct shs_codec *shs_codec_install(lua_State *L, int index) {
+void shs_codec_install(lua_State *L, int index) {
   struct shs_codec *codec = shs_codec_push_zeroed(L, sizeof *codec, free_codec);
   luaL_ref(L, LUA_REGISTRYINDEX);
   for (int hook = 0; hook < SHS_HOOK_COUNT; hook++) {
@@ -97,7 +97,6 @@ struct shs_codec *shs_codec_install(lua_State *L, int index) {
   push_new_workspace(L, codec);
   make_current(L);
   lua_pop(L, 1);
-  return codec;
 }
 
 static struct shs_workspace *push_current(lua_State *L) {

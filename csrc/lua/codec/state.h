@@ -93,7 +93,7 @@ struct shs_workspace {
 };
 
 /* Makes the state's codec from the table of hooks at `index`. */
-struct shs_codec *shs_codec_install(lua_State *L, int index);
+void shs_codec_install(lua_State *L, int index);
 /* Loads the serializer if need be. */
 struct shs_codec *shs_codec_of(lua_State *L);
 
