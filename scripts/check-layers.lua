@@ -37,11 +37,14 @@ local function check_includes(path, folder)
 end
 
 local function symbols(options, objects)
-  local listing, names = assert(io.popen(("nm %s %s"):format(options, objects))), {}
-  for name in listing:read("*a"):gmatch "([%w_]+)\n" do
+  -- Not every LuaJIT gives the exit status of a pipe.
+  local listing, names = assert(io.popen(("nm %s %s && echo ."):format(options, objects))), {}
+  local text = listing:read "*a"
+  listing:close()
+  assert(text:find "%.\n$", "nm could not read " .. objects)
+  for name in text:gmatch "([%w_]+)\n" do
     names[name] = true
   end
-  listing:close()
   return names
 end
 

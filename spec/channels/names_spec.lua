@@ -51,10 +51,11 @@ describe("a channel with a name", function()
 
   it("gives ESTALE for a large message that another program removed, and goes on", function()
     local name = support.unique_name()
-    local channel = shstore.channel(4, { name = name }):send(LARGE):send "next"
+    local ours_alone = name .. LARGE -- other specs may be sending LARGE through the same /dev/shm
+    local channel = shstore.channel(4, { name = name }):send(ours_alone):send "next"
     for _, entry in ipairs(support.list_directory "/dev/shm") do
       local bytes = entry ~= name and support.read_file("/dev/shm/" .. entry)
-      if bytes and bytes:find(LARGE, 1, true) then
+      if bytes and bytes:find(ours_alone, 1, true) then
         assert(os.remove("/dev/shm/" .. entry))
       end
     end

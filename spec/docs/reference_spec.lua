@@ -47,6 +47,13 @@ local CLASSES = {
   end,
 }
 
+-- What the reference calls an object, where that is not the name of its class.
+local SHORT_NAMES = { channel = "ch", condition = "c", mutex = "m", ["weak reference"] = "w" }
+
+-- These are shown once for three classes, on an object called x.
+local COMMON_METHODS = { "release", "share", "sharing" }
+local HAS_COMMON_METHODS = { channel = true, condition = true, mutex = true }
+
 -- Classes whose tables are at hand. Each is called in place of its `new`.
 local THREADS_CLASSES = {
   condition = MODULES.threads.Condition,
@@ -64,7 +71,7 @@ describe("the reference", function()
   end
 
   it("has every method of a storage", function()
-    assert.same({}, undocumented("%w:", require("shstore.native.storage").methods))
+    assert.same({}, undocumented("%f[%w]s:", require("shstore.native.storage").methods))
   end)
 
   for name, class in pairs(THREADS_CLASSES) do
@@ -86,9 +93,17 @@ describe("the reference", function()
     assert.same({}, undocumented("`", functions))
   end)
 
+  it("has the methods that channels, mutexes and conditions have in common", function()
+    for _, name in ipairs(COMMON_METHODS) do
+      assert.matches("`x:" .. name .. "%f[^%w_]", reference)
+    end
+  end)
+
   for name, make in pairs(CLASSES) do
     it("has every method of a " .. name, function()
-      assert.same({}, undocumented("%w:", debug.getmetatable(make()).__index))
+      local methods = debug.getmetatable(make()).__index
+      local missing = undocumented("%f[%w]" .. (SHORT_NAMES[name] or name) .. ":", methods)
+      assert.same(HAS_COMMON_METHODS[name] and COMMON_METHODS or {}, missing)
     end)
   end
 end)

@@ -288,8 +288,8 @@ describe("a file that is mapped already", function()
     }
     local part = map { offset = 5000, count = 10 }
     assert.equal(1, mappings())
-    for _, other in ipairs(again) do
-      assert.is_true(other == s)
+    for i = 1, 6 do
+      assert.is_true(again[i] == s)
     end
     assert.is_true(part == s:slice(5001, 10))
   end)

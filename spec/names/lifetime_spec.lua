@@ -38,8 +38,12 @@ describe("a name", function()
   it("takes one mapping and no descriptor, however it is reached", function()
     local name, before = support.unique_name(), support.count_descriptors()
     local s = shstore.new("uint8", 100, { name = name })
-    local all =
-      { s, shstore.open(name), shstore.open(s:share()), shstore.decode(shstore.encode(s)) }
+    local all = {
+      s,
+      assert(shstore.open(name)),
+      assert(shstore.open(s:share())),
+      (assert(shstore.decode(shstore.encode(s)))),
+    }
     assert.equal(1, support.count_mappings "/dev/shm/")
     assert.equal(before, support.count_descriptors())
     assert.equal(4, #all)

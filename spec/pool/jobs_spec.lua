@@ -160,7 +160,7 @@ local function describe_jobs(new_pool)
   end)
 end
 
-helpers.each_start(describe, "a pool's jobs", function(new_pool)
+helpers.each_start(describe, "a pool's jobs", function(new_pool, start)
   describe_jobs(new_pool)
 
   it("gives each worker another random stream without a seed", function()
@@ -267,14 +267,12 @@ helpers.each_start(describe, "a pool's jobs", function(new_pool)
 
   it("is killed when collected, but not while a future is pending", function()
     local gate = helpers.gate()
-    local future = shstore.pool({ workers = 1 }):submit(helpers.pass, gate, "late")
-    collectgarbage()
-    collectgarbage()
+    local future = shstore.pool({ workers = 1, start = start }):submit(helpers.pass, gate, "late")
+    support.collect()
     helpers.open(gate)
     assert.equal("late", future:get())
     future = nil -- luacheck: ignore 311
-    collectgarbage()
-    collectgarbage()
+    support.collect()
     assert.same({}, support.descendants())
   end)
 

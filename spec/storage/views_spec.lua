@@ -62,7 +62,7 @@ describe("a view", function()
       frozen:reshape(24),
       frozen:reinterpret "uint8",
       shstore.new("int16", 1):set(frozen),
-      shstore.open(frozen:share()),
+      (assert(shstore.open(frozen:share()))),
     } do
       helpers.refuses("read-only", function()
         view[1] = 0
