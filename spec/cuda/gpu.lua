@@ -107,8 +107,7 @@ end
 --- Raises unless all device memory comes back and the caller's own CUDA state is undisturbed.
 function gpu.assert_clean()
   jit.flush()
-  collectgarbage()
-  collectgarbage()
+  support.collect()
   shstore.cuda.empty_cache()
   for name, value in pairs(shstore.cuda.stats()) do
     assert(value == 0, ("%s is left at %d"):format(name, value))

@@ -3,11 +3,7 @@ local gpu = require "spec.cuda.gpu"
 local shstore = require "shstore"
 local support = require "spec.support"
 
--- stylua: ignore
-local TYPES = {
-  "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64",
-  "float16", "bfloat16", "float32", "float64",
-}
+local TYPES = require("spec.storage.helpers").TYPES
 
 local function counting(element_type, count)
   local storage = shstore.new(element_type, count)

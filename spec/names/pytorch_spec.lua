@@ -141,9 +141,7 @@ describe("with PyTorch", function()
   end)
 
   it_with_python("every type goes to Python and comes from it, without a copy", function()
-    local types =
-      "int8 uint8 int16 uint16 int32 uint32 int64 uint64 float16 bfloat16 float32 float64"
-    for type in types:gmatch "%S+" do
+    for _, type in ipairs(require("spec.storage.helpers").TYPES) do
       local s = shstore.from(type, { 1, 2, 3 })
       give("s", s)
       s[1] = 100

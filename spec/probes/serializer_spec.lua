@@ -25,8 +25,7 @@ end
 
 local function as_sole_holder()
   local bytes = shstore.encode(sample())
-  collectgarbage()
-  collectgarbage()
+  support.collect()
   return bytes
 end
 

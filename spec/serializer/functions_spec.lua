@@ -165,8 +165,7 @@ describe("the code of a prototype", function()
         end
         collectgarbage "step"
       end
-      collectgarbage()
-      collectgarbage()
+      support.collect()
       return collectgarbage "count"
     end
     local full = memory_after(1, 1024)

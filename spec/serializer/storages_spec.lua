@@ -163,10 +163,8 @@ end)
 
 describe("a copy", function()
   it("keeps type, shape and contents, and holds nothing", function()
-    local types =
-      "int8 uint8 int16 uint16 int32 uint32 int64 uint64 float16 bfloat16 float32 float64"
     local before = live_blocks()
-    for element in types:gmatch "%S+" do
+    for _, element in ipairs(require("spec.storage.helpers").TYPES) do
       local storage = shstore.from(element, { { 1, 2, 3 }, { 4, 5, 6 } })
       local bytes = shstore.encode(storage, COPY)
       storage:release()

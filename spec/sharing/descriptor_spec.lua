@@ -202,8 +202,7 @@ describe("a message with an fd storage", function()
     local message, passed
     before_each(function()
       message, passed = send()
-      collectgarbage()
-      collectgarbage()
+      support.collect()
       assert.equal(2, anonymous_files())
     end)
 

@@ -1,6 +1,7 @@
 --- Finds what a spec left behind: descriptors, processes, heap bytes and shared-memory names.
 local files = require "spec.support.files"
 local inspect = require "spec.support.inspect"
+local outcomes = require "spec.support.outcomes"
 local posix = require "spec.support.posix"
 local process = require "spec.support.process"
 
@@ -41,9 +42,7 @@ end
 
 --- What the run holds now, once the garbage is collected.
 function leaks.snapshot()
-  -- What one finalizer lets go of is only finalized by the next cycle.
-  collectgarbage()
-  collectgarbage()
+  outcomes.collect()
   local heap = require("shstore").stats()
   local names = {}
   for _, name in ipairs(leaks.shm_names()) do

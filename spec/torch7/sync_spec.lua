@@ -6,11 +6,6 @@ local threads = require "shstore.threads"
 
 local call, assert_raises = helpers.call, helpers.assert_raises
 
-local function collect()
-  collectgarbage()
-  collectgarbage()
-end
-
 helpers.each_start(describe, "the locks and queues of threads", function(new_pool, start)
   it("are reopened by id in a worker that is older than they are", function()
     helpers.use_serializer(helpers.SHARING)
@@ -100,11 +95,11 @@ describe("an id of threads", function()
   it("keeps a mutex until it is freed, even a locked one", function()
     local holder = setmetatable({ threads.Mutex() }, { __mode = "v" })
     local id = holder[1]:id()
-    collect()
+    support.collect()
     assert.equal(id, threads.Mutex(id):id())
     holder[1]:lock()
     holder[1]:free()
-    collect()
+    support.collect()
     assert_raises("may have been freed", threads.Mutex, id)
   end)
 
@@ -115,9 +110,9 @@ describe("an id of threads", function()
       return queue:id()
     end
     local id = make()
-    collect()
+    support.collect()
     Queue(id):free()
-    collect()
+    support.collect()
     assert_raises("no queue has the id", Queue, id)
   end)
 
