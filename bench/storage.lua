@@ -85,10 +85,13 @@ local function seconds_for_each_of(count)
   return seconds
 end
 
-local usual = seconds_for_each_of(1e5)
-bench.figure {
-  name = "Time for each of a million live storages, against 100,000",
-  value = seconds_for_each_of(1e6) / usual,
-  unit = "times",
-  at_most = 1.5,
-}
+local GROWTH = "Time for each of a million live storages, against 100,000"
+if bench.is_wanted(GROWTH) then
+  local usual = seconds_for_each_of(1e5)
+  bench.figure {
+    name = GROWTH,
+    value = seconds_for_each_of(1e6) / usual,
+    unit = "times",
+    at_most = 1.5,
+  }
+end
