@@ -98,6 +98,14 @@ static int pin(lua_State *L) {
   return shs_lua_return_self(L);
 }
 
+/* Whether a storage is now page-locked. One that maps a file is not tried, unless it is already. */
+static int pin_in_place(lua_State *L) {
+  struct shs_memory *memory = shs_lua_check_storage(L, 1, "storage")->memory;
+  lua_pushboolean(L, shs_memory_has(memory, SHS_MEMORY_MAPPING) ? shs_cuda_is_pinned(memory)
+                                                                : shs_cuda_pin(memory) == 0);
+  return 1;
+}
+
 static int is_pinned(lua_State *L) {
   lua_pushboolean(L, shs_cuda_is_pinned(shs_lua_check_storage(L, 1, "self")->memory));
   return 1;
@@ -113,6 +121,7 @@ SHS_LUA_MODULE(cuda) {
       {"export", export_raw},
       {"open", open_raw},
       {"pin", pin},
+      {"pin_in_place", pin_in_place},
       {"is_pinned", is_pinned},
       {NULL, NULL},
   };

@@ -105,6 +105,41 @@ describe("pinning a storage", function()
   )
 end)
 
+describe("asking for a storage's contents in pinned memory", function()
+  local pinned = require "shstore.cuda.pinned"
+
+  it(
+    "gives the storage itself where it can be locked",
+    gpu.case(function()
+      local storage = shstore.new("uint8", 100)
+      assert(rawequal(storage, pinned(storage)))
+      assert.is_true(storage:is_pinned())
+    end)
+  )
+
+  it(
+    "gives a copy of part of a file mapping, and leaves the file unlocked",
+    gpu.case(function()
+      local path = support.write_file(os.tmpname(), "\1\2\3\4\5\6")
+      local file = shstore.map("uint8", path):reshape { 3, 2 }
+      os.remove(path)
+      local copy = pinned(file:slice(2, 2))
+      assert.same({ true, false }, { copy:is_pinned(), file:is_pinned() })
+      assert.same({ { 2, 2 }, "\3\4\5\6" }, { copy:shape(), copy:bytes() })
+    end)
+  )
+
+  it(
+    "gives a copy of memory that the driver refuses to lock",
+    gpu.case({ double = true }, function()
+      local storage = shstore.from("uint8", { 1, 2 }, { shared = false })
+      gpu.runtime().double_fail("cudaHostRegister", 0, 801)
+      local copy = pinned(storage)
+      assert.same({ true, false, "\1\2" }, { copy:is_pinned(), storage:is_pinned(), copy:bytes() })
+    end)
+  )
+end)
+
 describe("a heap block that was pinned", function()
   it(
     "is registered once however often it is recycled, whichever process allocates it",
