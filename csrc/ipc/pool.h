@@ -30,6 +30,7 @@ struct shs_pool_settings {
   uint32_t workers;    /* 0 makes a pool that only has a descriptor */
   int64_t job_timeout; /* 0 for none, as for `max_jobs` */
   uint64_t max_jobs, seed;
+  bool scoped; /* each job is a scope */
   struct shs_pool_message init;
   const int *kept_fds;
   size_t kept_count;
@@ -122,6 +123,7 @@ void shs_pool_hush_if_idle(struct shs_pool *pool);
 struct shs_worker_identity {
   uint32_t id, restarts;
   uint64_t seed; /* differs for each id and restart */
+  bool scoped;
 };
 struct shs_worker_identity shs_worker_identity(const struct shs_worker *worker);
 /* Gives the message of `init`, which may be empty. A death from here on is blamed on it. */

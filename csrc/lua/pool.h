@@ -21,7 +21,8 @@ struct shs_pool_message shs_lua_encode_job(lua_State *L, int first, int count,
 /* Adds the functions that deal with futures to the module on top. */
 void shs_lua_register_futures(lua_State *L);
 
-/* A shs_worker_main for a Lua state that has the module "shstore.pool.worker" on top. */
-void shs_lua_be_worker(struct shs_worker *worker, void *state);
+/* Runs init and then jobs, until the worker is to end. The stack holds only the module
+ * "shstore.pool.worker". */
+void shs_lua_serve(lua_State *L, struct shs_worker *worker);
 
 #endif

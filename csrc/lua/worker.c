@@ -27,7 +27,7 @@ struct service {
 /* The process's one worker. A pool made in a job has workers that set it anew. */
 static struct service *serving;
 
-/* What stays at the bottom of the stack of `serve`. */
+/* What stays at the bottom of the stack of shs_lua_serve. */
 enum { MODULE = 1, ON_ERROR, RUN_JOB };
 
 static void encode_result(lua_State *L, int first, const char *name, struct shs_encoded *encoded) {
@@ -146,20 +146,11 @@ static bool take_job(lua_State *L) {
   return status == 0;
 }
 
-static void introduce(lua_State *L) {
-  struct shs_worker_identity identity = shs_worker_identity(serving->worker);
-  lua_getfield(L, MODULE, "begin");
-  lua_pushinteger(L, identity.id);
-  lua_pushinteger(L, identity.restarts);
-  lua_pushnumber(L, (lua_Number)(identity.seed >> 11));
-  lua_call(L, 3, 0);
-}
-
-static int serve(lua_State *L) {
+void shs_lua_serve(lua_State *L, struct shs_worker *worker) {
+  struct service service = {.worker = worker};
+  serving = &service;
   lua_getfield(L, MODULE, "on_error");
   lua_pushcfunction(L, run_job);
-  lua_gc(L, LUA_GCRESTART, -1);
-  introduce(L);
   serving->counted_when_tidy = shs_usage.counted;
   lua_pushcfunction(L, run_init);
   bool is_broken = lua_pcall(L, 0, 0, ON_ERROR) != 0;
@@ -174,27 +165,7 @@ static int serve(lua_State *L) {
       lua_settop(L, RUN_JOB);
     }
   }
-  return 0;
-}
-
-void shs_lua_be_worker(struct shs_worker *worker, void *state) {
-  lua_State *L = state;
-  struct service service = {.worker = worker};
-  serving = &service;
-  /* Whatever happens, this must not unwind into the code that made the pool. */
-  lua_pushcfunction(L, serve);
-  lua_pushvalue(L, -1);
-  shs_lua_set_slot(L, SHS_SLOT_STACK_FLOOR);
-  lua_insert(L, -2);
-  shs_os_leave(lua_pcall(L, 1, 0, 0) == 0 ? 0 : 1);
-}
-
-/* accept(invitation, module): becomes the supervisor of the pool that started this program. */
-static int accept(lua_State *L) {
-  const char *invitation = luaL_checkstring(L, 1);
-  lua_settop(L, 2);
-  shs_lua_check(L, shs_pool_accept(invitation, shs_lua_be_worker, L));
-  return 0;
+  serving = NULL;
 }
 
 /* Whether a function is where a job's traceback ends. */
@@ -210,8 +181,7 @@ static void restart_clock(void) {
 }
 
 SHS_LUA_MODULE(worker) {
-  static const luaL_Reg functions[] = {
-      {"accept", accept}, {"is_boundary", is_boundary}, {NULL, NULL}};
+  static const luaL_Reg functions[] = {{"is_boundary", is_boundary}, {NULL, NULL}};
   static const struct shs_ffi_function fast[] = {SHS_FFI(void, restart_clock, (void)),
                                                  {NULL, NULL, NULL}};
   shs_lua_push_ffi(L, fast);

@@ -268,7 +268,7 @@ local function new_pool(options)
   end
   local due = {}
   local state = setmetatable({
-    handle = native.create(options, { due = due }),
+    handle = start.create(options, { due = due }),
     workers = options.workers,
     due = due,
     next_due = 1,

@@ -8,7 +8,7 @@ local torch = require "torch"
 require("shstore.serializer.registry").extend("shstore.torch", require "shstore.torch.sending")
 
 -- GNU OpenMP hangs in a forked child unless it has one thread, and all children would draw alike.
-require("shstore.pool.worker").after_fork["shstore.torch"] = function(seed)
+require("shstore.pool.child").after_fork["shstore.torch"] = function(seed)
   torch.setnumthreads(1)
   torch.manualSeed(seed % 2 ^ 32)
 end

@@ -52,6 +52,7 @@ static void write_settings(struct shs_pool *pool, const struct shs_pool_settings
   control->job_timeout = settings->job_timeout;
   control->max_jobs = settings->max_jobs;
   control->seed = settings->seed;
+  control->scoped = settings->scoped;
   control->bell = pool->bell;
   control->socket = pool->far_socket;
   for (size_t i = 0; i < settings->kept_count; i++)

@@ -85,6 +85,7 @@ struct control {
   int32_t caller_pid;
   int64_t job_timeout;
   uint64_t max_jobs, seed, init_block;
+  bool scoped;
   int bell, socket; /* as the supervisor and workers know them */
   uint32_t kept_count;
   int kept_fds[SHS_POOL_MAX_KEPT_FDS + 1];

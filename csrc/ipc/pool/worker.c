@@ -47,7 +47,8 @@ static uint64_t mix(uint64_t bits) {
 struct shs_worker_identity shs_worker_identity(const struct shs_worker *worker) {
   uint32_t restarts = worker->post->restarts;
   uint64_t life = (uint64_t)restarts << 32 | worker->id;
-  return (struct shs_worker_identity){worker->id, restarts, mix(mix(worker->control->seed) + life)};
+  return (struct shs_worker_identity){worker->id, restarts, mix(mix(worker->control->seed) + life),
+                                      worker->control->scoped};
 }
 
 int shs_worker_begin_init(struct shs_worker *worker, struct shs_delivery *init) {

@@ -1,7 +1,7 @@
 --- Checking a pool's options, and starting its processes.
 local check = require "shstore.check"
-local native = require "shstore.native.pool"
-local worker = require "shstore.pool.worker"
+local child = require "shstore.pool.child"
+local native = require "shstore.native.start"
 
 local start = {}
 
@@ -14,14 +14,20 @@ local start = {}
 ---@field job_timeout? number seconds that a job may run
 ---@field max_jobs? integer jobs after which a worker is replaced
 ---@field keep_fds? integer[] pipes and sockets that the workers keep
+---@field scoped? boolean each job is a scope
 
-local KEYS = { "workers", "init", "start", "luajit", "seed", "job_timeout", "max_jobs", "keep_fds" }
+local KEYS =
+  { "workers", "init", "start", "luajit", "seed", "job_timeout", "max_jobs", "keep_fds", "scoped" }
 
 -- A finalizer can make more garbage, but seldom for long.
 local MOST_COLLECTIONS = 8
 
 ---@type fun(): integer
 start.usable_cpus = native.usable_cpus
+
+--- A handle with no process yet. Collecting it kills the workers.
+---@type fun(options: shstore.PoolOptions, environment: table): userdata
+start.create = native.create
 
 --- The options with their defaults, in a new table.
 ---@param given any
@@ -49,6 +55,7 @@ function start.check_options(given)
     job_timeout = timeout,
     max_jobs = given.max_jobs ~= nil and check.integer(given.max_jobs, "max_jobs", 1) or nil,
     keep_fds = check.optional(given.keep_fds, "keep_fds", "table", {}),
+    scoped = check.optional(given.scoped, "scoped", "boolean", false),
   }
 end
 
@@ -80,9 +87,9 @@ end
 ---@param options shstore.PoolOptions
 function start.supervisor(handle, options)
   if options.start == "fork" then
-    native.fork(handle, worker)
+    native.fork(handle, child)
   else
-    local script = 'package.path, package.cpath = %q, %q require("shstore.pool.worker").accept(%q)'
+    local script = 'package.path, package.cpath = %q, %q require("shstore.pool.child").accept(%q)'
     script = script:format(package.path, package.cpath, native.invitation(handle))
     native.spawn(handle, options.luajit or find_luajit(), script)
   end

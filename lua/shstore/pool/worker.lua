@@ -18,34 +18,6 @@ worker.current = nil
 ---@type fun()
 worker.restart_clock = native.restart_clock
 
---- By module: what a forked worker must do to the state that it inherited of another library.
----@type table<string, fun(seed: number)>
-worker.after_fork = {}
-
---- Runs first in each new worker.
----@param id integer
----@param restarts integer
----@param seed number
-function worker.begin(id, restarts, seed)
-  worker.current = { id = id, restarts = restarts }
-  math.randomseed(seed)
-  for _, repair in pairs(worker.after_fork) do
-    repair(seed)
-  end
-  -- Closing the state would run the finalizers of the caller's objects.
-  local exit = os.exit
-  rawset(os, "exit", function(status)
-    exit(status)
-  end)
-end
-
---- The whole script of a spawned supervisor.
----@param invitation string
-function worker.accept(invitation)
-  require "shstore"
-  native.accept(invitation, worker)
-end
-
 ---@param frame debuginfo
 ---@return string
 local function describe_frame(frame)

@@ -10,7 +10,7 @@ local serializer = require "shstore.native.serializer"
 local shstore = require "shstore"
 local worker = require "shstore.threads.worker"
 
-local MAX_WORKERS = require("shstore.native.pool").MAX_WORKERS
+local MAX_WORKERS = require("shstore.native.start").MAX_WORKERS
 
 ---@class shstore.Threads
 ---@field N integer
