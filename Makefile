@@ -102,4 +102,4 @@ $(BUILD)/.ready:
 	    echo "If they are somewhere unusual: make LUAJIT_CFLAGS=-I/path/to/luajit-2.1"; exit 1; } >&2
 	@mkdir -p $(@D) && touch $@
 
--include $(shell find $(addprefix $(BUILD)/,csrc spec bench examples) -name '*.d' 2>/dev/null)
+-include $(shell find $(addprefix $(BUILD)/,csrc addons spec bench examples) -name '*.d' 2>/dev/null)

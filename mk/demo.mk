@@ -1,7 +1,7 @@
 .PHONY: demo run
 
 demo: ## install what the demo needs, then run it
-	@scripts/need build demo
+	@scripts/need build data image demo
 	@$(MAKE) run SCRIPT=examples/demo.lua
 
 run: all ## run SCRIPT=path.lua with this checkout's modules

@@ -16,7 +16,7 @@ CHECKOUT_ENV = SHSTORE_BUILD=$(abspath $(BUILD)) LUA_CPATH='$(abspath $(BUILD))/
 .PHONY: test test-asan test-aarch64 test-install test-models soak c-tests specs test-programs
 
 test: ## install what the specs need, then run them (SPECS=... picks some)
-	@scripts/need build test
+	@scripts/need build data image test
 	@$(MAKE) specs
 
 test-asan: ## run the specs under AddressSanitizer and UBSan

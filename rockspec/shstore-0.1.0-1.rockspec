@@ -23,6 +23,7 @@ build = {
   type = "make",
   install_target = "install-rock",
   variables = {
+    ADDONS = "",
     BUILD = "build/rock",
     CFLAGS = "$(CFLAGS)",
     WERROR = "",

@@ -3,9 +3,14 @@
 ---     luajit scripts/check-layers.lua BUILD FILE...
 ---
 --- It reads the includes of each C file, and the undefined symbols of its object in BUILD.
+--- An add-on may use only the public interface, and nothing else may use an add-on.
 
 -- A folder may include its own headers, the public ones, and those of a lower level.
 local LEVELS = { include = 0, os = 1, core = 2, ipc = 3, cuda = 3, api = 4, lua = 5, cli = 5 }
+
+local ADDONS = { data = true, image = true }
+-- What an add-on's Lua may require, besides shstore and its own modules.
+local FOR_ADDONS = { ["shstore.addon"] = true, ["shstore.check"] = true }
 
 -- The parts of libc, libm and the compiler's runtime that only compute.
 local COMPUTING = [[
@@ -65,8 +70,33 @@ local function check_calls(path, folder, ours)
   end
 end
 
+-- The build shows an add-on's C only the public names, so its includes are all that is left.
+local function check_addon(path)
+  for line in io.lines(path) do
+    if line:find '^#include ".*/' then
+      complain(path, "an add-on may include only its own headers and the public ones")
+    end
+  end
+end
+
+local function addon_of(module)
+  local name = module:match "^shstore[./]([%w_]+)"
+  return ADDONS[name] and name
+end
+
+local function check_require(path, module)
+  local own, other = addon_of(path:sub(#"lua/" + 1)), addon_of(module)
+  if other and other ~= own or own and not other and not FOR_ADDONS[module] then
+    complain(path, "may not require %s", module)
+  end
+end
+
 local function check_module(path)
   for line in io.lines(path) do
+    local module = line:match '^[^-]*require%(? ?"(shstore%.[%w_.]+)"'
+    if module then
+      check_require(path, module)
+    end
     local call = line:match "ffi%.C%.([%w_]+)%("
     if call then
       complain(path, "calls %s, which belongs in csrc/os", call)
@@ -86,6 +116,8 @@ for index = 2, #arg do
     if folder ~= "os" and path:find "%.c$" then
       check_calls(path, folder, ours)
     end
+  elseif path:find "^addons/" then
+    check_addon(path)
   elseif path:find "^lua/" then
     check_module(path)
   end

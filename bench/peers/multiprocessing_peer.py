@@ -24,6 +24,7 @@ def make_bytes(size):
 
 def make_segment(size):
     segment = SharedMemory(create=True, size=size)
+    assert segment.buf
     ctypes.memset(ctypes.byref(ctypes.c_char.from_buffer(segment.buf)), 7, size)
     segment.close()
     return segment.name
@@ -62,7 +63,7 @@ def returning_segments(size):
 
         def step(expected=b"\7"):
             segment = SharedMemory(call(size))
-            assert segment.buf[-len(expected) :] == expected
+            assert segment.buf and segment.buf[-len(expected) :] == expected
             segment.close()
             segment.unlink()
 

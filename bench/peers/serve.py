@@ -18,7 +18,8 @@ def run(step, times):
 
 
 def p99(step, seconds):
-    times, deadline = [], time.perf_counter() + float(seconds)
+    times: list[float] = []
+    deadline = time.perf_counter() + float(seconds)
     while not times or time.perf_counter() < deadline:
         started = time.perf_counter()
         step()

@@ -10,7 +10,14 @@ print(device, handle.hex(), nbytes, offset, flush=True)
 device, handle, nbytes, offset = input().split()
 # There is no counter of PyTorch's to lower, and no event to wait for.
 storage = torch.UntypedStorage._new_shared_cuda(
-    int(device), bytes.fromhex(handle), int(nbytes), int(offset), b"/shstore-no-counter", 0, b"", False
+    int(device),
+    bytes.fromhex(handle),
+    int(nbytes),
+    int(offset),
+    b"/shstore-no-counter",
+    0,
+    b"",
+    False,
 )
 theirs = torch.empty(0, dtype=torch.float32, device=storage.device).set_(storage)
 print(ours.tolist(), theirs.tolist())

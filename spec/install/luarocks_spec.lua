@@ -37,7 +37,7 @@ describe("LuaRocks installs a working library", function()
     local elsewhere = support.tmpdir()
     trial.shell(checkout, 'make rock; mv build/*.src.rock "$TO/"', { TO = elsewhere })
     support.remove_tree(checkout)
-    luarocks(elsewhere, "install ./*.src.rock " .. QUICKLY)
+    luarocks(elsewhere, "install ./shstore-[0-9]*.src.rock " .. QUICKLY)
     assert_works_alone_and_goes_cleanly()
   end)
 

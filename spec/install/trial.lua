@@ -53,7 +53,7 @@ end
 --- A new git repository with the sources as they are now, committed or not.
 function trial.checkout()
   local directory = support.tmpdir() .. "/shstore"
-  local sources = "LICENSE Makefile README.md csrc docs lua mk rockspec scripts spec"
+  local sources = "LICENSE Makefile README.md addons csrc docs lua mk rockspec scripts spec"
   trial.shell(support.root, ('mkdir "$TO"; cp -R %s "$TO"'):format(sources), { TO = directory })
   trial.shell(
     directory,
