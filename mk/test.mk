@@ -52,3 +52,7 @@ c-tests: $(C_TESTS)
 
 $(C_TESTS): %: %.o $(BUILD)/spec/c/check.o $(BUILD)/core.a
 	$(LINK)
+
+test-programs: $(BUILD)/spec/support/allocator.so
+$(BUILD)/spec/support/allocator.so: %.so: %.o
+	$(LINK) -shared
