@@ -1,6 +1,6 @@
-/* The userdata behind storages, channels and the rest. Its payload is one shs_storage. */
-#include "api/object.h"
+/* The userdata behind storages, channels and the rest. Its payload starts with a shs_storage. */
 #include "core/content.h"
+#include "lua/scope.h"
 #include "lua/state.h"
 #include <errno.h>
 
@@ -31,7 +31,8 @@ struct shs_storage *shs_lua_check_object(lua_State *L, int index, enum shs_conte
     shs_lua_raise(L, "%s must be a %s, got %s", what, shs_content_name(content),
                   shs_lua_describe(L, index));
   if (object->memory == NULL)
-    shs_lua_raise(L, "%s is a released %s", what, shs_content_name(content));
+    shs_lua_raise(L, "%s is a released %s%s", what, shs_content_name(content),
+                  shs_lua_release_note(object));
   return object;
 }
 
@@ -76,15 +77,16 @@ void shs_lua_define_content(lua_State *L, enum shs_content content) {
 }
 
 struct shs_storage *shs_lua_push_bare(lua_State *L) {
-  shstore_storage *object = lua_newuserdata(L, sizeof *object);
-  *object = (shstore_storage){0};
-  return &object->value;
+  struct shs_lua_object *object = lua_newuserdata(L, sizeof *object);
+  *object = (struct shs_lua_object){0};
+  return &object->api.value;
 }
 
 struct shs_storage *shs_lua_push_object(lua_State *L) {
   struct shs_storage *object = shs_lua_push_bare(L);
   push_metatable(L, SHS_SLOT_UNSEALED);
   lua_setmetatable(L, -2);
+  shs_lua_enlist(L);
   return object;
 }
 
@@ -157,18 +159,21 @@ struct shs_storage *shs_lua_push_view(lua_State *L, int index) {
   struct shs_storage *view = shs_lua_push_bare(L);
   const struct shs_storage *storage = lua_touserdata(L, index);
   if (storage->memory == NULL) /* by a finalizer, during the allocation */
-    shs_lua_raise(L, "self is a released storage");
+    shs_lua_check_storage(L, index, "self");
   lua_getmetatable(L, index);
   lua_setmetatable(L, -2);
   if (is_wrapped(storage)) {
     lua_getfenv(L, index);
     lua_setfenv(L, -2);
   }
+  shs_lua_enlist(L);
   return view;
 }
 
 void shs_lua_release_object(lua_State *L, int index) {
   struct shs_storage *object = lua_touserdata(L, index);
+  if (object->memory != NULL)
+    ((struct shs_lua_object *)object)->lifetime = SHS_LIFETIME_RELEASED;
   if (is_wrapped(object)) {
     index = shs_lua_absolute(L, index);
     lua_pushvalue(L, LUA_GLOBALSINDEX);
@@ -190,6 +195,7 @@ int shs_lua_push_new(lua_State *L, const struct shs_placement *placement,
   struct shs_storage *object = shs_lua_push_bare(L);
   push_metatable(L, metatable_slot(layout));
   lua_setmetatable(L, -2);
+  shs_lua_enlist(L);
   status = shs_storage_create(placement, layout, object);
   if (status < 0 && shs_lua_collect_for(L, status))
     status = shs_storage_create(placement, layout, object);

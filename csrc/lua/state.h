@@ -2,6 +2,7 @@
 #ifndef SHS_LUA_STATE_H
 #define SHS_LUA_STATE_H
 
+#include "api/object.h"
 #include "lua/binding.h"
 
 /* The type that lua_type gives for any cdata. lua.h has no name for it. */
@@ -15,6 +16,11 @@ enum shs_lua_slot {
   SHS_SLOT_STACK_FLOOR,
   /* By wrapped memory, weakly: the table that holds its owner. */
   SHS_SLOT_ANCHORS,
+  /* The module of scopes, its stacks by coroutine once one has been opened, and lists' metatable.
+   */
+  SHS_SLOT_SCOPE_MODULE,
+  SHS_SLOT_SCOPE_STACKS,
+  SHS_SLOT_LIST_METATABLE,
   /* A function that recognises 64-bit integer cdata, and their two ctypes. */
   SHS_SLOT_UNBOX,
   SHS_SLOT_INT64,
@@ -26,6 +32,19 @@ enum shs_lua_slot {
   SHS_SLOT_END = SHS_SLOT_ARRAYS + SHS_TYPE_COUNT
 };
 
+enum shs_lifetime {
+  SHS_LIFETIME_SCOPED, /* a scope that has it will release it */
+  SHS_LIFETIME_KEPT,
+  SHS_LIFETIME_RELEASED,
+  SHS_LIFETIME_SCOPE_ENDED,
+};
+
+/* The payload of an object's userdata. */
+struct shs_lua_object {
+  struct shstore_storage api;
+  uint8_t lifetime;
+};
+
 /* Pushes a slot's value, which is nil until it is set. */
 void shs_lua_push_slot(lua_State *L, int slot);
 /* Pops a value into a slot. */
@@ -34,6 +53,9 @@ void shs_lua_set_slot(lua_State *L, int slot);
 void shs_lua_require(lua_State *L, const char *module);
 /* Pushes a function of the ffi module. */
 void shs_lua_push_ffi_field(lua_State *L, const char *name);
+
+/* Where LuaJIT notes which coroutine is running, or NULL if that cannot be told. */
+const void *shs_lua_find_running(lua_State *L);
 
 /* Pushes "file:line: " for the nearest line outside the library's own Lua modules. */
 void shs_lua_push_caller(lua_State *L);
@@ -49,6 +71,8 @@ static inline int shs_lua_absolute(lua_State *L, int index) {
 struct shs_storage *shs_lua_peek_object(lua_State *L, int index);
 /* Pushes a released object with no metatable. */
 struct shs_storage *shs_lua_push_bare(lua_State *L);
+/* Makes the object on top a member of the running coroutine's innermost scope, if there is one. */
+void shs_lua_enlist(lua_State *L);
 /* The metatable of arrays of this type. */
 void shs_lua_push_metatable(lua_State *L, enum shs_type type);
 /* Pushes a released object with the metatable of the live storage at `index`, and keeps alive what

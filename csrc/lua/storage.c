@@ -208,8 +208,11 @@ static int storage_set(lua_State *L) {
                   shs_types[other.layout.type].name);
   shs_memory_retain(other.memory);
   lua_getfenv(L, 2); /* the owner of wrapped memory */
+  struct shs_lua_object *object = lua_touserdata(L, 1);
+  uint8_t lifetime = object->lifetime;
   shs_lua_release_object(L, 1);
   *self = other;
+  object->lifetime = lifetime;
   lua_setfenv(L, 1);
   return shs_lua_return_self(L);
 }

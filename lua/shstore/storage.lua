@@ -6,6 +6,7 @@ local elements = require "shstore.storage.elements"
 local ffi = require "ffi"
 local hot = require "shstore.storage.hot"
 local native = require "shstore.native.storage"
+local scope = require "shstore.scope"
 
 local class_of, expose = hot.class_of, require("shstore.native.hot").expose
 local methods = native.methods
@@ -37,6 +38,7 @@ local methods = native.methods
 ---@field bytes fun(self: shstore.Storage): string
 ---@field data fun(self: shstore.Storage, ctype?: string|ffi.ctype*): ffi.cdata*
 ---@field release fun(self: shstore.Storage): shstore.Storage
+---@field keep fun(self: shstore.Storage): shstore.Storage
 ---@field is_shared fun(self: shstore.Storage): boolean
 ---@field atomic_load fun(self: shstore.Storage, index: integer): integer
 ---@field atomic_add fun(self: shstore.Storage, index: integer, amount: integer): integer
@@ -56,6 +58,8 @@ for _, part in ipairs { hot.methods, atomics } do
     methods[name] = method
   end
 end
+
+methods.keep = require("shstore.native.scope").keep
 
 --- LuaJIT can tell a type's kind only through its name.
 ---@param ctype ffi.ctype*
@@ -114,7 +118,9 @@ local function wrap(element_type, pointer, size, owner)
   if not ok or not (is_light or type(pointer) == "cdata") then
     check.refuse(pointer, "pointer", "an FFI pointer or array, or a light userdata")
   end
-  return (native.wrap(element_type, address, size, { owner, pointer }, known_bytes(pointer)))
+  -- A view of our own, since a scope, `release` or `resize` could end the owner's memory.
+  local hold = class_of(owner) and scope.outside(methods.slice, owner) or nil
+  return (native.wrap(element_type, address, size, { owner, pointer, hold }, known_bytes(pointer)))
 end
 
 ---@param value any
@@ -129,4 +135,5 @@ return {
   from_buffer = native.from_buffer,
   wrap = wrap,
   is_storage = is_storage,
+  scope = scope.run,
 }

@@ -5,9 +5,10 @@ local elements = require "shstore.storage.elements"
 local ffi = require "ffi"
 local hot = require "shstore.native.hot"
 local native = require "shstore.native.storage"
+local scope = require "shstore.scope"
 
 local cast, getmetatable, tonumber, type = ffi.cast, getmetatable, tonumber, type
-local fields_of = elements.fields_of
+local enlist, fields_of = scope.enlist, elements.fields_of
 
 ---@class shstore.Class what the storages of one element type share
 ---@field name string
@@ -133,6 +134,7 @@ function methods.row(self, index)
   if class and type(index) == "number" then
     local view = take_blank(class)
     if hot.row(view, self, index) then
+      enlist(view)
       return view
     end
   end
@@ -144,6 +146,7 @@ function methods.slice(self, first, count)
   if class and type(first) == "number" and type(count) == "number" then
     local view = take_blank(class)
     if hot.slice(view, self, first, count) then
+      enlist(view)
       return view
     end
   end

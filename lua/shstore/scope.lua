@@ -1,0 +1,177 @@
+--- Scopes, which release storages at a known moment. csrc/lua/scope.c describes the tables. What is
+--- done here is done so that it compiles: adding a member, and a scope that gets none.
+local check = require "shstore.check"
+local ffi = require "ffi"
+local native = require "shstore.native.scope"
+
+local error, pcall, type = error, pcall, type
+local stacks, threads = native.stacks, native.threads
+
+local DEPTH = 0
+local LAST, LIMIT, EMPTY = 0, 1, 1
+
+---@class shstore.Members the storages that a scope had, which now belong to none
+---@field [integer] any
+
+local scope = {}
+
+--- The running coroutine's stack of scopes, if it ever opened one.
+---@type fun(): table?
+local current_stack = native.stack
+
+if native.running then
+  local address = ffi.cast("const uint32_t *", native.running)
+  function current_stack()
+    local thread = threads[address[0] + address[1] * 2 ^ 32]
+    return thread and stacks[thread]
+  end
+end
+
+--- Makes a new object a member of the running coroutine's innermost scope, if there is one.
+---@param object shstore.Storage
+function scope.enlist(object)
+  local stack = native.in_use and current_stack()
+  if stack and stack[DEPTH] > 0 then
+    local list = stack[stack[DEPTH]]
+    local last = list[LAST]
+    if last < list[LIMIT] then
+      list[last + 1] = object
+      list[LAST] = last + 1
+    else
+      native.adopt(object)
+    end
+  end
+end
+
+--- An error can come between this and the call that closes it. So use it only inside `run` or
+--- `gather`, which close what was left open.
+---@return integer depth
+function scope.open()
+  local stack = current_stack()
+  local depth = stack and stack[DEPTH] + 1
+  if stack and stack[depth] then
+    stack[DEPTH] = depth
+    return depth --[[@as integer]]
+  end
+  return (native.open())
+end
+
+---@param depth integer
+---@return boolean
+local function close_if_empty(depth)
+  local stack = current_stack()
+  if stack and stack[DEPTH] == depth and stack[depth][LAST] == EMPTY then
+    stack[DEPTH] = depth - 1
+    return true
+  end
+  return false
+end
+
+--- Closes a scope and any deeper one. Members that are in `...` pass to the enclosing scope, and
+--- the rest are released.
+---@param depth integer
+---@param ... any
+---@return any ...
+function scope.close(depth, ...)
+  if not close_if_empty(depth) then
+    native.close(depth, ...)
+  end
+  return ...
+end
+
+--- Closes a scope without releasing its members.
+---@param depth integer
+---@return shstore.Members?
+function scope.take(depth)
+  if not close_if_empty(depth) then
+    return (native.take(depth))
+  end
+end
+
+--- Hands them to the running coroutine's innermost scope, if there is one.
+---@param members shstore.Members|shstore.Storage|nil
+function scope.adopt(members)
+  if members then
+    native.adopt(members)
+  end
+end
+
+--- As `adopt`, but they stay in the list too, so either may release them first.
+---@param members shstore.Members?
+function scope.lend(members)
+  for i = EMPTY + 1, members and members[LAST] or EMPTY do
+    scope.adopt(members and members[i])
+  end
+end
+
+--- Releases them as a scope would.
+---@param members shstore.Members|shstore.Storage|nil
+function scope.release(members)
+  if members then
+    native.release(members)
+  end
+end
+
+local open, close, take = scope.open, scope.close, scope.take
+
+--- Takes what two nested `pcall`s gave.
+---@param depth integer
+---@param undisturbed boolean
+---@param ok any or the error that disturbed the opening or closing
+---@param ... any
+---@return any ...
+local function conclude(depth, undisturbed, ok, ...)
+  if not undisturbed then
+    native.close(depth)
+    error(ok, 0)
+  elseif not ok then
+    error((...), 0)
+  end
+  return ...
+end
+
+--- An error from a hook, or for want of memory, can come at any instruction, also between the
+--- `pcall` of `fn` and the closing. So a second `pcall` goes round both.
+---@param finish fun(depth: integer, ok: boolean, ...): boolean, ... closes the scope
+---@return fun(fn: function, ...): ...
+local function scoped_caller(finish)
+  local function attempt(fn, ...)
+    return finish(open(), pcall(fn, ...))
+  end
+  return function(fn, ...)
+    local stack = current_stack()
+    return conclude(stack and stack[DEPTH] + 1 or 1, pcall(attempt, fn, ...))
+  end
+end
+
+local run = scoped_caller(close)
+
+--- Calls `fn(...)`, and then releases the storages that it made or was handed, except those in its
+--- results or error and those that were kept.
+---@param fn function
+---@param ... any
+---@return any ...
+function scope.run(fn, ...)
+  if type(fn) ~= "function" and not rawget(debug.getmetatable(fn) or {}, "__call") then
+    check.refuse(fn, "fn", "a function")
+  end
+  return run(fn, ...)
+end
+
+--- As `run`, but when `fn` returns, nothing is released: the members come before its results.
+---@type fun(fn: function, ...): shstore.Members?, ...
+scope.gather = scoped_caller(function(depth, ok, ...)
+  if ok then
+    return true, take(depth), ...
+  end
+  return close(depth, false, ...)
+end)
+
+--- Calls `fn(...)`. What it makes belongs to no scope, even if it raises.
+---@type fun(fn: function, ...): ...
+scope.outside = scoped_caller(function(depth, ...)
+  take(depth)
+  return ...
+end)
+
+return scope
