@@ -7,6 +7,7 @@
 
 #include "core/scalar.h"
 #include "core/storage.h"
+#include "lua/pacing.h"
 #include "os/memory.h"
 
 /* LuaJIT makes no longer string. */
@@ -85,6 +86,11 @@ struct shs_storage *shs_lua_check_storage(lua_State *L, int index, const char *w
  * and tells the collector of memory that is new to this process. */
 struct shs_storage *shs_lua_push_object(lua_State *L);
 void shs_lua_seal_object(lua_State *L);
+/* The quicker way, when the content and type are known beforehand: push a released object with its
+ * final metatable, fill it in with memory that is not wrapped, and note that. Noting runs no Lua
+ * code and cannot raise. Call shs_lua_pace before or after. */
+struct shs_storage *shs_lua_push_typed(lua_State *L, enum shs_content content, enum shs_type type);
+void shs_lua_note_filled(struct shs_storage *object);
 /* Both steps, around shs_storage_create. When memory is short it collects and tries again. */
 int shs_lua_push_new(lua_State *L, const struct shs_placement *placement,
                      const struct shs_layout *layout);
@@ -95,9 +101,6 @@ int shs_lua_return_opened(lua_State *L, int status);
 void shs_lua_release_object(lua_State *L, int index);
 /* Pops the metatable for objects of a content other than SHS_ARRAY, and gives it its __gc. */
 void shs_lua_define_content(lua_State *L, enum shs_content content);
-/* After `status` said that memory or descriptors are out: collects, unless the host stopped the
- * collector, and says whether to try again. */
-bool shs_lua_collect_for(lua_State *L, int status);
 
 /* A function for the FFI, whose declaration the compiler checks against the real one. */
 struct shs_ffi_function {

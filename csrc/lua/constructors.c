@@ -30,14 +30,14 @@ static int finish(lua_State *L, int status) {
 
 /* The source is checked after each collection, since a finalizer may have released it. */
 static int push_clone(lua_State *L, int source, const struct shs_placement *placement) {
-  shs_lua_expect_memory(L, placement->method, shs_storage_bytes(lua_touserdata(L, source)));
+  shs_lua_pace(L);
   struct shs_storage *clone = shs_lua_push_object(L);
   int status = shs_storage_clone(shs_lua_check_storage(L, source, "self"), placement, clone);
   if (status < 0 && shs_lua_collect_for(L, status))
     status = shs_storage_clone(shs_lua_check_storage(L, source, "self"), placement, clone);
   if (status < 0)
     return status;
-  shs_lua_memory_arrived(clone->memory);
+  shs_lua_note_filled(clone);
   shs_lua_seal_object(L);
   return 0;
 }
@@ -240,13 +240,13 @@ static int storage_new(lua_State *L) {
 
 static int storage_resize(lua_State *L) {
   struct shs_layout layout = check_layout(L, 2, shs_lua_check_storage(L, 1, "self")->layout.type);
+  shs_lua_pace(L);
   int status = shs_storage_resize(shs_lua_check_storage(L, 1, "self"), &layout);
   if (status < 0 && shs_lua_collect_for(L, status))
     status = shs_storage_resize(shs_lua_check_storage(L, 1, "self"), &layout);
   shs_lua_check(L, status);
-  lua_settop(L, 1);
-  shs_lua_seal_object(L);
-  return 1;
+  shs_lua_note_filled(lua_touserdata(L, 1));
+  return shs_lua_return_self(L);
 }
 
 const luaL_Reg shs_lua_constructors[] = {

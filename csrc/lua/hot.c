@@ -58,9 +58,10 @@ static void *expose(void *storage) {
 
 /* Returns a list of released storages with the metatable given, and its length. */
 static int blanks(lua_State *L) {
+  struct shs_lua_state *state = shs_lua_state(L);
   lua_createtable(L, BLANKS + 1, 0);
   for (int i = 1; i <= BLANKS; i++) {
-    shs_lua_push_bare(L);
+    shs_lua_push_bare(L, state);
     lua_pushvalue(L, 1);
     lua_setmetatable(L, -2);
     lua_rawseti(L, -2, i);

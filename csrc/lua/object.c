@@ -41,9 +41,11 @@ struct shs_storage *shs_lua_check_storage(lua_State *L, int index, const char *w
 }
 
 static int finalize(lua_State *L) {
-  struct shs_storage *object = lua_touserdata(L, 1);
-  if (object != NULL)
-    shs_storage_release(object);
+  struct shs_lua_object *object = lua_touserdata(L, 1);
+  if (object != NULL && object->api.value.memory != NULL) {
+    shs_pacing_depart(&object->state->pacing, object->api.value.memory, true);
+    shs_storage_release(&object->api.value);
+  }
   return 0;
 }
 
@@ -56,11 +58,11 @@ static void mark_metatable(lua_State *L) {
 }
 
 /* A content that nobody has defined still gets a metatable, so that its objects are finalized. */
-static void push_metatable(lua_State *L, int slot) {
-  shs_lua_push_slot(L, slot);
-  if (lua_istable(L, -1))
+static void push_metatable(lua_State *L, const struct shs_lua_state *state, int slot) {
+  if (state->slots[slot] != LUA_REFNIL) {
+    shs_lua_push_slot_of(L, state, slot);
     return;
-  lua_pop(L, 1);
+  }
   lua_newtable(L);
   mark_metatable(L);
   lua_pushvalue(L, -1);
@@ -68,7 +70,7 @@ static void push_metatable(lua_State *L, int slot) {
 }
 
 void shs_lua_push_metatable(lua_State *L, enum shs_type type) {
-  push_metatable(L, SHS_SLOT_ARRAYS + (int)type);
+  push_metatable(L, shs_lua_state(L), SHS_SLOT_ARRAYS + (int)type);
 }
 
 void shs_lua_define_content(lua_State *L, enum shs_content content) {
@@ -76,18 +78,38 @@ void shs_lua_define_content(lua_State *L, enum shs_content content) {
   shs_lua_set_slot(L, SHS_SLOT_CONTENTS + (int)content);
 }
 
-struct shs_storage *shs_lua_push_bare(lua_State *L) {
+struct shs_storage *shs_lua_push_bare(lua_State *L, struct shs_lua_state *state) {
   struct shs_lua_object *object = lua_newuserdata(L, sizeof *object);
-  *object = (struct shs_lua_object){0};
+  *object = (struct shs_lua_object){.state = state};
   return &object->api.value;
 }
 
-struct shs_storage *shs_lua_push_object(lua_State *L) {
-  struct shs_storage *object = shs_lua_push_bare(L);
-  push_metatable(L, SHS_SLOT_UNSEALED);
+static struct shs_storage *push_member(lua_State *L, struct shs_lua_state *state, int metatable) {
+  struct shs_storage *object = shs_lua_push_bare(L, state);
+  push_metatable(L, state, metatable);
   lua_setmetatable(L, -2);
-  shs_lua_enlist(L);
+  if (state->has_scopes)
+    shs_lua_enlist(L, state);
   return object;
+}
+
+struct shs_storage *shs_lua_push_object(lua_State *L) {
+  return push_member(L, shs_lua_state(L), SHS_SLOT_UNSEALED);
+}
+
+static int metatable_slot(int content, int type) {
+  return content == SHS_ARRAY ? SHS_SLOT_ARRAYS + type : SHS_SLOT_CONTENTS + content;
+}
+
+struct shs_storage *shs_lua_push_typed(lua_State *L, enum shs_content content, enum shs_type type) {
+  struct shs_storage *object = push_member(L, shs_lua_state(L), metatable_slot(content, type));
+  object->layout.content = (uint8_t)content;
+  object->layout.type = (uint8_t)type;
+  return object;
+}
+
+void shs_lua_note_filled(struct shs_storage *object) {
+  shs_pacing_arrive(&shs_lua_state_of(object)->pacing, object->memory);
 }
 
 static bool is_wrapped(const struct shs_storage *object) {
@@ -131,14 +153,17 @@ static void attach_anchor(lua_State *L, const struct shs_storage *object) {
   lua_pop(L, 1);
 }
 
-static int metatable_slot(const struct shs_layout *layout) {
-  return layout->content == SHS_ARRAY ? SHS_SLOT_ARRAYS + layout->type
-                                      : SHS_SLOT_CONTENTS + layout->content;
+void shs_lua_count_memory(lua_State *L, struct shs_memory *memory) {
+  if (shs_memory_has(memory, SHS_MEMORY_COUNTED))
+    return;
+  shs_lua_pace(L); /* first, since this memory is not garbage yet */
+  shs_pacing_arrive(&shs_lua_state(L)->pacing, memory);
 }
 
 void shs_lua_seal_object(lua_State *L) {
   struct shs_storage *object = lua_touserdata(L, -1);
-  push_metatable(L, metatable_slot(&object->layout));
+  push_metatable(L, shs_lua_state_of(object),
+                 metatable_slot(object->layout.content, object->layout.type));
   lua_setmetatable(L, -2);
   if (is_wrapped(object))
     attach_anchor(L, object);
@@ -156,17 +181,15 @@ int shs_lua_return_opened(lua_State *L, int status) {
 }
 
 struct shs_storage *shs_lua_push_view(lua_State *L, int index) {
-  struct shs_storage *view = shs_lua_push_bare(L);
   const struct shs_storage *storage = lua_touserdata(L, index);
+  struct shs_storage *view =
+      push_member(L, shs_lua_state_of(storage), SHS_SLOT_ARRAYS + storage->layout.type);
   if (storage->memory == NULL) /* by a finalizer, during the allocation */
     shs_lua_check_storage(L, index, "self");
-  lua_getmetatable(L, index);
-  lua_setmetatable(L, -2);
   if (is_wrapped(storage)) {
     lua_getfenv(L, index);
     lua_setfenv(L, -2);
   }
-  shs_lua_enlist(L);
   return view;
 }
 
@@ -179,29 +202,23 @@ void shs_lua_release_object(lua_State *L, int index) {
     lua_pushvalue(L, LUA_GLOBALSINDEX);
     lua_setfenv(L, index);
   } else if (object->memory != NULL) {
-    shs_lua_discount_memory(L, object->memory);
+    shs_pacing_depart(&shs_lua_state_of(object)->pacing, object->memory, false);
   }
   shs_storage_release(object);
 }
 
 int shs_lua_push_new(lua_State *L, const struct shs_placement *placement,
                      const struct shs_layout *layout) {
-  int64_t count;
-  size_t bytes;
-  int status = shs_layout_measure(layout, &count, &bytes);
-  if (status < 0)
-    return status;
-  shs_lua_expect_memory(L, placement->method, bytes);
-  struct shs_storage *object = shs_lua_push_bare(L);
-  push_metatable(L, metatable_slot(layout));
-  lua_setmetatable(L, -2);
-  shs_lua_enlist(L);
-  status = shs_storage_create(placement, layout, object);
+  struct shs_lua_state *state = shs_lua_state(L);
+  if (shs_pacing_is_due(&state->pacing))
+    shs_lua_pace(L);
+  struct shs_storage *object = push_member(L, state, metatable_slot(layout->content, layout->type));
+  int status = shs_storage_create(placement, layout, object);
   if (status < 0 && shs_lua_collect_for(L, status))
     status = shs_storage_create(placement, layout, object);
   if (status < 0)
     lua_pop(L, 1);
   else
-    shs_lua_memory_arrived(object->memory);
+    shs_lua_note_filled(object);
   return status;
 }

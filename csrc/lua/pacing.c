@@ -1,124 +1,167 @@
-/* The collector cannot see a storage's bytes, so they are charged to it here as extra work. */
+#include "lua/pacing.h"
+
 #include <limits.h>
 
 #include "core/error.h"
 #include "core/escrow.h"
 #include "core/heap.h"
 #include "lua/state.h"
+#include "os/system.h"
 
-#define MEBIBYTE (UINT64_C(1) << 20)
-/* Debt is paid in steps of this size, since a step restarts a cycle however little is owed. */
+#define MEBIBYTE (INT64_C(1) << 20)
+#define ALLOWANCE_PER_LUA_BYTE 4
+/* The least allowance, and the growth for which steps are done at one time. */
 #define STEP_BYTES (8 * MEBIBYTE)
-/* A cycle ends before this many new bytes, however large the Lua heap is. */
-#define CYCLE_BYTES (128 * MEBIBYTE)
-#define LOWEST_RATE 0.125
-/* A descriptor or a mapping is scarcer than its bytes suggest. */
+/* A mapping, with its descriptor, is scarcer than its bytes suggest. */
 #define MAPPING_BYTES (MEBIBYTE / 16)
+/* A worker copies this much of a Lua heap to free any garbage at all. */
+#define SMALL_LUA_BYTES (32 * MEBIBYTE)
 
-struct pacing {
-  uint64_t debt;
-  uint64_t last_large; /* the bytes of the latest memory that was a step's worth by itself */
-  uint64_t credit;     /* what was paid ahead for the next */
-  uint64_t heap_limit; /* as of the last step, since asking takes a lock */
-};
-
-static struct pacing *pacing_of(lua_State *L) {
-  shs_lua_push_slot(L, SHS_SLOT_PACING);
-  struct pacing *pacing = lua_touserdata(L, -1);
-  lua_pop(L, 1);
-  if (pacing == NULL) {
-    pacing = lua_newuserdata(L, sizeof *pacing);
-    *pacing = (struct pacing){.heap_limit = shs_heap_limit()};
-    shs_lua_set_slot(L, SHS_SLOT_PACING);
-  }
-  return pacing;
-}
-
-static uint64_t smaller(uint64_t a, uint64_t b) {
+static int64_t smaller(int64_t a, int64_t b) {
   return a < b ? a : b;
 }
 
-static uint64_t larger(uint64_t a, uint64_t b) {
+static int64_t larger(int64_t a, int64_t b) {
   return a > b ? a : b;
 }
 
-static uint64_t weight(enum shs_method method, size_t bytes) {
-  bool has_mapping = method == SHS_FD || method == SHS_NAME || method == SHS_FILE;
-  return larger(bytes, has_mapping ? MAPPING_BYTES : 0);
+static int64_t storage_bytes(void) {
+  return atomic_load_explicit(&shs_usage.counted, memory_order_relaxed) +
+         atomic_load_explicit(&shs_usage.mappings, memory_order_relaxed) * MAPPING_BYTES;
 }
 
-/* Charged byte for byte, the debt would finish a cycle of a small Lua heap at every step, which
- * keeps reuse warm, but would let garbage grow with a large one: so a large one is charged more. As
- * live storages pile up the charge falls again, which keeps the cost of each one flat. */
-static void step(lua_State *L, uint64_t debt, uint64_t heap_limit) {
-  uint64_t alive = (uint64_t)atomic_load_explicit(&shs_usage.counted, memory_order_relaxed);
-  uint64_t allowance = smaller(larger(CYCLE_BYTES, alive / 2), heap_limit / 4 + 1);
-  uint64_t lua_bytes = (uint64_t)lua_gc(L, LUA_GCCOUNT, 0) << 10;
-  double rate = (double)larger(lua_bytes, CYCLE_BYTES) / (double)allowance;
-  double kibibytes = (double)debt / 1024 * (rate > LOWEST_RATE ? rate : LOWEST_RATE);
-  lua_gc(L, LUA_GCSTEP, kibibytes < INT_MAX ? (int)kibibytes : INT_MAX);
+static int64_t lua_bytes(lua_State *L) {
+  return (int64_t)lua_gc(L, LUA_GCCOUNT, 0) << 10;
 }
 
-static void charge(lua_State *L, struct pacing *pacing, uint64_t bytes) {
-  uint64_t debt = pacing->debt += bytes;
-  if (debt < smaller(STEP_BYTES, pacing->heap_limit / 16))
+static struct shs_pacing *pacing_of(lua_State *L) {
+  return &shs_lua_state(L)->pacing;
+}
+
+/* Its name, descriptor or device memory lasts for as long as it does. */
+static bool is_visible(const struct shs_memory *memory) {
+  return memory->kind->method > SHS_HEAP;
+}
+
+void shs_pacing_arrive(struct shs_pacing *pacing, struct shs_memory *memory) {
+  if (shs_memory_has(memory, SHS_MEMORY_COUNTED) ||
+      (atomic_fetch_or(&memory->flags, SHS_MEMORY_COUNTED) & SHS_MEMORY_COUNTED) != 0)
     return;
-  pacing->debt = 0;
-  pacing->heap_limit = shs_heap_limit();
-  /* A step would restart a collector that the host has stopped. */
-  if (lua_gc(L, LUA_GCISRUNNING, 0))
-    step(L, debt, pacing->heap_limit);
+  atomic_fetch_add_explicit(&shs_usage.counted, (int64_t)memory->bytes, memory_order_relaxed);
+  pacing->visible += is_visible(memory);
 }
 
-void shs_lua_expect_memory(lua_State *L, enum shs_method method, size_t bytes) {
-  struct pacing *pacing = pacing_of(L);
-  uint64_t owed = weight(method, bytes), paid = smaller(pacing->credit, owed);
-  pacing->credit -= paid;
-  if (bytes >= STEP_BYTES)
-    pacing->last_large = bytes;
-  charge(L, pacing, owed - paid);
-}
-
-void shs_lua_memory_arrived(struct shs_memory *memory) {
-  if ((atomic_fetch_or(&memory->flags, SHS_MEMORY_COUNTED) & SHS_MEMORY_COUNTED) == 0)
-    atomic_fetch_add_explicit(&shs_usage.counted, (int64_t)memory->bytes, memory_order_relaxed);
-}
-
-void shs_lua_count_memory(lua_State *L, struct shs_memory *memory) {
-  if (shs_memory_has(memory, SHS_MEMORY_COUNTED))
-    return;
-  shs_lua_memory_arrived(memory);
-  shs_lua_expect_memory(L, memory->kind->method, memory->bytes);
-}
-
-bool shs_lua_can_collect_ahead(lua_State *L) {
-  return pacing_of(L)->last_large > 0;
-}
-
-void shs_lua_collect_ahead(lua_State *L) {
-  struct pacing *pacing = pacing_of(L);
-  pacing->credit = pacing->last_large;
-  pacing->last_large = 0;
-  charge(L, pacing, pacing->credit);
-}
-
-void shs_lua_discount_memory(lua_State *L, const struct shs_memory *memory) {
+void shs_pacing_depart(struct shs_pacing *pacing, const struct shs_memory *memory, bool collected) {
   if (atomic_load_explicit(&memory->strong, memory_order_relaxed) > 1)
     return;
-  uint64_t paid = weight(memory->kind->method, memory->bytes);
-  struct pacing *pacing = pacing_of(L);
-  pacing->last_large = 0;
-  pacing->debt -= smaller(pacing->debt, paid);
+  if (is_visible(memory) && pacing->visible > 0)
+    pacing->visible--;
+  /* Lua's own collections lower the base too. A release does not, so that a program which makes
+   * many storages and releases them all can do so again. */
+  if (collected) {
+    int64_t bytes = (int64_t)memory->bytes;
+    pacing->base = smaller(pacing->base, larger(pacing->base, storage_bytes()) - bytes);
+    pacing->paid = larger(0, pacing->paid - bytes);
+  }
+}
+
+static int64_t growth(struct shs_pacing *pacing) {
+  int64_t now = storage_bytes();
+  pacing->base = smaller(pacing->base, now + pacing->ceiling - pacing->allowance);
+  return now - pacing->base;
+}
+
+bool shs_pacing_is_due(struct shs_pacing *pacing) {
+  return growth(pacing) > pacing->allowance + pacing->paid;
+}
+
+/* A cycle ends before a further quarter of the allowance, so garbage stays under the ceiling. */
+static void set_allowance(lua_State *L, struct shs_pacing *pacing) {
+  pacing->ceiling = (int64_t)(shs_heap_limit() / 4);
+  pacing->allowance =
+      smaller(larger(ALLOWANCE_PER_LUA_BYTE * lua_bytes(L), STEP_BYTES), pacing->ceiling / 5 * 4);
+}
+
+static void note_collection(lua_State *L, struct shs_pacing *pacing) {
+  pacing->base = storage_bytes();
+  pacing->paid = 0;
+  set_allowance(L, pacing);
+}
+
+/* Gives what lua_gc does. */
+static int collect(lua_State *L, struct shs_pacing *pacing, int what, int kibibytes) {
+  int64_t start = shs_os_now();
+  int result = lua_gc(L, what, kibibytes);
+  pacing->nanoseconds += shs_os_now() - start;
+  return result;
+}
+
+/* In steps, so that a large Lua heap makes no long pause. Steps for as many bytes as that heap has
+ * are enough for a cycle. */
+static void step(lua_State *L, struct shs_pacing *pacing) {
+  int64_t debt = growth(pacing) - pacing->allowance - pacing->paid + STEP_BYTES;
+  double rate = (double)(ALLOWANCE_PER_LUA_BYTE * lua_bytes(L)) / (double)(pacing->allowance + 1);
+  double kibibytes = (double)debt / 1024 * (rate > 1 ? rate : 1);
+  pacing->paid += debt;
+  if (collect(L, pacing, LUA_GCSTEP, kibibytes < INT_MAX ? (int)kibibytes : INT_MAX))
+    note_collection(L, pacing);
+}
+
+bool shs_lua_is_collection_due(lua_State *L) {
+  struct shs_pacing *pacing = pacing_of(L);
+  /* A step would restart a collector that the host has stopped. */
+  if (!shs_pacing_is_due(pacing) || !lua_gc(L, LUA_GCISRUNNING, 0))
+    return false;
+  if (pacing->paid == 0)
+    set_allowance(L, pacing);
+  return shs_pacing_is_due(pacing);
+}
+
+void shs_lua_pace(lua_State *L) {
+  if (shs_lua_is_collection_due(L))
+    step(L, pacing_of(L));
+}
+
+double shs_lua_collect_seconds(lua_State *L) {
+  return (double)pacing_of(L)->nanoseconds * 1e-9;
+}
+
+void shs_lua_restart_pacing(lua_State *L) {
+  struct shs_pacing *pacing = pacing_of(L);
+  *pacing = (struct shs_pacing){.inherited = storage_bytes()};
+  note_collection(L, pacing);
+}
+
+bool shs_lua_is_worth_collecting(lua_State *L) {
+  struct shs_pacing *pacing = pacing_of(L);
+  pacing->inherited = smaller(pacing->inherited, storage_bytes());
+  int64_t possible_garbage = storage_bytes() - pacing->inherited;
+  bool has_visible = pacing->visible > 0;
+  pacing->visible = 0;
+  return has_visible || lua_bytes(L) <= larger(possible_garbage, SMALL_LUA_BYTES);
+}
+
+void shs_lua_on_shortage(lua_State *L, bool (*ask)(lua_State *L, int status)) {
+  shs_lua_state(L)->ask_for_room = ask;
+}
+
+static bool collect_all(lua_State *L, struct shs_pacing *pacing) {
+  if (!lua_gc(L, LUA_GCISRUNNING, 0))
+    return false;
+  /* The second cycle takes what only the first one's finalizers let go of. */
+  collect(L, pacing, LUA_GCCOLLECT, 0);
+  collect(L, pacing, LUA_GCCOLLECT, 0);
+  note_collection(L, pacing);
+  return true;
 }
 
 bool shs_lua_collect_for(lua_State *L, int status) {
-  bool is_shortage = status == -ENOMEM || status == -ENOSPC || status == -EMFILE ||
-                     status == -ENFILE || status == -EDQUOT;
-  if (!is_shortage || !lua_gc(L, LUA_GCISRUNNING, 0))
-    return is_shortage && shs_escrow_collect() > 0;
-  /* The second cycle takes what only the first one's finalizers let go of. */
-  lua_gc(L, LUA_GCCOLLECT, 0);
-  lua_gc(L, LUA_GCCOLLECT, 0);
-  (void)shs_escrow_collect();
-  return true;
+  if (status != -ENOMEM && status != -ENOSPC && status != -EMFILE && status != -ENFILE &&
+      status != -EDQUOT)
+    return false;
+  struct shs_lua_state *state = shs_lua_state(L);
+  bool may_have_room = collect_all(L, &state->pacing);
+  if (state->ask_for_room != NULL && state->ask_for_room(L, status))
+    may_have_room = true;
+  return shs_escrow_collect() > 0 || may_have_room;
 }

@@ -128,10 +128,12 @@ static void empty(lua_State *L, int list, struct fate fate) {
 /* Stacks */
 
 /* Pushes the running coroutine's stack, or nil, and gives its depth. */
-static int push_stack(lua_State *L) {
-  shs_lua_push_slot(L, SHS_SLOT_SCOPE_STACKS);
-  if (lua_isnil(L, -1))
+static int push_stack(lua_State *L, const struct shs_lua_state *state) {
+  if (!state->has_scopes) {
+    lua_pushnil(L);
     return 0;
+  }
+  shs_lua_push_slot_of(L, state, SHS_SLOT_SCOPE_STACKS);
   lua_pushthread(L);
   lua_rawget(L, -2);
   lua_replace(L, -2);
@@ -139,8 +141,8 @@ static int push_stack(lua_State *L) {
 }
 
 /* Gives the index of the list that it pushes, or 0 if no scope is open. It pushes two values. */
-static int push_innermost(lua_State *L) {
-  int depth = push_stack(L);
+static int push_innermost(lua_State *L, const struct shs_lua_state *state) {
+  int depth = push_stack(L, state);
   if (depth == 0) {
     lua_pushnil(L);
     return 0;
@@ -157,8 +159,6 @@ static void push_weak_table(lua_State *L, const char *mode) {
 /* Until a state's first scope, neither half looks for one when it makes an object. */
 static void announce_coroutine(lua_State *L) {
   shs_lua_push_slot(L, SHS_SLOT_SCOPE_MODULE);
-  lua_getfield(L, -1, "stacks");
-  shs_lua_set_slot(L, SHS_SLOT_SCOPE_STACKS);
   lua_getfield(L, -1, "threads");
   lua_pushnumber(L, (lua_Number)(uintptr_t)L);
   lua_pushthread(L);
@@ -166,6 +166,7 @@ static void announce_coroutine(lua_State *L) {
   lua_pushboolean(L, true);
   lua_setfield(L, -3, "in_use");
   lua_pop(L, 2);
+  shs_lua_state(L)->has_scopes = true;
 }
 
 static void push_new_stack(lua_State *L) {
@@ -180,7 +181,7 @@ static void push_new_stack(lua_State *L) {
 }
 
 int shs_lua_open_scope(lua_State *L) {
-  int depth = push_stack(L) + 1, stack = lua_gettop(L);
+  int depth = push_stack(L, shs_lua_state(L)) + 1, stack = lua_gettop(L);
   if (lua_isnil(L, stack)) {
     push_new_stack(L);
     lua_replace(L, stack);
@@ -198,7 +199,7 @@ int shs_lua_open_scope(lua_State *L) {
 /* A scope stays open until it is empty, so that closing it again after an error finishes the job.
  */
 static void close_scopes(lua_State *L, int depth, int survivors) {
-  int open = push_stack(L), stack = lua_gettop(L);
+  int open = push_stack(L, shs_lua_state(L)), stack = lua_gettop(L);
   for (; open >= depth && open > 0; open--) {
     bool has_heir = survivors != 0 && open > 1;
     lua_rawgeti(L, stack, open);
@@ -217,7 +218,7 @@ void shs_lua_close_scope(lua_State *L, int depth) {
 
 void shs_lua_take_scope(lua_State *L, int depth) {
   close_scopes(L, depth + 1, 0);
-  int open = push_stack(L), stack = lua_gettop(L);
+  int open = push_stack(L, shs_lua_state(L)), stack = lua_gettop(L);
   lua_pushnil(L);
   if (open == depth && open > 0) {
     set_integer(L, stack, DEPTH, depth - 1);
@@ -232,8 +233,8 @@ void shs_lua_take_scope(lua_State *L, int depth) {
   lua_replace(L, stack);
 }
 
-void shs_lua_enlist(lua_State *L) {
-  int object = lua_gettop(L), list = push_innermost(L);
+void shs_lua_enlist(lua_State *L, const struct shs_lua_state *state) {
+  int object = lua_gettop(L), list = push_innermost(L, state);
   if (list != 0) {
     lua_pushvalue(L, object);
     append(L, list);
@@ -245,10 +246,11 @@ void shs_lua_adopt(lua_State *L, int index) {
   int top = lua_gettop(L);
   index = shs_lua_absolute(L, index);
   if (is_list(L, index)) {
-    empty(L, index, (struct fate){.all_survive = true, .heir = push_innermost(L)});
+    empty(L, index,
+          (struct fate){.all_survive = true, .heir = push_innermost(L, shs_lua_state(L))});
   } else if (shs_lua_peek_object(L, index) != NULL) {
     lua_pushvalue(L, index);
-    shs_lua_enlist(L);
+    shs_lua_enlist(L, shs_lua_state(L));
   }
   lua_settop(L, top);
 }
@@ -358,7 +360,7 @@ static int scope_release(lua_State *L) {
 }
 
 static int scope_stack(lua_State *L) {
-  push_stack(L);
+  push_stack(L, shs_lua_state(L));
   return 1;
 }
 
@@ -383,6 +385,8 @@ SHS_LUA_MODULE(scope) {
   lua_newtable(L);
   luaL_register(L, NULL, functions);
   push_weak_table(L, "k");
+  lua_pushvalue(L, -1);
+  shs_lua_set_slot(L, SHS_SLOT_SCOPE_STACKS);
   lua_setfield(L, -2, "stacks");
   push_weak_table(L, "v");
   lua_getmetatable(L, -1);

@@ -1,31 +1,44 @@
 #include "lua/state.h"
 
-/* Its address is the key of the table of slots in the registry. */
-static char slots_key;
+/* Its address is the key of the state in the registry. */
+static char state_key;
 
-static void push_slots(lua_State *L) {
-  lua_pushlightuserdata(L, &slots_key);
+static struct shs_lua_state *find_state(lua_State *L) {
+  lua_pushlightuserdata(L, &state_key);
   lua_rawget(L, LUA_REGISTRYINDEX);
-  if (lua_istable(L, -1))
-    return;
+  struct shs_lua_state *state = lua_touserdata(L, -1);
   lua_pop(L, 1);
-  lua_createtable(L, SHS_SLOT_END, 0);
-  lua_pushlightuserdata(L, &slots_key);
-  lua_pushvalue(L, -2);
-  lua_rawset(L, LUA_REGISTRYINDEX);
+  return state;
+}
+
+struct shs_lua_state *shs_lua_state(lua_State *L) {
+  struct shs_lua_state *state = find_state(L);
+  if (state != NULL)
+    return state;
+  lua_pushlightuserdata(L, &state_key);
+  state = lua_newuserdata(L, sizeof *state);
+  *state = (struct shs_lua_state){0};
+  for (int slot = 0; slot < SHS_SLOT_END; slot++)
+    state->slots[slot] = LUA_REFNIL;
+  if (find_state(L) == NULL) /* or else a finalizer was quicker */
+    lua_rawset(L, LUA_REGISTRYINDEX);
+  else
+    lua_pop(L, 2);
+  return find_state(L);
 }
 
 void shs_lua_push_slot(lua_State *L, int slot) {
-  push_slots(L);
-  lua_rawgeti(L, -1, slot);
-  lua_replace(L, -2);
+  shs_lua_push_slot_of(L, shs_lua_state(L), slot);
 }
 
 void shs_lua_set_slot(lua_State *L, int slot) {
-  push_slots(L);
-  lua_insert(L, -2);
-  lua_rawseti(L, -2, slot);
-  lua_pop(L, 1);
+  int *reference = &shs_lua_state(L)->slots[slot], former = *reference;
+  if (former != LUA_REFNIL && !lua_isnil(L, -1)) {
+    lua_rawseti(L, LUA_REGISTRYINDEX, former);
+    return;
+  }
+  *reference = luaL_ref(L, LUA_REGISTRYINDEX);
+  luaL_unref(L, LUA_REGISTRYINDEX, former);
 }
 
 void shs_lua_make_weak(lua_State *L, const char *mode) {

@@ -9,14 +9,13 @@
 #define SHS_LUA_TCDATA 10
 
 enum shs_lua_slot {
-  SHS_SLOT_PACING = 1,
   /* How the source names of the library's Lua modules start. */
   SHS_SLOT_SOURCE_PREFIX,
   /* In a worker, the function below which the stack is a copy of what made the pool. */
   SHS_SLOT_STACK_FLOOR,
   /* By wrapped memory, weakly: the table that holds its owner. */
   SHS_SLOT_ANCHORS,
-  /* The module of scopes, its stacks by coroutine once one has been opened, and lists' metatable.
+  /* The module of scopes, its stacks by coroutine, and its lists' metatable.
    */
   SHS_SLOT_SCOPE_MODULE,
   SHS_SLOT_SCOPE_STACKS,
@@ -32,6 +31,16 @@ enum shs_lua_slot {
   SHS_SLOT_END = SHS_SLOT_ARRAYS + SHS_TYPE_COUNT
 };
 
+struct shs_lua_state {
+  int slots[SHS_SLOT_END]; /* references into the registry */
+  struct shs_pacing pacing;
+  bool (*ask_for_room)(lua_State *L, int status);
+  bool has_scopes; /* whether one was ever opened */
+};
+
+/* It lasts until the Lua state's last finalizer has run. */
+struct shs_lua_state *shs_lua_state(lua_State *L);
+
 enum shs_lifetime {
   SHS_LIFETIME_SCOPED, /* a scope that has it will release it */
   SHS_LIFETIME_KEPT,
@@ -42,11 +51,20 @@ enum shs_lifetime {
 /* The payload of an object's userdata. */
 struct shs_lua_object {
   struct shstore_storage api;
+  struct shs_lua_state *state;
   uint8_t lifetime;
 };
 
+static inline struct shs_lua_state *shs_lua_state_of(const struct shs_storage *payload) {
+  return ((const struct shs_lua_object *)payload)->state;
+}
+
 /* Pushes a slot's value, which is nil until it is set. */
 void shs_lua_push_slot(lua_State *L, int slot);
+/* The same, for a caller that has the state. */
+static inline void shs_lua_push_slot_of(lua_State *L, const struct shs_lua_state *state, int slot) {
+  lua_rawgeti(L, LUA_REGISTRYINDEX, state->slots[slot]);
+}
 /* Pops a value into a slot. */
 void shs_lua_set_slot(lua_State *L, int slot);
 /* Pushes a module, loading it if need be. */
@@ -70,9 +88,9 @@ static inline int shs_lua_absolute(lua_State *L, int index) {
  * only through core/storage.h and core/copy.h. */
 struct shs_storage *shs_lua_peek_object(lua_State *L, int index);
 /* Pushes a released object with no metatable. */
-struct shs_storage *shs_lua_push_bare(lua_State *L);
+struct shs_storage *shs_lua_push_bare(lua_State *L, struct shs_lua_state *state);
 /* Makes the object on top a member of the running coroutine's innermost scope, if there is one. */
-void shs_lua_enlist(lua_State *L);
+void shs_lua_enlist(lua_State *L, const struct shs_lua_state *state);
 /* The metatable of arrays of this type. */
 void shs_lua_push_metatable(lua_State *L, enum shs_type type);
 /* Pushes a released object with the metatable of the live storage at `index`, and keeps alive what
@@ -83,15 +101,8 @@ void shs_lua_anchor_owner(lua_State *L, int owner);
 
 /* Tells the collector of memory that is new to this process. It may run finalizers. */
 void shs_lua_count_memory(lua_State *L, struct shs_memory *memory);
-/* The same in two parts, so that garbage can be recycled into the memory that is being made. */
-void shs_lua_expect_memory(lua_State *L, enum shs_method method, size_t bytes);
-void shs_lua_memory_arrived(struct shs_memory *memory);
-/* After one large memory, pays for another now, while this process would only be waiting, and not
- * when that one is needed. It may run finalizers. */
-bool shs_lua_can_collect_ahead(lua_State *L);
-void shs_lua_collect_ahead(lua_State *L);
-/* Takes back what was told of a memory that is about to be released by hand. */
-void shs_lua_discount_memory(lua_State *L, const struct shs_memory *memory);
+#define shs_lua_can_collect_ahead shs_lua_is_collection_due
+#define shs_lua_collect_ahead shs_lua_pace
 
 /* shstore.new and the other ways to make a storage; `clone`, `new` and `resize` as methods. */
 extern const luaL_Reg shs_lua_constructors[], shs_lua_constructor_methods[];

@@ -294,6 +294,11 @@ static int caller(lua_State *L) {
   return 1;
 }
 
+static int collect_seconds(lua_State *L) {
+  lua_pushnumber(L, shs_lua_collect_seconds(L));
+  return 1;
+}
+
 static int describe(lua_State *L) {
   shs_lua_describe(L, 1);
   return 1;
@@ -322,9 +327,15 @@ static const luaL_Reg methods[] = {
 };
 
 static const luaL_Reg functions[] = {
-    {"get", storage_get},           {"put", storage_put}, {"equal", storage_equal},
-    {"tostring", storage_tostring}, {"caller", caller},   {"set_source_prefix", set_source_prefix},
-    {"describe", describe},         {NULL, NULL},
+    {"get", storage_get},
+    {"put", storage_put},
+    {"equal", storage_equal},
+    {"tostring", storage_tostring},
+    {"caller", caller},
+    {"set_source_prefix", set_source_prefix},
+    {"describe", describe},
+    {"collect_seconds", collect_seconds},
+    {NULL, NULL},
 };
 
 /* shstore/storage/elements.lua declares these leading fields again, for the FFI. */

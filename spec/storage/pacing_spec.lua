@@ -17,17 +17,60 @@ local CHURN = [[
   print(peak)
 ]]
 
+local BALLAST = [[
+  ballast = {} -- 100 MB
+  for i = 1, 1250 do ballast[i] = require "table.new"(1e4, 0) end
+]]
+
+local COUNT = [[
+  local cycles, alive = -1, 0
+  local function count()
+    cycles = cycles + 1
+    getmetatable(newproxy(true)).__gc = count
+  end
+  local function forget()
+    alive = alive - 2 ^ 23
+  end
+  collectgarbage()
+  count()
+]]
+
 describe("a loop that makes and drops storages", function()
   it("reuses the last few blocks", function()
     assert.is_true(run(CHURN) <= 32e6)
   end)
 
-  it("stays bounded beside a large Lua heap", function()
-    local ballast = [[
-      local ballast = {} -- 320 MB
-      for i = 1, 400 do ballast[i] = require "table.new"(1e5, 0) end
+  it("collects once for about four times the Lua heap, which bounds the garbage", function()
+    local source = BALLAST
+      .. COUNT
+      .. [[
+      local peak = 0
+      for _ = 1, 512 do
+        shstore.new("uint8", 2 ^ 23, { zero = false, shared = false })
+        alive = alive + 2 ^ 23
+        getmetatable(newproxy(true)).__gc = forget
+        peak = math.max(peak, alive)
+      end
+      assert(peak < 550e6, peak)
+      assert(require("shstore.native.storage").collect_seconds() > 0)
+      print(cycles)
     ]]
-    assert.is_true(run(ballast .. CHURN .. "assert(#ballast > 0)") < 256e6)
+    local cycles = run(source, { SHSTORE_HEAP_LIMIT = "8000000000" })
+    assert(cycles >= 8 and cycles <= 14, cycles)
+  end)
+
+  it("keeps its garbage under a quarter of the heap's limit", function()
+    assert.is_true(run(BALLAST .. CHURN, { SHSTORE_HEAP_LIMIT = "400000000" }) <= 108e6)
+  end)
+
+  it("is bounded anew when Lua has collected what was alive before", function()
+    local before = [[
+      local large = shstore.new("uint8", 2e8, { zero = false, shared = false })
+      shstore.new("uint8", 1)
+      large = nil
+      collectgarbage()
+    ]]
+    assert.is_true(run(before .. CHURN) <= 32e6)
   end)
 
   it("stays bounded when the memory comes from clone, resize, from_buffer or a message", function()
@@ -77,23 +120,33 @@ describe("the collector", function()
   end)
 
   it("is not driven by views, by opening what is known, or by what is released", function()
-    local cycles = run [[
-      local cycles = 0
-      local function count()
-        cycles = cycles + 1
-        getmetatable(newproxy(true)).__gc = count
-      end
-      local large = shstore.new("uint8", 32e6)
+    local source = COUNT
+      .. [[
+      local large = shstore.new("uint8", 4e6)
       local handle = large:share()
-      collectgarbage()
-      count()
       for _ = 1, 50 do
         large:reinterpret "int8"
         shstore.open(handle)
-        shstore.new("uint8", 1e6):release()
+        shstore.new("uint8", 64e6):release()
+        shstore.scope(large.clone, large):release()
       end
-      print(cycles - 1)
+      print(cycles)
     ]]
-    assert.equal(0, cycles)
+    assert.equal(0, run(source))
+  end)
+
+  it("is not driven by making many storages again that were all released", function()
+    local source = COUNT
+      .. [[
+      local function round()
+        local made = {}
+        for i = 1, 5 do made[i] = shstore.new("uint8", 8e6) end
+      end
+      shstore.scope(round)
+      cycles = 0
+      for _ = 1, 10 do shstore.scope(round) end
+      print(cycles)
+    ]]
+    assert.equal(0, run(source))
   end)
 end)

@@ -7,6 +7,7 @@ local ZEROS = ("\0"):rep(4 * COUNT)
 
 --- A new storage, and a pointer that shows whether its recycled block has been zeroed yet.
 local function recycled()
+  support.collect() -- or a block that is freed meanwhile would be taken instead
   local old = shstore.new("int32", COUNT):fill(-1)
   local raw = old:data "volatile int32_t *"
   old:release()

@@ -1,0 +1,50 @@
+/* The collector cannot see a storage's bytes, so the library asks it to run. One rule says when:
+ * once the process's storages have grown, since the last collection, by four times the Lua heap.
+ *
+ * A collection costs as much as the Lua heap is large, so the rule bounds its share of the time.
+ * Storages that are released leave no growth behind, and so cause none. */
+#ifndef SHS_LUA_PACING_H
+#define SHS_LUA_PACING_H
+
+#include <lua.h>
+
+#include "core/memory.h"
+
+/* One for each Lua state. All but the last two are bytes of storages. */
+struct shs_pacing {
+  int64_t base;      /* what the last collection left */
+  int64_t allowance; /* the growth at which a collection starts */
+  int64_t paid;      /* the growth beyond that for which it has done its steps */
+  int64_t ceiling;   /* the most garbage that there may be */
+  int64_t inherited; /* what a worker had when it started */
+  int64_t visible;   /* how many recent memories are shared and not on the heap */
+  int64_t nanoseconds;
+};
+
+bool shs_pacing_is_due(struct shs_pacing *pacing);
+/* Notes a memory that may be new to this process. It runs no Lua code. */
+void shs_pacing_arrive(struct shs_pacing *pacing, struct shs_memory *memory);
+/* Notes that a reference is about to be dropped, by the collector or otherwise. */
+void shs_pacing_depart(struct shs_pacing *pacing, const struct shs_memory *memory, bool collected);
+
+/* Does the collecting that is due, and so may run finalizers and raise. Call it before making or
+ * receiving memory, which can then reuse the garbage, or while this process would only wait. */
+void shs_lua_pace(lua_State *L);
+bool shs_lua_is_collection_due(lua_State *L);
+/* The time that this state has spent in collections that the library asked for. */
+double shs_lua_collect_seconds(lua_State *L);
+
+/* For a worker that starts: what it inherited is not its garbage. */
+void shs_lua_restart_pacing(lua_State *L);
+/* For an idle worker that may have garbage: whether that could be worth a collection, which writes
+ * to every page of the Lua heap, and so copies those that it shares with its caller. Told so, it
+ * must collect. */
+bool shs_lua_is_worth_collecting(lua_State *L);
+
+/* After `status` said that memory or descriptors are out: collects, unless the host stopped the
+ * collector, and says whether to try again. */
+bool shs_lua_collect_for(lua_State *L, int status);
+/* Has shs_lua_collect_for also call `ask`, which says whether others may have freed something. */
+void shs_lua_on_shortage(lua_State *L, bool (*ask)(lua_State *L, int status));
+
+#endif
