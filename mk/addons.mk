@@ -2,7 +2,7 @@
 # and the libraries listed here. Its Lua is lua/shstore/NAME.lua, and is installed with the core.
 
 # By pkg-config's names.
-LIBRARIES_data := libarchive
+LIBRARIES_data := libarchive zlib
 LIBRARIES_image := libjpeg libpng
 
 PKG_CONFIG ?= pkg-config

@@ -8,7 +8,8 @@ source = { url = "git+file:///path/to/shstore" }
 description = {
   summary = "Images, archives and common array files for shstore's data loader",
   detailed = [[
-    The C halves of shstore.image, on libjpeg-turbo and libpng, and of shstore.data, on libarchive.
+    The C halves of shstore.image, on libjpeg-turbo and libpng, and of shstore.data, on libarchive
+    and zlib.
   ]],
   license = "MIT",
 }
@@ -21,6 +22,7 @@ external_dependencies = {
   ARCHIVE = { header = "archive.h" },
   JPEG = { header = "jpeglib.h" },
   PNG = { header = "png.h" },
+  ZLIB = { header = "zlib.h" },
 }
 
 build = {
