@@ -24,6 +24,7 @@ end
 local MODULES = {
   shstore = shstore,
   cuda = shstore.cuda,
+  image = require "shstore.image",
   pytorch = require "shstore.pytorch",
   threads = require "shstore.threads",
 }
@@ -42,13 +43,17 @@ local CLASSES = {
   future = function()
     return shstore.pool({ workers = 0 }):submit(function() end)
   end,
+  transform = function()
+    return MODULES.image.transform { size = 1 }
+  end,
   ["weak reference"] = function()
     return shstore.new("uint8", 1):weak()
   end,
 }
 
 -- What the reference calls an object, where that is not the name of its class.
-local SHORT_NAMES = { channel = "ch", condition = "c", mutex = "m", ["weak reference"] = "w" }
+local SHORT_NAMES =
+  { channel = "ch", condition = "c", mutex = "m", transform = "t", ["weak reference"] = "w" }
 
 -- These are shown once for three classes, on an object called x.
 local COMMON_METHODS = { "release", "share", "sharing" }

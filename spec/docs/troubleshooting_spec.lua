@@ -5,7 +5,8 @@ local PAGE = "docs/troubleshooting.md"
 -- The library's source, with each string that is written in pieces joined onto one line.
 local function read_source()
   local texts = { support.read_file "Makefile" }
-  for path in support.start({ "find", "csrc", "lua", "-type", "f" }):get():gmatch "[^\n]+" do
+  local paths = support.start({ "find", "csrc", "addons", "lua", "-type", "f" }):get()
+  for path in paths:gmatch "[^\n]+" do
     local text = support.read_file(path):gsub('\\"', "\0"):gsub('"%s+%u[%w_]*%s+"', "")
     text = text:gsub('"%s*\n%s*%.?%.?%s*"', "")
     texts[#texts + 1] = text:gsub("%z", '"')
