@@ -20,6 +20,9 @@ int shs_heap_alloc(size_t bytes, bool zero, struct shs_memory **memory);
 int shs_heap_alloc_beside(const struct shs_memory *neighbour, size_t bytes,
                           struct shs_memory **memory);
 
+/* Visits every memory that this process has on any heap. It needs the process lock. */
+void shs_heap_each_memory(void (*visit)(struct shs_memory *, void *), void *context);
+
 /* Names a block within its heap, in one word that is never 0. */
 uint64_t shs_heap_block_id(const struct shs_memory *block);
 /* Opens a block of the same heap as `neighbour`; -ESTALE if it was freed. */
@@ -31,7 +34,7 @@ int shs_heap_open_own_block(uint64_t id, int bits, struct shs_memory **memory);
 /* How many holds a block has, by processes, messages and increfs. This process's memory is one. */
 uint64_t shs_heap_holds(const struct shs_memory *block);
 /* Drops the holds made for SHS_KEEPER_QUEUE with this queue and tag. */
-void shs_heap_drop_queued(const struct shs_memory *queue, uint32_t tag);
+int shs_heap_drop_queued(const struct shs_memory *queue, uint32_t tag);
 /* Leaves a block of the library's own out of `live_bytes`, since it comes and goes unasked. */
 void shs_heap_count_as_overhead(const struct shs_memory *block);
 
@@ -39,6 +42,18 @@ void shs_heap_count_as_overhead(const struct shs_memory *block);
  * up on its fork asks for the place first, and cancels if either that or the fork fails. */
 int shs_heap_expect_fork(void);
 void shs_heap_cancel_fork(void);
+/* Keeps every block that this process has now until it and all its later descendants have ended.
+ * They borrow its holds, so that neither a fork nor a death costs anything for each block. */
+void shs_heap_lend(void);
+
+/* A stopped process may have any of a heap's locks. This bounds, in nanoseconds, how long this
+ * thread waits for each in the calls below, and returns the old bound, at first SHS_FOREVER.
+ *
+ * shs_heap_open_block, shs_heap_drop_queued and shs_heap_expect_fork then give -EAGAIN, and once
+ * the last has succeeded the fork needs no lock. shs_heap_sweep gives false, and releasing a memory
+ * leaves the rest of its work to the next sweep. Just after one lock has been given up on, others
+ * are only tried. A forked child keeps the bound. */
+int64_t shs_heap_set_patience(int64_t patience);
 
 /* The descriptor of a block's heap, for a program to inherit. */
 int shs_heap_descriptor(const struct shs_memory *block);
@@ -64,8 +79,11 @@ void shs_heap_unanchor(const struct shs_heap_anchor *anchor);
  * process lock, when this process trims or finds its heap full. */
 void shs_heap_on_shortage(bool (*lift)(void));
 
-/* Takes back what dead processes held, on every heap that this process is attached to. */
-void shs_heap_sweep(void);
+/* Takes back what dead processes held, on every heap that this process is attached to. False
+ * if some of that is left for another call. */
+bool shs_heap_sweep(void);
+/* Sweeps only if that could free the block of a reference, given without its method byte. */
+void shs_heap_sweep_for(const void *reference, size_t length);
 /* Sweeps, then measures this process's heap; zeros if it has none. */
 int shs_heap_stats(struct shs_heap_stats *stats);
 /* Measures the heap behind a descriptor without attaching to it or changing it. */

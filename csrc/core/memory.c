@@ -152,6 +152,11 @@ bool shs_memory_try_retain(struct shs_memory *memory) {
   return false;
 }
 
+uint64_t shs_memory_new_loan(void) {
+  static _Atomic uint64_t loans;
+  return ++loans;
+}
+
 static void take_place(struct shs_memory *to, const struct shs_memory *from) {
   to->base = from->base;
   to->bytes = from->bytes;
@@ -159,10 +164,13 @@ static void take_place(struct shs_memory *to, const struct shs_memory *from) {
   to->state = from->state;
   to->device = from->device;
   to->key = from->key;
+  to->loan = from->loan;
   to->known = from->known;
   to->flags = (from->flags & ~(uint32_t)SHS_MEMORY_COUNTED) | (to->flags & SHS_MEMORY_COUNTED);
   if (to->known)
     link_known(to);
+  if (to->kind->relist != NULL)
+    to->kind->relist(to);
 }
 
 void shs_memory_exchange(struct shs_memory *a, struct shs_memory *b) {

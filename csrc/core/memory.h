@@ -86,6 +86,9 @@ struct shs_custody {
   struct shs_descriptors *descriptors;
   /* Arrays are copied into the message even if they are shared. Channels and locks are not. */
   bool copies_arrays;
+  /* If not 0, the receiver keeps the memories with this `loan` until it has read the message. A
+   * kind may then take no hold on them. */
+  uint64_t loan;
 };
 
 struct shs_memory;
@@ -105,6 +108,8 @@ struct shs_kind {
                 size_t bytes, struct shs_memory **memory);
   /* Lets go of the bytes and of `state`, but not of the shs_memory. The process lock is free. */
   void (*destroy)(struct shs_memory *memory);
+  /* For a kind that lists its memories itself: `state` has moved here. The process lock is held. */
+  void (*relist)(struct shs_memory *memory);
   /* Writes a reference, and takes the single-use hold that `custody` asks for. */
   int (*refer)(struct shs_memory *memory, const struct shs_custody *custody,
                struct shs_writer *reference);
@@ -147,6 +152,7 @@ struct shs_memory {
   /* If set, runs once before the bytes go or move, to undo page-locking. */
   void (*unpin)(struct shs_memory *memory);
   _Atomic uint64_t strong, weak;
+  uint64_t loan; /* see shs_custody */
   /* If set, runs when the last reference has gone and the bytes are still there. */
   void (*_Atomic farewell)(struct shs_memory *memory);
 };
@@ -181,11 +187,15 @@ static inline bool shs_memory_is_published(const struct shs_memory *memory) {
   return shs_memory_has(memory, SHS_MEMORY_PUBLISHED | SHS_MEMORY_REFERRED);
 }
 
+/* A number for `loan` that no memory of this process has yet. */
+uint64_t shs_memory_new_loan(void);
+
 /* Swaps the bytes, kind and key of two memories, so that the views of `a` follow a move. */
 void shs_memory_exchange(struct shs_memory *a, struct shs_memory *b);
 
-/* The known memories are the shared ones that this process has, so that none is mapped twice.
- * All three need the process lock. `find` gives a counted reference or NULL. */
+/* The known memories are the shared ones that this process has, so that none is mapped twice; the
+ * heap has a list of its own for that. All three need the process lock. `find` gives a counted
+ * reference or NULL. */
 struct shs_memory *shs_memory_find(const struct shs_kind *kind, const struct shs_memory_key *key);
 void shs_memory_remember(struct shs_memory *memory, const struct shs_memory_key *key);
 void shs_memory_each(const struct shs_kind *kind, void (*visit)(struct shs_memory *, void *),

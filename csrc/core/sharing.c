@@ -96,7 +96,7 @@ static int open_handle(const char *text, size_t length, struct shs_storage *stor
     return status;
   /* A block whose holders are all dead is gone, whether or not anyone has noticed yet. */
   if (handle.reference_length > 0 && handle.reference[0] == SHS_HEAP)
-    shs_heap_sweep();
+    shs_heap_sweep_for(handle.reference + 1, handle.reference_length - 1);
   status = shs_reference_resolve(handle.reference, handle.reference_length, NULL, &memory);
   if (status < 0)
     return status;

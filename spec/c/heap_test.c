@@ -182,8 +182,15 @@ static void check_every_extent_is_free(const struct heap *heap) {
   }
   CHECK_EQUAL(totals->warm, warm);
   CHECK_EQUAL(totals->taken, 0);
-  for (uint32_t i = 1; i < heap->holds.capacity; i++)
-    CHECK_EQUAL(hold_at(heap, i)->word, 0);
+  CHECK_EQUAL(own_seat(heap)->in_hand, 0);
+  for (uint32_t i = 1; i < capacity(heap, MESSAGE_HOLDS); i++)
+    CHECK_EQUAL(message_hold_at(heap, i)->word, 0);
+  for (uint32_t i = 0; i < capacity(heap, HOLD_PAGES); i++) {
+    const struct hold_page *page = table_entry(heap, HOLD_PAGES, i);
+    CHECK(page->seat == 0 || page->seat == heap->seat.number);
+    for (uint32_t place = 0; place < HOLDS_PER_PAGE; place++)
+      CHECK_EQUAL(page->blocks[place], 0);
+  }
 }
 
 TEST(the_lists_are_whole_after_kills_at_any_instruction) {
@@ -207,6 +214,196 @@ TEST(the_lists_are_whole_after_kills_at_any_instruction) {
     shs_os_yield();
   shs_heap_trim();
   check_every_extent_is_free(shs_heap_first());
+}
+
+static uint32_t count_groups_in_use(const struct heap *heap) {
+  uint32_t count = 0;
+  for (uint32_t i = 0; i < capacity(heap, MESSAGE_HOLDS) / MESSAGE_HOLDS_PER_GROUP; i++)
+    count += ((const struct message_group *)table_entry(heap, MESSAGE_GROUPS, i))->owners != 0;
+  return count;
+}
+
+TEST(a_queue_drops_its_own_messages_among_many_of_anothers) {
+  enum { MESSAGES = 3000 };
+  struct shs_memory *queues[2] = {new_block(1), new_block(1)};
+  for (uint32_t i = 0; i < 2 * MESSAGES; i++) {
+    struct shs_memory *held = new_block(1 + i % 2);
+    refer(held, (struct shs_custody){.keeper = SHS_KEEPER_QUEUE, .queue = queues[i % 2], .tag = i});
+    shs_memory_release(held);
+  }
+  CHECK_EQUAL(shs_heap_drop_queued(queues[0], 1), 0);
+  CHECK_EQUAL(shs_heap_drop_queued(queues[1], 1), 0);
+  CHECK_EQUAL(measure().live_bytes, 2 + MESSAGES * 3 - 2);
+  shs_memory_release(queues[1]);
+  CHECK_EQUAL(measure().live_bytes, 1 + MESSAGES);
+  shs_memory_release(queues[0]);
+  CHECK_EQUAL(measure().live_bytes, 0);
+  /* Later searches pass over all but the group that this process still has. */
+  CHECK_EQUAL(count_groups_in_use(shs_heap_first()), 1);
+}
+
+TEST(a_memory_on_loan_is_referred_to_with_no_hold) {
+  struct shs_memory *lent = new_block(1), *other = new_block(1), *opened = NULL;
+  struct shs_custody custody = {.keeper = SHS_KEEPER_MESSAGE, .loan = shs_memory_new_loan()};
+  lent->loan = custody.loan;
+  struct reference references[] = {refer(lent, custody), refer(other, custody)};
+  CHECK_EQUAL(shs_heap_holds(lent), 1);
+  CHECK_EQUAL(shs_heap_holds(other), 2);
+  CHECK_EQUAL(resolve(&references[0], &opened), 0);
+  CHECK(opened == lent);
+  shs_memory_release(opened);
+  shs_reference_discard(references[1].bytes, references[1].length);
+  shs_memory_release(lent);
+  shs_memory_release(other);
+  CHECK_EQUAL(measure().live_blocks, 0);
+}
+
+enum { INHERITED = 700 };
+
+static void release_every_other(void *blocks) {
+  for (int i = 0; i < INHERITED; i += 2)
+    shs_memory_release(((struct shs_memory **)blocks)[i]);
+  for (int i = 1; i < INHERITED; i += 2)
+    CHECK_EQUAL(shs_heap_holds(((struct shs_memory **)blocks)[i]), 2);
+  for (int i = 0; i < INHERITED; i++)
+    new_block(1);
+}
+
+TEST(a_child_has_holds_of_its_own_on_several_pages) {
+  struct shs_memory *blocks[INHERITED], *gone[INHERITED];
+  for (int i = 0; i < INHERITED; i++)
+    gone[i] = new_block(1);
+  for (int i = 0; i < INHERITED; i++)
+    blocks[i] = new_block(1);
+  for (int i = 0; i < INHERITED; i++)
+    shs_memory_release(gone[i]);
+  CHECK_EQUAL(check_wait(check_fork(release_every_other, blocks)), 0);
+  CHECK_EQUAL(measure().live_blocks, INHERITED);
+  for (int i = 0; i < INHERITED; i++)
+    shs_memory_release(blocks[i]);
+  CHECK_EQUAL(measure().live_blocks, 0);
+}
+
+/* What the processes of one test tell each other, in a block that they all have. */
+struct board {
+  _Atomic uint64_t id;
+  _Atomic bool may_end;
+};
+
+static void await(_Atomic bool *flag) {
+  while (!*flag)
+    shs_os_yield();
+}
+
+static void await_processes(uint32_t count) {
+  while (measure().processes > count)
+    shs_os_yield();
+}
+
+static void borrow(void *board) {
+  await(&((struct board *)board)->may_end);
+}
+
+/* It leaves a child that has the block only through this process's hold. */
+static void lend_and_leave(void *board) {
+  struct shs_memory *lent = new_block(1000);
+  ((struct board *)board)->id = shs_heap_block_id(lent);
+  shs_heap_lend();
+  (void)check_fork(borrow, board);
+  CHECK_EQUAL(record_at(shs_heap_first(), block_memory(lent)->block)->holds, 1);
+  CHECK(shs_heap_holds(lent) > 1);
+  shs_memory_release(lent);
+  shs_memory_release(new_block(1000));
+}
+
+TEST(what_was_lent_lasts_as_long_as_any_borrower) {
+  struct shs_memory *memory = new_block(sizeof(struct board)), *opened = NULL;
+  struct board *board = (struct board *)memory->base;
+  CHECK_EQUAL(check_wait(check_fork(lend_and_leave, board)), 0);
+  await_processes(2);
+  CHECK_EQUAL(shs_heap_open_block(memory, board->id, &opened), 0);
+  shs_memory_release(opened);
+  board->may_end = true;
+  await_processes(1);
+  CHECK_EQUAL(measure().live_bytes, sizeof(struct board));
+}
+
+struct obstruction {
+  struct shs_memory *block;
+  _Atomic bool is_locked, may_end;
+};
+
+/* Stands for a process that was stopped with a record's lock and the allocator's. */
+static void obstruct(void *argument) {
+  struct obstruction *obstruction = argument;
+  const struct block_memory *state = block_memory(obstruction->block);
+  struct record *record = shs_heap_lock_record(state->heap, state->block);
+  CHECK_EQUAL(shs_heap_lock_allocator(state->heap), 0);
+  obstruction->is_locked = true;
+  await(&obstruction->may_end);
+  shs_heap_unlock_allocator(state->heap);
+  shs_heap_unlock_record(record);
+}
+
+static void drop_other_hold_and_obstruct(void *argument) {
+  struct shs_memory **blocks = argument;
+  shs_memory_release(blocks[1]);
+  obstruct(blocks[0]->base);
+}
+
+TEST(an_impatient_thread_leaves_what_is_locked_to_a_later_sweep) {
+  struct shs_memory *blocks[] = {new_block(sizeof(struct obstruction)), new_block(MIB)};
+  struct obstruction *obstruction = (struct obstruction *)blocks[0]->base;
+  struct shs_memory *locked = obstruction->block = new_block(100), *opened = NULL;
+  uint64_t id = shs_heap_block_id(locked);
+  pid_t child = check_fork(drop_other_hold_and_obstruct, blocks);
+  await(&obstruction->is_locked);
+
+  CHECK_EQUAL(shs_heap_set_patience(SHS_MILLISECOND), SHS_FOREVER);
+  CHECK_EQUAL(shs_heap_expect_fork(), -EAGAIN);
+  shs_heap_cancel_fork();
+  shs_memory_release(locked);
+  shs_memory_release(blocks[1]);
+  CHECK_EQUAL(shs_heap_open_block(blocks[0], id, &opened), -EAGAIN);
+  CHECK(!shs_heap_sweep());
+
+  obstruction->may_end = true;
+  CHECK_EQUAL(check_wait(child), 0);
+  await_processes(1);
+  CHECK(shs_heap_sweep());
+  shs_memory_release(blocks[0]);
+  shs_heap_trim();
+  check_every_extent_is_free(shs_heap_first());
+}
+
+static void receive_and_release(void *reference) {
+  struct shs_memory *memory = NULL;
+  CHECK_EQUAL(resolve(reference, &memory), 0);
+  shs_memory_release(memory);
+}
+
+TEST(a_sender_takes_back_the_small_block_that_its_receiver_freed) {
+  struct shs_memory *memory = new_block(4096);
+  const char *base = memory->base;
+  struct reference reference = refer(memory, (struct shs_custody){.keeper = SHS_KEEPER_MESSAGE});
+  shs_memory_release(memory);
+  CHECK_EQUAL(check_wait(check_fork(receive_and_release, &reference)), 0);
+  CHECK(new_block(4096)->base == base);
+}
+
+TEST(a_fragmented_heap_names_its_gaps_and_still_fills_them) {
+  setenv("SHSTORE_HEAP_LIMIT", "8388608", 1);
+  static struct shs_memory *blocks[8192 * 2];
+  struct shs_memory *extra = NULL;
+  for (int i = 0; i < 8192 * 2; i++)
+    blocks[i] = new_block(512);
+  for (int i = 0; i < 8192 * 2; i++)
+    if ((uintptr_t)blocks[i]->base % 4096 != 0)
+      shs_memory_release(blocks[i]);
+  CHECK_EQUAL(shs_heap_alloc(8192, false, &extra), -ENOMEM);
+  CHECK(strstr(shs_error_message(), "uses 1048576 of its limit of 8388608") != NULL);
+  CHECK(strstr(shs_error_message(), "another 7340032 are in gaps between live storages") != NULL);
+  shs_memory_release(new_block(3584));
 }
 
 static void expect_no_seat(void *block) {

@@ -1,12 +1,13 @@
 /* The holder protocol of csrc/core/heap, for one block: its record's lock and count, its holds, the
  * seats, the undo log and the sweep. Any process, a sweeper too, may be killed between any two
  * steps, and its beacon goes out later than its robust locks are released. A step is one access to
- * shared memory; a scan of what the scanner's lock keeps still is one step too. Caches, queues and
- * anchors are left out, and the free lists are just the block's being on them.
+ * shared memory; a scan of what the scanner's lock keeps still is one step too. Caches, queues,
+ * anchors and giving up on a lock are left out, and the free lists are just the block's being on
+ * them. A process has one place for its hold, and messages have one group with one place.
  *
  * A maker allocates the block, sends it in a message, lets go and allocates again. A peer opens the
- * message and lets go, twice. With FORK, the peer is the maker's child instead. A sweeper runs at
- * any time, and another when all have ended.
+ * message and lets go, twice. With FORK, the peer is the maker's child instead, and with LEND too
+ * it borrows the maker's hold. A sweeper runs at any time, and another when all have ended.
  *
  * The block is never freed or handed out while a live process or a standing message has it, a stale
  * reference never opens its next use, and in the end it is free with no hold left.
@@ -16,7 +17,6 @@
 #ifndef DEATHS
 #define DEATHS 1
 #endif
-#define HOLDS 3
 #define NOBODY 0
 #define MAKER 1
 #define PEER 2
@@ -25,12 +25,16 @@
 #define me (_pid + 1)
 #define bit_of(seat) (1 << (seat))
 
-mtype = { WARM, OWNED, LIVE, PROCESS, DRAFT, MESSAGE, ORPHAN };
+mtype = { WARM, OWNED, LIVE, MESSAGE, ORPHAN };
 
 /* The record, the holds and the header. */
-mtype state = WARM, kind[HOLDS], undo_state;
-byte lock, count, owner, generation, holder[HOLDS];
+mtype state = WARM, message, undo_state;
+byte lock, count, owner, generation;
 bool doubtful;
+/* Sets of seats: those with a hold, the group's filter, and the notes that a seat has for a sweep.
+ * The filter has orphans as NOBODY. */
+byte holders, filter, has_locked, in_hand;
+byte peers_lender;
 byte allocator_lock, seat_lock;
 #ifdef FORK
 #define SEATED (bit_of(MAKER) + bit_of(SWEEPER) + bit_of(LAST_SWEEPER))
@@ -39,9 +43,7 @@ byte allocator_lock, seat_lock;
 #endif
 byte taken = SEATED, lit = SEATED;
 
-/* The maker's message, or the hold that it made for its child. */
 bool is_sent, is_forked;
-byte sent_hold;
 
 /* What is really so. */
 byte killed, ended, users, uses, deaths;
@@ -57,22 +59,37 @@ inline lock_allocator() {
   }
 }
 
-inline change_lists(new_state) {
-  undo_state = state;
-  atomic { owner = me; state = new_state };
-  undo_state = 0
+inline take_in_hand() {
+#ifdef BUG_COUNTED_IN_HAND_LATE
+  atomic { owner = me; state = OWNED };
+  in_hand = in_hand | bit_of(me)
+#else
+  in_hand = in_hand | bit_of(me);
+  atomic { owner = me; state = OWNED }
+#endif
 }
 
 inline put_back() {
   lock_allocator();
   atomic { assert(state == OWNED && owner == me) };
-  change_lists(WARM);
+  undo_state = state;
+  state = WARM;
+#ifdef BUG_COUNTED_OUT_EARLY
+  in_hand = in_hand & ~bit_of(me);
+  undo_state = 0;
+#else
+  undo_state = 0;
+  in_hand = in_hand & ~bit_of(me);
+#endif
   allocator_lock = NOBODY
 }
 
-/* holds.c */
+/* locks.c */
 
 inline lock_record() {
+#ifndef BUG_LOCK_NOT_NOTED
+  has_locked = has_locked | bit_of(me);
+#endif
   if
   :: atomic { lock == NOBODY -> lock = me }
 #ifdef BUG_LOCK_TAKEN_FROM_THE_LIVING
@@ -85,25 +102,39 @@ inline lock_record() {
 #endif
   fi;
   if
-  :: atomic { doubtful -> count = (kind[0] != 0) + (kind[1] != 0) + (kind[2] != 0) };
+  :: atomic { doubtful ->
+       count = ((holders & bit_of(MAKER)) != 0) + ((holders & bit_of(PEER)) != 0) +
+               (filter != 0 && message != 0)
+     };
      doubtful = false
   :: else
   fi
 }
 
-inline add_hold(new_kind, seat, index) {
+/* holds.c and message_holds.c */
+
+inline add_hold(seat) {
   count++;
-  atomic {
-    index = (kind[0] == 0 -> 0 : (kind[1] == 0 -> 1 : 2));
-    assert(kind[index] == 0);
-    kind[index] = DRAFT;
-    holder[index] = me
-  };
-  atomic { kind[index] = new_kind; holder[index] = seat }
+  atomic { assert(!(holders & bit_of(seat))); holders = holders | bit_of(seat) }
 }
 
-inline remove_hold(index) {
-  atomic { kind[index] = 0; holder[index] = NOBODY };
+inline remove_hold(seat) {
+  atomic { assert(holders & bit_of(seat)); holders = holders & ~bit_of(seat) };
+  count--
+}
+
+inline write_message_hold(kind, seat) {
+#ifdef BUG_FILTER_SET_LATE
+  message = kind;
+  filter = filter | bit_of(seat)
+#else
+  filter = filter | bit_of(seat);
+  message = kind
+#endif
+}
+
+inline remove_message_hold() {
+  atomic { assert(message != 0); message = 0; message_stands = false };
   count--
 }
 
@@ -117,7 +148,7 @@ inline settle() {
        generation = 1
 #endif
      };
-     atomic { owner = me; state = OWNED };
+     take_in_hand();
      lock = NOBODY;
      put_back()
   :: else -> lock = NOBODY
@@ -128,11 +159,14 @@ inline new_block() {
   lock_allocator();
   if
   :: state == WARM ->
-     change_lists(OWNED);
+     undo_state = state;
+     take_in_hand();
+     undo_state = 0;
      allocator_lock = NOBODY;
      lock_record();
      atomic { assert(state == OWNED && owner == me && users == 0); state = LIVE; uses++ };
-     add_hold(PROCESS, me, hold);
+     in_hand = in_hand & ~bit_of(me);
+     add_hold(me);
      atomic { users = bit_of(me); lock = NOBODY }
   :: else -> allocator_lock = NOBODY
   fi
@@ -142,117 +176,122 @@ inline let_go() {
   if
   :: atomic { users & bit_of(me) -> users = users & ~bit_of(me) };
      lock_record();
-     assert(kind[hold] == PROCESS && holder[hold] == me);
-     remove_hold(hold);
-     hold = 0;
+     remove_hold(me);
      settle()
   :: else
   fi
 }
 
-/* seats.c */
+/* sweep.c */
 
 inline sweep_record() {
-  hold = state;
+  lock_record();
   if
-  :: lock == NOBODY && hold != OWNED ->
-#ifdef BUG_UNHELD_BLOCK_PASSED_OVER
-     hold = 0
-#else
-     atomic { hold = (hold == LIVE && count == 0) };
-     atomic { hold = hold || doubtful }
-#endif
+  :: state == OWNED && (dead & bit_of(owner)) -> take_in_hand(); lock = NOBODY; put_back()
+  :: else -> settle()
+  fi
+}
+
+/* In the code a seat's note names only the last record that it locked, and that may be another by
+ * the time that it has a block in hand. So here the note finds no owned block. */
+inline sweep_records() {
+  if :: dead & has_locked -> lock_record(); settle() :: else fi;
+  if
+  :: (dead & in_hand) && state == OWNED && (dead & bit_of(owner)) -> sweep_record()
   :: else
-  fi;
+  fi
+}
+
+inline sweep_holds_of(seat) {
+  if :: dead & holders & bit_of(seat) -> lock_record(); remove_hold(seat); settle() :: else fi
+}
+
+inline lock_message_hold(kind) {
+  lock_record();
+#ifdef BUG_HOLD_NOT_READ_AGAIN
+  is_there = true
+#else
+  is_there = (message == kind)
+#endif
+}
+
+inline sweep_messages() {
   if
-  :: atomic { hold != 0 -> hold = 0 };
-     lock_record();
-     if
-     :: state == OWNED && (dead & bit_of(owner)) -> owner = me; lock = NOBODY; put_back()
-     :: else -> settle()
+  :: (dead & filter & bit_of(MAKER)) && message == MESSAGE ->
+     lock_message_hold(MESSAGE);
+     if :: is_there -> is_there = false; write_message_hold(ORPHAN, NOBODY); settle()
+        :: else -> lock = NOBODY
      fi
   :: else
   fi
 }
 
-inline sweep_hold() {
-  atomic { seen_kind = kind[hold]; seen_holder = holder[hold] };
+inline sweep_orphans() {
   if
-  :: seen_kind == ORPHAN || (dead & bit_of(seen_holder)) ->
-     lock_record();
+  :: (filter & bit_of(NOBODY)) && message == ORPHAN ->
+     lock_message_hold(ORPHAN);
      if
-#ifdef BUG_HOLD_NOT_READ_AGAIN
-     :: true ->
-#else
-     :: kind[hold] != seen_kind || holder[hold] != seen_holder -> lock = NOBODY
-     :: else ->
-#endif
-        if
-        :: seen_kind == MESSAGE -> atomic { kind[hold] = ORPHAN; holder[hold] = NOBODY }
-        :: else
-        fi;
-        if
-        :: kind[hold] == ORPHAN && me != LAST_SWEEPER /* the grace period goes on */
-        :: atomic { true -> message_stands = message_stands && kind[hold] != ORPHAN };
-           remove_hold(hold)
-        fi;
-        settle()
-     fi
+     :: !is_there || me != LAST_SWEEPER /* the grace period goes on */
+     :: is_there -> remove_message_hold()
+     fi;
+     is_there = false;
+     settle()
   :: else
-  fi;
-  atomic { seen_kind = 0; seen_holder = NOBODY; hold++ }
+  fi
 }
 
 inline sweep() {
   atomic { seat_lock == NOBODY -> seat_lock = me };
   dead = taken & ~lit;
+#ifndef BUG_LENDER_SWEPT
+  if :: taken & ~dead & bit_of(PEER) -> dead = dead & ~bit_of(peers_lender) :: else fi;
+#endif
 #ifdef BUG_SEATS_FREED_FIRST
   taken = taken & ~dead;
 #endif
+  if
+  :: dead != 0 ->
 #ifndef BUG_SWEEP_BEFORE_UNDO
-  lock_allocator();
-  allocator_lock = NOBODY;
+     lock_allocator();
+     allocator_lock = NOBODY;
 #endif
-  /* The code skips a sweep that has no dead seat and no lapsed hold. */
-  if :: dead != 0 -> sweep_record() :: else fi;
-  do
-  :: hold < HOLDS -> sweep_hold()
-  :: else -> break
-  od;
-  taken = taken & ~dead;
+     sweep_records();
+     sweep_holds_of(MAKER);
+     sweep_holds_of(PEER);
+     sweep_messages();
+     atomic { has_locked = has_locked & ~dead; in_hand = in_hand & ~dead };
+     taken = taken & ~dead
+  :: else
+  fi;
+  sweep_orphans();
   seat_lock = NOBODY
 }
 
-/* kind.c and fork.c */
+/* references.c and fork.c */
 
 inline send() {
   lock_record();
-  add_hold(MESSAGE, me, sent_hold);
-  lock = NOBODY;
-  atomic { is_sent = true; message_stands = true }
+  count++;
+  write_message_hold(MESSAGE, me);
+  atomic { lock = NOBODY; is_sent = true; message_stands = (message != 0) }
 }
 
 inline open_message() {
   lock_record();
   if
   :: state == LIVE && generation == 0 ->
-     if
-     :: atomic { kind[sent_hold] != 0 && kind[sent_hold] != PROCESS ->
-          hold = sent_hold;
-          kind[hold] = PROCESS;
-          holder[hold] = me;
-          message_stands = false
-        }
-     :: else -> add_hold(PROCESS, me, hold)
-     fi;
-     atomic { assert(uses == 1); users = users | bit_of(me); lock = NOBODY }
+     add_hold(me);
+     atomic { assert(uses == 1); users = users | bit_of(me); lock = NOBODY };
+     lock_record();
+     if :: message != 0 -> remove_message_hold() :: else fi;
+     settle()
   :: else -> atomic { assert(!message_stands); lock = NOBODY }
   fi
 }
 
 inline hold_for_child() {
   lock_record();
-  add_hold(PROCESS, PEER, sent_hold);
+  add_hold(PEER);
   lock = NOBODY
 }
 
@@ -263,10 +302,13 @@ inline fork() {
   lit = lit | bit_of(PEER);
 #else
   lit = lit | bit_of(PEER);
+#ifdef LEND
+  peers_lender = me;
+#endif
   taken = taken | bit_of(PEER);
   seat_lock = NOBODY;
 #endif
-#ifndef BUG_CHILD_HOLDS_FOR_ITSELF
+#if !defined(BUG_CHILD_HOLDS_FOR_ITSELF) && !defined(LEND)
   hold_for_child();
 #endif
   atomic { is_forked = true; users = users | bit_of(PEER) }
@@ -280,17 +322,17 @@ inline end_process() {
   atomic {
     users = users & ~bit_of(me);
     allocator_lock = (allocator_lock == me -> NOBODY : allocator_lock);
-    seat_lock = (seat_lock == me -> NOBODY : seat_lock);
-    hold = 0
+    seat_lock = (seat_lock == me -> NOBODY : seat_lock)
   };
   atomic { lit = lit & ~bit_of(me); ended = ended | bit_of(me); killed = killed | bit_of(me) }
 }
 
 active proctype maker() {
-  byte hold;
   {
     new_block();
-#ifdef FORK
+#if defined(LEND)
+    fork()
+#elif defined(FORK)
     fork();
     let_go()
 #else
@@ -305,7 +347,6 @@ active proctype maker() {
 }
 
 active proctype peer() {
-  byte hold;
 #ifdef FORK
   /* Until the fork, the child's beacon is a descriptor of its parent's. */
   is_forked || (ended & bit_of(MAKER));
@@ -313,8 +354,11 @@ active proctype peer() {
 #ifdef BUG_CHILD_HOLDS_FOR_ITSELF
     if :: is_forked -> hold_for_child() :: else fi;
 #endif
-    hold = sent_hold;
+#ifdef LEND
+    users = users & ~bit_of(me)
+#else
     let_go()
+#endif
   } unless { is_killed };
 #else
   {
@@ -325,21 +369,21 @@ active proctype peer() {
 }
 
 active proctype sweeper() {
-  byte hold, dead, seen_holder;
-  mtype seen_kind;
+  byte dead;
+  bool is_there;
   { sweep() } unless { is_killed };
-  atomic { dead = 0; seen_holder = NOBODY; seen_kind = 0 };
+  atomic { dead = 0; is_there = false };
   end_process()
 }
 
 active proctype last_sweeper() {
-  byte hold, dead, seen_holder;
-  mtype seen_kind;
+  byte dead;
+  bool is_there;
   ended == bit_of(MAKER) + bit_of(PEER) + bit_of(SWEEPER);
   atomic {
     sweep();
     assert(state == WARM && undo_state == 0 && lock == NOBODY && count == 0);
-    assert(kind[0] == 0 && kind[1] == 0 && kind[2] == 0);
+    assert(holders == 0 && message == 0);
     ended = ended | bit_of(me)
   }
 }

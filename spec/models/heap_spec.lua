@@ -2,18 +2,23 @@ local spin = require "spec.models.spin"
 
 local BUGS = {
   "CHILD_HOLDS_FOR_ITSELF FORK",
+  "COUNTED_IN_HAND_LATE",
+  "COUNTED_OUT_EARLY",
+  "FILTER_SET_LATE",
   "GENERATION_KEPT",
   "HOLD_NOT_READ_AGAIN",
+  "LENDER_SWEPT FORK LEND",
+  "LOCK_NOT_NOTED",
   "LOCK_TAKEN_FROM_THE_LIVING",
   "NO_RECOUNT",
   "SEATS_FREED_FIRST",
   "SEAT_TAKEN_BEFORE_LIT FORK",
   "SWEEP_BEFORE_UNDO",
-  "UNHELD_BLOCK_PASSED_OVER",
 }
 
 describe("the model of the heap's holders", function()
-  for _, macros in ipairs { spin.is_exhaustive and "DEATHS=3" or "DEATHS=2", "DEATHS=3 FORK" } do
+  local sending = spin.is_exhaustive and "DEATHS=3" or "DEATHS=2"
+  for _, macros in ipairs { sending, "DEATHS=3 FORK", "DEATHS=3 FORK LEND" } do
     it("frees a block when nobody has it and no sooner, with " .. macros, function()
       spin.verify("heap.pml", macros)
     end)

@@ -149,7 +149,7 @@ describe("the heap", function()
 
   for _, step in ipairs { "lock_taken_over", "recounted", "orphan_timed", "block_inherited" } do
     it("survives a second death at " .. step, function()
-      local first = step == "block_inherited" and "heap.freed_block_owned" or "heap.hold_claimed"
+      local first = step == "block_inherited" and "heap.freed_block_owned" or "heap.hold_written"
       kill_both { prefix = first, recovery_prefix = "heap." .. step }
     end)
   end

@@ -14,7 +14,7 @@ static bool claim_slot(const struct heap *heap, uint32_t slot, uint32_t block) {
   uint32_t used = header->anchors_used;
   while (used <= slot && !atomic_compare_exchange_weak(&header->anchors_used, &used, slot + 1))
     continue;
-  uint64_t unused = 0, word = hold_word(block, HOLD_PROCESS, heap->seat.number);
+  uint64_t unused = 0, word = hold_word(block, HOLD_ANCHOR, heap->seat.number);
   return atomic_compare_exchange_strong(&header->anchors[slot].word, &unused, word);
 }
 
@@ -54,7 +54,7 @@ static bool is_last_anchor(const struct heap *heap, uint32_t slot, uint32_t bloc
 /* The entry goes last, so that a death at any step leaves it for the sweep to do all this again. */
 void shs_heap_end_anchor(struct heap *heap, uint32_t slot) {
   uint32_t block = hold_block(word_at(heap, slot));
-  struct record *record = shs_heap_lock_record(heap, block);
+  struct record *record = record_at(heap, block);
   if (is_last_anchor(heap, slot, block))
     record->flags &= (uint8_t)~RECORD_ANCHORED;
   SHS_STEP("heap.anchor_lifted");
@@ -65,6 +65,7 @@ void shs_heap_end_anchor(struct heap *heap, uint32_t slot) {
 
 void shs_heap_unanchor(const struct shs_heap_anchor *anchor) {
   shs_process_lock();
+  shs_heap_lock_record(anchor->heap, hold_block(word_at(anchor->heap, anchor->slot)));
   shs_heap_end_anchor(anchor->heap, anchor->slot);
   shs_heap_leave_window(anchor->heap, anchor->window);
   shs_heap_leave(anchor->heap);
@@ -76,7 +77,7 @@ uint32_t shs_heap_take_anchored(struct heap *heap, uint64_t least, uint64_t most
   for (uint32_t slot = 0; slot < used; slot++) {
     uint64_t size = atomic_load_explicit(&heap->header->anchors[slot].size, memory_order_relaxed);
     uint32_t block = hold_block(word_at(heap, slot));
-    if (size < least || size > most || block == 0 || block >= heap->records.capacity ||
+    if (size < least || size > most || block == 0 || block >= capacity(heap, RECORDS) ||
         state_of(record_at(heap, block)) != RECORD_CACHED)
       continue;
     struct record *record = shs_heap_lock_record(heap, block);

@@ -10,6 +10,7 @@
 
 #define LARGEST_CACHED (UINT64_C(64) << 10)
 #define BYTES_PER_CACHE (UINT64_C(256) << 10)
+#define RECENT_HINTS 4
 #define SMALLEST_GROWTH (UINT64_C(256) << 10)
 
 static uint64_t block_size(uint64_t bytes) {
@@ -23,16 +24,21 @@ static uint32_t cache_depth(uint64_t size) {
   return size * CACHE_DEPTH <= BYTES_PER_CACHE ? CACHE_DEPTH : (uint32_t)(BYTES_PER_CACHE / size);
 }
 
-static void make_owned(const struct heap *heap, struct record *record) {
-  atomic_store_explicit(&record->owner, (uint16_t)heap->seat.number, memory_order_relaxed);
-  set_state(record, RECORD_OWNED);
+/* For a block that this process has in hand. Any process may then take it. */
+static void leave_cached(struct heap *heap, uint32_t block) {
+  set_state(record_at(heap, block), RECORD_CACHED);
+  count_in_hand(heap, -1);
 }
 
 static bool own_if_cached(struct heap *heap, uint32_t block) {
-  struct record *record = shs_heap_lock_record(heap, block);
+  if (state_of(record_at(heap, block)) != RECORD_CACHED)
+    return false;
+  struct record *record = shs_heap_try_record(heap, block);
+  if (record == NULL)
+    return false;
   bool is_cached = state_of(record) == RECORD_CACHED && !(record->flags & RECORD_ANCHORED);
   if (is_cached)
-    make_owned(heap, record);
+    take_in_hand(heap, record, RECORD_OWNED);
   SHS_STEP("heap.cached_block_owned");
   shs_heap_unlock_record(record);
   return is_cached;
@@ -48,10 +54,12 @@ static void cool_down_to(struct heap *heap, uint64_t warm_bytes) {
 }
 
 static void put_back_all(struct heap *heap, const uint32_t *blocks, uint32_t count) {
+  if (count == 0)
+    return;
   if (shs_heap_lock_allocator(heap) < 0) {
     /* They wait there for a process that can reach the lists. */
     for (uint32_t i = 0; i < count; i++)
-      set_state(record_at(heap, blocks[i]), RECORD_CACHED);
+      leave_cached(heap, blocks[i]);
     return;
   }
   for (uint32_t i = 0; i < count; i++)
@@ -71,12 +79,12 @@ static void flush_cache(struct heap *heap, struct block_cache *cache) {
 }
 
 void shs_heap_free_if_cached(struct heap *heap, uint32_t block) {
-  if (state_of(record_at(heap, block)) == RECORD_CACHED && own_if_cached(heap, block))
+  if (own_if_cached(heap, block))
     put_back_all(heap, &block, 1);
 }
 
 void shs_heap_empty_caches(struct heap *heap) {
-  for (uint32_t block = 1; block < heap->records.capacity; block++)
+  for (uint32_t block = 1; block < capacity(heap, RECORDS); block++)
     shs_heap_free_if_cached(heap, block);
   memset(heap->caches, 0, sizeof heap->caches);
 }
@@ -99,34 +107,41 @@ static void end_generation(struct record *record) {
   SHS_STEP("heap.generation_ended");
 }
 
-/* Drops the holds of a freed queue's messages. The blocks that this frees may be queues too, so
- * they join the list at `*freed`, linked through their extents, and the stack stays flat. */
-static void drop_messages(struct heap *heap, uint32_t queue, uint32_t *freed) {
-  for (uint32_t i = 1; i < heap->holds.capacity; i++) {
-    uint64_t word = atomic_load_explicit(&hold_at(heap, i)->word, memory_order_relaxed);
-    if (hold_kind(word) != HOLD_QUEUED || hold_owner(word) != queue)
-      continue;
-    struct record *record = shs_heap_lock_hold(heap, i, word);
-    if (record == NULL)
-      continue;
-    shs_heap_remove_hold(heap, record, i);
-    if (is_unheld(record)) {
-      end_generation(record);
-      make_owned(heap, record);
-      record->extent.next = *freed;
-      *freed = hold_block(word);
-    }
-    shs_heap_unlock_record(record);
+/* The blocks that a freed queue's messages held may be queues too. So those that this frees join
+ * the list at `freed`, linked through their extents, and the stack stays flat. */
+static void drop_message(struct heap *heap, struct record *record, uint32_t hold, void *freed) {
+  uint32_t block = hold_block(message_hold_at(heap, hold)->word);
+  shs_heap_remove_message_hold(heap, record, hold);
+  if (is_unheld(record)) {
+    end_generation(record);
+    take_in_hand(heap, record, RECORD_OWNED);
+    record->extent.next = *(uint32_t *)freed;
+    *(uint32_t *)freed = block;
   }
+  shs_heap_unlock_record(record);
 }
 
-static bool cache_if_anchored(struct heap *heap, uint32_t block) {
-  struct record *record = shs_heap_lock_record(heap, block);
-  bool is_anchored = record->flags & RECORD_ANCHORED;
-  if (is_anchored)
-    set_state(record, RECORD_CACHED);
-  shs_heap_unlock_record(record);
-  return is_anchored;
+/* False if it could not be done now. An owned block can lose a flag, but gains none. */
+static bool free_one(struct heap *heap, uint32_t block, uint32_t *freed) {
+  struct record *record = record_at(heap, block);
+  struct hold_search messages = {HOLD_QUEUED, block, NULL, drop_message, freed};
+  if ((record->flags & RECORD_QUEUE) && !shs_heap_search_message_holds(heap, &messages))
+    return false;
+  if (record->flags & RECORD_ANCHORED) {
+    if (shs_heap_try_record(heap, block) == NULL)
+      return false;
+    bool is_anchored = record->flags & RECORD_ANCHORED;
+    if (is_anchored)
+      leave_cached(heap, block);
+    shs_heap_unlock_record(record);
+    if (is_anchored)
+      return true;
+  }
+  if (shs_heap_lock_allocator(heap) < 0)
+    return false;
+  shs_heap_put_back(heap, block);
+  cool_down_to(heap, heap->header->warm_limit);
+  return true;
 }
 
 /* If this fails, the pages stay with this process until its seat is swept. */
@@ -143,19 +158,22 @@ void shs_heap_free_owned(struct heap *heap, uint32_t block) {
     return;
   }
   for (uint32_t freed = 0; block != 0;) {
-    struct record *record = shs_heap_lock_record(heap, block);
-    bool is_queue = record->flags & RECORD_QUEUE, was_anchored = record->flags & RECORD_ANCHORED;
-    shs_heap_unlock_record(record);
-    /* Without all the holds in view, a queue stays owned until this process's seat is swept. */
-    if (!is_queue || shs_heap_map_tables(heap) == 0) {
-      if (is_queue)
-        drop_messages(heap, block, &freed);
-      if (!was_anchored || !cache_if_anchored(heap, block))
-        put_back_all(heap, &block, 1);
-    }
+    if (!free_one(heap, block, &freed))
+      shs_heap_postpone(heap, block, -1);
     block = freed;
     freed = block != 0 ? record_at(heap, block)->extent.next : 0;
   }
+}
+
+/* A block that its maker keeps taking back is listed once, so that the cache does not fill. */
+static void list_cached(struct heap *heap, uint32_t block, uint64_t size) {
+  struct block_cache *cache = &heap->caches[shs_heap_bin(size)];
+  for (uint32_t i = cache->count; i > 0 && i + RECENT_HINTS > cache->count; i--)
+    if (cache->blocks[i - 1] == block)
+      return;
+  cache->blocks[cache->count++] = block;
+  if (cache->count == CACHE_DEPTH || (cache->count + 1) * size > BYTES_PER_CACHE)
+    flush_cache(heap, cache);
 }
 
 void shs_heap_settle(struct heap *heap, uint32_t block) {
@@ -167,7 +185,7 @@ void shs_heap_settle(struct heap *heap, uint32_t block) {
   end_generation(record);
   uint64_t size = record->extent.size;
   if (size > LARGEST_CACHED || (record->flags & RECORD_QUEUE)) {
-    make_owned(heap, record);
+    take_in_hand(heap, record, RECORD_OWNED);
     shs_heap_unlock_record(record);
     SHS_STEP("heap.freed_block_owned");
     shs_heap_free_owned(heap, block);
@@ -175,10 +193,18 @@ void shs_heap_settle(struct heap *heap, uint32_t block) {
   }
   set_state(record, RECORD_CACHED);
   shs_heap_unlock_record(record);
-  struct block_cache *cache = &heap->caches[shs_heap_bin(size)];
-  cache->blocks[cache->count++] = block;
-  if (cache->count >= cache_depth(size))
-    flush_cache(heap, cache);
+  list_cached(heap, block, size);
+}
+
+void shs_heap_settle_own(struct heap *heap, uint32_t block) {
+  const struct record *record = record_at(heap, block);
+  struct sent_blocks *sent = &heap->sent;
+  if (record->holds > 0 && record->extent.size <= LARGEST_CACHED) {
+    sent->first += sent->end - sent->first == SENT_BLOCKS;
+    sent->ring[sent->end++ % SENT_BLOCKS] = (struct sent_block){
+        block, (uint32_t)atomic_load_explicit(&record->generation, memory_order_relaxed)};
+  }
+  shs_heap_settle(heap, block);
 }
 
 /* A cached block of that size with its record locked, or 0. */
@@ -194,6 +220,28 @@ static uint32_t take_cached(struct heap *heap, uint64_t size) {
   return 0;
 }
 
+/* The same, from the blocks that this process sent away and their receivers have since freed. A
+ * producer thus reuses a few blocks, which stay in its CPU's cache, and never needs the lists. */
+static uint32_t take_returned(struct heap *heap, uint64_t size) {
+  for (struct sent_blocks *sent = &heap->sent; sent->first != sent->end; sent->first++) {
+    struct sent_block oldest = sent->ring[sent->first % SENT_BLOCKS];
+    struct record *record = shs_heap_lock_record(heap, oldest.block);
+    bool is_cached = state_of(record) == RECORD_CACHED;
+    uint64_t its_size = is_cached ? record->extent.size : 0;
+    if (its_size == size) {
+      sent->first++;
+      return oldest.block;
+    }
+    bool is_still_held = (uint32_t)record->generation == oldest.generation;
+    shs_heap_unlock_record(record);
+    if (is_still_held)
+      break;
+    if (is_cached && its_size <= LARGEST_CACHED)
+      list_cached(heap, oldest.block, its_size);
+  }
+  return 0;
+}
+
 /* A large block that was made from fresh pages is rounded up to them. */
 static uint32_t take_ready(struct heap *heap, uint64_t size) {
   bool is_small = size <= LARGEST_CACHED;
@@ -201,17 +249,19 @@ static uint32_t take_ready(struct heap *heap, uint64_t size) {
   if (atomic_load_explicit(&heap->header->anchors_used, memory_order_relaxed) != 0)
     block =
         shs_heap_take_anchored(heap, size, is_small ? size : round_up(size, shs_os_page_size()));
-  return block == 0 && is_small ? take_cached(heap, size) : block;
+  if (block == 0 && is_small)
+    block = take_cached(heap, size);
+  return block == 0 && is_small ? take_returned(heap, size) : block;
 }
 
 /* Batches start empty and double, so that a process which needs one block takes one. */
 static void fill_cache(struct heap *heap, uint64_t size) {
   struct block_cache *cache = &heap->caches[shs_heap_bin(size)];
   while (cache->count < cache->batch) {
-    int block = shs_heap_take_warm(heap, size);
+    int block = shs_heap_take_warm(heap, size, false);
     if (block <= 0)
       break;
-    set_state(record_at(heap, (uint32_t)block), RECORD_CACHED);
+    leave_cached(heap, (uint32_t)block);
     cache->blocks[cache->count++] = (uint32_t)block;
   }
   if (cache->batch * 2 + 1 <= cache_depth(size) / 2)
@@ -219,18 +269,18 @@ static void fill_cache(struct heap *heap, uint64_t size) {
 }
 
 /* Needs the allocator's lock. */
-static int take_with_spares(struct heap *heap, uint64_t size) {
-  int block = shs_heap_take_warm(heap, size);
+static int take_with_spares(struct heap *heap, uint64_t size, bool is_thorough) {
+  int block = shs_heap_take_warm(heap, size, is_thorough);
   if (block > 0 && size <= LARGEST_CACHED)
     fill_cache(heap, size);
   return block;
 }
 
-static int take_from_lists(struct heap *heap, uint64_t size) {
+static int take_from_lists(struct heap *heap, uint64_t size, bool is_thorough) {
   int block = shs_heap_lock_allocator(heap);
   if (block < 0)
     return block;
-  block = take_with_spares(heap, size);
+  block = take_with_spares(heap, size, is_thorough);
   shs_heap_unlock_allocator(heap);
   return block;
 }
@@ -270,11 +320,11 @@ static int reserve(struct heap *heap, uint32_t block, uint64_t bytes) {
 static int take_from_pages(struct heap *heap, uint32_t pages, uint64_t size) {
   int block = shs_heap_lock_allocator(heap);
   if (block < 0) {
-    set_state(record_at(heap, pages), RECORD_CACHED);
+    leave_cached(heap, pages);
     return block;
   }
   shs_heap_put_back(heap, pages);
-  block = take_with_spares(heap, size);
+  block = take_with_spares(heap, size, false);
   cool_down_to(heap, heap->header->warm_limit);
   return block;
 }
@@ -298,26 +348,47 @@ static int take_fresh(struct heap *heap, uint64_t bytes, bool *is_zero) {
 }
 
 static int refuse(const struct heap *heap, uint64_t bytes) {
-  return shs_fail(ENOMEM,
-                  "out of memory: cannot allocate %" PRIu64 " bytes in a heap that uses %" PRIu64
-                  " of its limit of %" PRIu64 " (SHSTORE_HEAP_LIMIT)",
-                  bytes, heap->header->totals.taken, heap->header->limit);
+  const struct totals *totals = &heap->header->totals;
+  uint64_t taken = totals->taken, limit = heap->header->limit, gaps = totals->warm;
+  shs_error_set("out of memory: cannot allocate %" PRIu64 " bytes in a heap that uses %" PRIu64
+                " of its limit of %" PRIu64 " (SHSTORE_HEAP_LIMIT)",
+                bytes, taken, limit);
+  if (gaps == 0 || taken > limit || bytes > limit - taken)
+    return -ENOMEM;
+  shs_error_set("%s: another %" PRIu64 " are in gaps between live storages, each too small; %s",
+                shs_error_message(), gaps,
+                heap->cannot_punch
+                    ? "this system cannot punch holes in a file, so their pages cannot be reused"
+                    : "raise the limit, or keep small long-lived arrays in one storage");
+  return -ENOMEM;
 }
 
-/* Each round tries harder to find memory that nobody needs. */
+/* Gives the system as many warm pages as it takes for `size` more bytes to be within the limit. */
+static void cool_for(struct heap *heap, uint64_t size) {
+  if (shs_heap_lock_allocator(heap) < 0)
+    return;
+  uint64_t page = shs_os_page_size(), limit = round_up(heap->header->limit, page);
+  uint64_t needed = heap->header->totals.taken + round_up(size, page);
+  cool_down_to(heap, needed <= limit ? limit - needed : UINT64_MAX);
+}
+
+/* Each round tries harder to find memory that nobody needs. Only the last reads every record. */
 static int take_uncached(struct heap *heap, uint64_t bytes, bool *is_zero) {
+  enum { SWEEP_IF_DUE, SWEEP, COOL_ENOUGH, EMPTY_CACHES, COOL_ALL, ROUNDS };
   uint64_t size = block_size(bytes);
-  int block = take_from_lists(heap, size);
-  for (int round = 0; block == 0 && round < 3; round++) {
-    if (round == 0) {
+  int block = take_from_lists(heap, size, false);
+  for (int round = 0; block == 0 && round < ROUNDS; round++) {
+    if (round == SWEEP_IF_DUE)
       shs_heap_sweep_sometimes(heap);
-    } else if (round == 1) {
+    else if (round == SWEEP)
       shs_heap_sweep_one(heap);
+    else if (round == COOL_ENOUGH)
+      cool_for(heap, size);
+    else if (round == EMPTY_CACHES)
       shs_heap_empty_caches(heap);
-    } else {
+    else
       shs_heap_cool(heap);
-    }
-    block = take_from_lists(heap, size);
+    block = take_from_lists(heap, size, round >= EMPTY_CACHES);
     if (block == 0)
       block = take_fresh(heap, bytes, is_zero);
   }
@@ -329,7 +400,8 @@ int shs_heap_new_block(struct heap *heap, uint64_t bytes, uint32_t *hold, bool *
     return refuse(heap, bytes);
   *is_zero = false;
   uint32_t block = take_ready(heap, block_size(bytes));
-  if (block == 0) {
+  bool is_in_hand = block == 0;
+  if (is_in_hand) {
     int taken = take_uncached(heap, bytes, is_zero);
     if (taken < 0)
       return taken;
@@ -341,8 +413,14 @@ int shs_heap_new_block(struct heap *heap, uint64_t bytes, uint32_t *hold, bool *
   record->flags &= (uint8_t) ~(RECORD_QUEUE | RECORD_OVERHEAD);
   set_state(record, RECORD_LIVE);
   SHS_STEP("heap.block_live");
-  int added = shs_heap_add_hold(heap, record, hold_word(block, HOLD_PROCESS, heap->seat.number), 0);
-  shs_heap_settle(heap, block);
+  if (is_in_hand)
+    count_in_hand(heap, -1);
+  int added = shs_heap_add_hold(heap, record, block);
+  if (added < 0) {
+    shs_heap_settle(heap, block);
+    return added;
+  }
+  shs_heap_unlock_record(record);
   *hold = (uint32_t)added;
-  return added < 0 ? added : (int)block;
+  return (int)block;
 }

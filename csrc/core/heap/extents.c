@@ -1,5 +1,4 @@
 /* The free lists: extents binned by size, newest first, and joined with like neighbours. */
-#include "core/error.h"
 #include "core/heap/internal.h"
 #include "os/memory.h"
 #include "os/probe.h"
@@ -91,9 +90,9 @@ static void undo_change(struct heap *heap) {
 }
 
 int shs_heap_lock_allocator(struct heap *heap) {
-  int status = shs_os_robust_lock(&heap->header->allocator_lock, SHS_FOREVER);
+  int status = shs_heap_lock_robust(&heap->header->allocator_lock);
   if (status < 0)
-    return shs_fail_system(status, "cannot lock the heap");
+    return status;
   status = shs_heap_map_tables(heap);
   if (status < 0)
     shs_heap_unlock_allocator(heap);
@@ -108,10 +107,10 @@ void shs_heap_unlock_allocator(struct heap *heap) {
 
 static int ensure_records(struct heap *heap) {
   const struct totals *totals = &heap->header->totals;
-  if (totals->records + RECORDS_PER_CHANGE <= heap->records.capacity ||
+  if (totals->records + RECORDS_PER_CHANGE <= capacity(heap, RECORDS) ||
       (totals->spare != 0 && extent_at(heap, totals->spare)->next != 0))
     return 0;
-  return shs_heap_grow_records(heap);
+  return shs_heap_grow_table(heap, RECORDS);
 }
 
 /* A record for `size` bytes at `offset`, linked by address after `before`. */
@@ -213,10 +212,11 @@ static uint32_t first_from_bin(struct heap *heap, enum record_state state, uint3
   return 0;
 }
 
-static uint32_t find_fit(struct heap *heap, enum record_state state, uint64_t size) {
+static uint32_t find_fit(struct heap *heap, enum record_state state, uint64_t size,
+                         uint32_t tries) {
   uint32_t bin = shs_heap_bin(size), head = list_head(state, bin);
   uint32_t index = extent_at(heap, head)->next;
-  for (int i = 0; i < FIT_TRIES && index != head; i++, index = extent_at(heap, index)->next)
+  for (uint32_t i = 0; i < tries && index != head; i++, index = extent_at(heap, index)->next)
     if (extent_at(heap, index)->size >= size)
       return index;
   return first_from_bin(heap, state, bin + 1);
@@ -225,12 +225,11 @@ static uint32_t find_fit(struct heap *heap, enum record_state state, uint64_t si
 static void own(struct heap *heap, uint32_t index, enum record_state state) {
   struct record *record = record_at(heap, index);
   heap->header->totals.taken += edit(heap, index)->size;
-  atomic_store_explicit(&record->owner, (uint16_t)heap->seat.number, memory_order_relaxed);
-  set_state(record, state);
+  take_in_hand(heap, record, state);
 }
 
-static int take(struct heap *heap, enum record_state state, uint64_t size) {
-  uint32_t index = find_fit(heap, state, size);
+static int take(struct heap *heap, enum record_state state, uint64_t size, uint32_t tries) {
+  uint32_t index = find_fit(heap, state, size, tries);
   int status = index == 0 || extent_at(heap, index)->size == size ? 0 : ensure_records(heap);
   if (index == 0 || status < 0)
     return status;
@@ -245,12 +244,12 @@ static int take(struct heap *heap, enum record_state state, uint64_t size) {
   return (int)index;
 }
 
-int shs_heap_take_warm(struct heap *heap, uint64_t size) {
-  return take(heap, RECORD_WARM, size);
+int shs_heap_take_warm(struct heap *heap, uint64_t size, bool is_thorough) {
+  return take(heap, RECORD_WARM, size, is_thorough ? UINT32_MAX : FIT_TRIES);
 }
 
 int shs_heap_take_cold(struct heap *heap, uint64_t size) {
-  int block = take(heap, RECORD_COLD, size);
+  int block = take(heap, RECORD_COLD, size, FIT_TRIES);
   if (block == 0)
     block = ensure_records(heap);
   if (block != 0)
@@ -271,17 +270,20 @@ void shs_heap_put_back(struct heap *heap, uint32_t block) {
   heap->header->totals.warm += size;
   join_and_enlist(heap, block, RECORD_WARM);
   end_change(heap);
+  count_in_hand(heap, -1);
 }
 
 bool shs_heap_punch_and_put_back(struct heap *heap, uint32_t block) {
   const struct extent *extent = extent_at(heap, block);
   int fd = shs_heap_file(heap);
-  if (fd < 0 || shs_os_punch(fd, extent->offset, extent->size) < 0)
+  heap->cannot_punch = fd >= 0 && shs_os_punch(fd, extent->offset, extent->size) < 0;
+  if (fd < 0 || heap->cannot_punch)
     return false;
   begin_change(heap);
   heap->header->totals.taken -= extent->size;
   join_and_enlist(heap, block, RECORD_COLD);
   end_change(heap);
+  count_in_hand(heap, -1);
   return true;
 }
 

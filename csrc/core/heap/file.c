@@ -12,12 +12,16 @@
 #define LARGEST_LIMIT (UINT64_C(1) << 52)
 #define LARGEST_WARM_LIMIT (UINT64_C(512) << 20)
 
-static uint32_t capacity_of(uint32_t chunks) {
-  return chunks == 0 ? 0 : UINT32_C(1) << (HEAP_FIRST_CHUNK_BITS + chunks - 1);
+static uint32_t chunk_count(uint32_t counts, enum table table) {
+  return (counts >> (8 * table)) & UINT8_MAX;
 }
 
-static size_t chunk_bytes(uint32_t chunk, size_t entry_size) {
-  return (capacity_of(chunk + 1) - capacity_of(chunk)) * entry_size;
+static uint32_t with_another_chunk(uint32_t counts, enum table table) {
+  return counts + (UINT32_C(1) << (8 * table));
+}
+
+static size_t chunk_bytes(enum table table, uint32_t chunk) {
+  return chunk_entries(table, chunk) * entry_size(table);
 }
 
 int shs_heap_file(const struct heap *heap) {
@@ -28,73 +32,69 @@ int shs_heap_file(const struct heap *heap) {
   return status < 0 ? shs_fail_system(status, "cannot check the heap's descriptor") : heap->fd;
 }
 
-static int map_chunk(struct heap *heap, struct local_table *local, uint64_t offset, size_t size) {
+static int map_chunk(struct heap *heap, enum table table) {
   int fd = shs_heap_file(heap);
   if (fd < 0)
     return fd;
-  void *chunk = NULL;
-  int status = shs_os_map(fd, offset, chunk_bytes(local->mapped, size), SHS_MAP_SHARED, &chunk);
+  uint32_t chunk = chunk_count(heap->chunk_counts, table);
+  void *entries = NULL;
+  int status = shs_os_map(fd, heap->header->chunk_offsets[table][chunk], chunk_bytes(table, chunk),
+                          SHS_MAP_SHARED, &entries);
   if (status < 0)
     return shs_fail_system(status, "cannot map the heap's tables");
-  local->chunks[local->mapped++] = chunk;
-  local->capacity = capacity_of(local->mapped);
+  heap->tables[table].chunks[chunk] = entries;
+  heap->tables[table].capacity = capacity_of(table, chunk + 1);
+  heap->chunk_counts = with_another_chunk(heap->chunk_counts, table);
   shs_usage.mappings++;
   return 0;
 }
 
-static int map_table(struct heap *heap, struct local_table *local, struct table *table,
-                     size_t size) {
+int shs_heap_map_new_chunks(struct heap *heap) {
+  uint32_t counts = atomic_load_explicit(&heap->header->chunk_counts, memory_order_acquire);
   int status = 0;
-  while (status == 0 && local->mapped < atomic_load_explicit(&table->chunks, memory_order_acquire))
-    status = map_chunk(heap, local, table->offsets[local->mapped], size);
+  for (enum table table = 0; table < TABLE_COUNT; table++)
+    while (status == 0 && chunk_count(heap->chunk_counts, table) < chunk_count(counts, table))
+      status = map_chunk(heap, table);
   return status;
 }
 
-int shs_heap_map_tables(struct heap *heap) {
-  int status = map_table(heap, &heap->records, &heap->header->records, sizeof(struct record));
-  return status < 0 ? status
-                    : map_table(heap, &heap->holds, &heap->header->holds, sizeof(struct hold));
-}
-
-static int grow_table(struct heap *heap, struct local_table *local, struct table *table,
-                      size_t size) {
-  uint32_t chunk = local->mapped;
+int shs_heap_grow_table(struct heap *heap, enum table table) {
+  struct heap_header *header = heap->header;
+  uint32_t chunk = chunk_count(heap->chunk_counts, table);
   if (chunk == HEAP_CHUNKS)
     return shs_fail(ENOMEM, "out of memory: a heap has room for %" PRIu32 " blocks and holds",
-                    local->capacity);
+                    capacity_of(RECORDS, HEAP_CHUNKS));
   int fd = shs_heap_file(heap);
   if (fd < 0)
     return fd;
-  uint64_t offset = round_up(heap->header->top, HEAP_CHUNK_ALIGNMENT);
-  int status = shs_os_reserve(fd, offset, chunk_bytes(chunk, size));
+  uint64_t offset = round_up(header->top, HEAP_CHUNK_ALIGNMENT);
+  int status = shs_os_reserve(fd, offset, chunk_bytes(table, chunk));
   if (status < 0)
     return shs_fail_system(status, "cannot grow the heap's tables");
-  heap->header->top = round_up(offset + chunk_bytes(chunk, size), HEAP_CHUNK_ALIGNMENT);
-  table->offsets[chunk] = offset;
+  header->top = round_up(offset + chunk_bytes(table, chunk), HEAP_CHUNK_ALIGNMENT);
+  header->chunk_offsets[table][chunk] = offset;
   SHS_STEP("heap.chunk_placed");
-  atomic_store_explicit(&table->chunks, chunk + 1, memory_order_release);
-  return map_table(heap, local, table, size);
+  atomic_store_explicit(&header->chunk_counts, with_another_chunk(heap->chunk_counts, table),
+                        memory_order_release);
+  return shs_heap_map_new_chunks(heap);
 }
 
-int shs_heap_grow_records(struct heap *heap) {
-  return grow_table(heap, &heap->records, &heap->header->records, sizeof(struct record));
-}
-
-int shs_heap_grow_holds(struct heap *heap) {
-  return grow_table(heap, &heap->holds, &heap->header->holds, sizeof(struct hold));
-}
-
-static void unmap_table(const struct local_table *local, size_t size) {
-  for (uint32_t chunk = 0; chunk < local->mapped; chunk++)
-    shs_os_unmap(local->chunks[chunk], chunk_bytes(chunk, size));
-  shs_usage.mappings -= local->mapped;
+static void unmap_tables(const struct heap *heap) {
+  for (enum table table = 0; table < TABLE_COUNT; table++) {
+    for (uint32_t chunk = 0; chunk < chunk_count(heap->chunk_counts, table); chunk++)
+      shs_os_unmap(heap->tables[table].chunks[chunk], chunk_bytes(table, chunk));
+    shs_usage.mappings -= chunk_count(heap->chunk_counts, table);
+  }
 }
 
 void shs_heap_file_close(struct heap *heap) {
   shs_heap_unmap_idle_windows(heap);
   shs_os_free(heap->windows);
-  unmap_table(&heap->records, sizeof(struct record));
-  unmap_table(&heap->holds, sizeof(struct hold));
+  shs_os_free(heap->holds.pages);
+  for (uint32_t chunk = 0; chunk < HEAP_CHUNKS; chunk++)
+    shs_os_free(heap->memories.chunks[chunk]);
+  shs_heap_forget_postponed(heap);
+  unmap_tables(heap);
   shs_os_unmap(heap->header, HEAP_HEADER_BYTES);
   struct shs_file_info info;
   /* If the host closed the descriptor, its number may be another file's by now. */
@@ -110,7 +110,8 @@ static int map_header(int fd, struct heap *heap) {
   int status = shs_os_file_info(fd, &info);
   if (status < 0)
     return shs_fail_system(status, "cannot measure a heap");
-  if (info.size < HEAP_HEADER_BYTES)
+  /* Only the start of the header is read before the version is checked. */
+  if (info.size < HEAP_CHUNK_ALIGNMENT)
     return shs_fail(EINVAL, "the file is not a heap");
   void *header = NULL;
   status = shs_os_map(fd, 0, HEAP_HEADER_BYTES, SHS_MAP_SHARED, &header);
@@ -184,10 +185,8 @@ static int format_heap(struct heap *heap) {
   shs_os_robust_init(&header->allocator_lock);
   shs_os_robust_init(&header->seat_lock);
   int status = shs_heap_read_limit(&header->limit, &header->warm_limit);
-  if (status == 0)
-    status = shs_heap_grow_records(heap);
-  if (status == 0)
-    status = shs_heap_grow_holds(heap);
+  for (enum table table = 0; table < TABLE_COUNT && status == 0; table++)
+    status = shs_heap_grow_table(heap, table);
   if (status < 0)
     return status;
   shs_heap_start_lists(heap);

@@ -3,27 +3,8 @@
 #include <errno.h>
 
 #include "core/heap/internal.h"
-#include "core/kinds.h"
 #include "os/probe.h"
-
-static void hold_for_child(struct shs_memory *memory, void *context) {
-  (void)context;
-  struct block_memory *state = block_memory(memory);
-  struct heap *heap = state->heap;
-  state->holds[!heap->side] = 0;
-  if (state->holds[heap->side] == 0)
-    return;
-  struct record *record = shs_heap_lock_record(heap, state->block);
-  uint32_t child = heap->child_seat.number;
-  int hold = child == 0
-                 ? -1
-                 : shs_heap_add_hold(heap, record, hold_word(state->block, HOLD_PROCESS, child), 0);
-  if (hold > 0)
-    state->holds[!heap->side] = (uint32_t)hold;
-  else
-    record->flags |= RECORD_PINNED;
-  shs_heap_unlock_record(record);
-}
+#include "os/system.h"
 
 static int claim_child_seats(void) {
   int status = 0;
@@ -37,15 +18,27 @@ static int claim_child_seats(void) {
   return status;
 }
 
+static int copy_holds(bool pins) {
+  int status = 0;
+  for (struct heap *heap = shs_heap_first(); heap != NULL && status == 0; heap = heap->next)
+    status = heap->users > 0 ? shs_heap_copy_holds(heap, pins) : 0;
+  return status;
+}
+
+/* The fork goes ahead whatever happens here, so nothing can be put off. */
 static void before_fork(void) {
+  int64_t patience = shs_heap_set_patience(SHS_FOREVER);
   (void)claim_child_seats();
-  shs_memory_each(&shs_heap_kind, hold_for_child, NULL);
+  (void)copy_holds(true);
+  shs_heap_set_patience(patience);
   SHS_STEP("heap.child_provided_for");
 }
 
 static void in_parent(void) {
-  for (struct heap *heap = shs_heap_first(); heap != NULL; heap = heap->next)
+  for (struct heap *heap = shs_heap_first(); heap != NULL; heap = heap->next) {
     shs_heap_leave_seat(&heap->child_seat);
+    shs_heap_forget_copies(heap);
+  }
 }
 
 static void in_child(void) {
@@ -60,9 +53,10 @@ static void in_child(void) {
     heap->child_seat = none;
     if (heap->seat.number != 0)
       shs_heap_take_seat(heap);
-    heap->side = !heap->side;
+    shs_heap_adopt_copies(heap);
     heap->issued = false;
-    heap->recent_count = 0;
+    heap->group = (struct own_group){0};
+    heap->sent.first = heap->sent.end;
     memset(heap->caches, 0, sizeof heap->caches);
   }
 }
@@ -72,6 +66,8 @@ struct shs_fork_hooks shs_heap_fork_hooks = {before_fork, in_parent, in_child, N
 int shs_heap_expect_fork(void) {
   shs_process_lock();
   int status = claim_child_seats();
+  if (status == 0)
+    status = copy_holds(false);
   shs_process_unlock();
   return status;
 }
@@ -79,5 +75,12 @@ int shs_heap_expect_fork(void) {
 void shs_heap_cancel_fork(void) {
   shs_process_lock();
   in_parent();
+  shs_process_unlock();
+}
+
+void shs_heap_lend(void) {
+  shs_process_lock();
+  for (struct heap *heap = shs_heap_first(); heap != NULL; heap = heap->next)
+    shs_heap_freeze_holds(heap);
   shs_process_unlock();
 }

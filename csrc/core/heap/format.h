@@ -1,25 +1,25 @@
 /* The layout of a heap's file. docs/architecture.md explains the protocol.
  *
- * The header is at offset 0. Data and the chunks of two tables follow in the order in which they
+ * The header is at offset 0. Data and the chunks of the tables follow in the order in which they
  * were needed: records describe extents of data, and holds say who keeps which block alive. */
 #ifndef SHS_CORE_HEAP_FORMAT_H
 #define SHS_CORE_HEAP_FORMAT_H
 
 #include <stdatomic.h>
+#include <stddef.h>
 #include <stdint.h>
 
 #include "os/sync.h"
 
 #define HEAP_MAGIC UINT64_C(0x7061656873687331)
-#define HEAP_VERSION 1
+#define HEAP_VERSION 2
 
 #define HEAP_ALIGNMENT 64
 /* A multiple of every page size. The header and the chunks start and end on it. */
 #define HEAP_CHUNK_ALIGNMENT 65536
 #define HEAP_SEATS 4096
 #define HEAP_ANCHORS 256
-/* Each chunk after the first doubles its table, up to 2^28 entries. */
-#define HEAP_FIRST_CHUNK_BITS 10
+/* Each chunk after the first doubles its table: from 2^10 entries, that gives up to 2^28. */
 #define HEAP_CHUNKS 19
 #define HEAP_INDEX_BITS 28
 /* Eight for each power of two, up to an extent of 2^56 bytes. */
@@ -72,19 +72,37 @@ struct record {
 };
 _Static_assert(sizeof(struct record) == 64, "a record is one cache line");
 
+#define HOLDS_PER_PAGE 255
+
+/* Holds by the process in one seat. An entry changes only under the lock of its block's record. */
+struct hold_page {
+  _Atomic uint32_t seat;                   /* 0 when the page is free, and then it has no hold */
+  _Atomic uint32_t blocks[HOLDS_PER_PAGE]; /* 0 when unused */
+};
+
 enum hold_kind {
-  HOLD_PROCESS = 1, /* by the process in seat `owner` */
-  HOLD_DRAFT,       /* by a message, until the process in seat `owner` dies */
-  HOLD_MESSAGE,     /* by a message, and becomes an orphan when that process dies */
-  HOLD_ORPHAN,      /* by a message, until the time in `tag` */
-  HOLD_QUEUED,      /* by message `tag`, as long as the block `owner` lives */
+  HOLD_ANCHOR = 1, /* by the process in seat `owner`; only in the header's list of anchors */
+  HOLD_DRAFT,      /* by a message, until the process in seat `owner` dies */
+  HOLD_MESSAGE,    /* by a message, and becomes an orphan when that process dies */
+  HOLD_ORPHAN,     /* by a message, until the time in `tag` */
+  HOLD_QUEUED,     /* by message `tag`, as long as the block `owner` lives */
 };
 
 /* It changes only under the lock of its block's record. */
-struct hold {
+struct message_hold {
   _Atomic uint64_t word; /* block, owner and kind; 0 when unused */
   uint32_t nonce;        /* rises with each use, so that a message's hold works once */
   _Atomic uint32_t tag;
+};
+
+#define MESSAGE_HOLDS_PER_GROUP 256
+
+/* Describes a run of message holds, so that a search for one owner's can pass over most runs. */
+struct message_group {
+  /* A Bloom filter. An owner is added before its hold is written, and all go when none is left. */
+  _Atomic uint64_t owners;
+  /* The only process that may add holds here or clear the filter, or 0. */
+  _Atomic uint32_t seat;
 };
 
 static inline uint64_t hold_word(uint32_t block, enum hold_kind kind, uint32_t owner) {
@@ -103,20 +121,36 @@ static inline enum hold_kind hold_kind(uint64_t word) {
 /* A process has a seat, and keeps the beacon of that number lit. Seat 0 is never used. */
 struct seat {
   /* The seat's number, plus HEAP_SEATS for each earlier occupant. */
-  _Atomic uint32_t ticket;
+  _Alignas(64) _Atomic uint32_t ticket;
   _Atomic uint32_t taken;
   _Atomic int64_t left_at; /* set by a process that exits in good order */
+  /* A seat whose holds this process relies on, and which is therefore not swept before it; or 0. */
+  uint32_t lender;
+  /* These two tell a sweep where to look: the last record that the process set out to lock, and at
+   * least the number that it has in RECORD_OWNED or RECORD_UNBACKED. */
+  _Atomic uint32_t last_locked, in_hand;
 };
 
 struct anchor {
-  _Atomic uint64_t word; /* as for a process's hold; 0 when unused */
+  _Atomic uint64_t word; /* of kind HOLD_ANCHOR; 0 when unused */
   _Atomic uint64_t size; /* of the block's extent, as a hint */
 };
 
-struct table {
-  _Atomic uint32_t chunks;
-  uint64_t offsets[HEAP_CHUNKS];
-};
+/* MESSAGE_GROUPS grows and is mapped before the holds that it describes. */
+enum table { RECORDS, HOLD_PAGES, MESSAGE_GROUPS, MESSAGE_HOLDS, TABLE_COUNT };
+
+/* The first chunk of a table has 2 to this power of entries. */
+static inline int first_chunk_bits(enum table table) {
+  return table == HOLD_PAGES ? 4 : 10;
+}
+
+static inline size_t entry_size(enum table table) {
+  static const size_t sizes[] = {[RECORDS] = sizeof(struct record),
+                                 [HOLD_PAGES] = sizeof(struct hold_page),
+                                 [MESSAGE_GROUPS] = sizeof(struct message_group),
+                                 [MESSAGE_HOLDS] = sizeof(struct message_hold)};
+  return sizes[table];
+}
 
 struct totals {
   uint64_t taken, warm; /* bytes; together they are what the limit caps */
@@ -139,9 +173,12 @@ struct heap_header {
   uint64_t magic, version, id;
   uint64_t limit, warm_limit;
   int32_t creator_pid, creator_fd;
-  struct table records, holds;
+  _Atomic uint32_t chunk_counts; /* a byte for each table, so that one load shows any growth */
   _Atomic uint32_t anchors_used; /* one past the highest ever taken */
+  uint64_t chunk_offsets[TABLE_COUNT][HEAP_CHUNKS];
   struct anchor anchors[HEAP_ANCHORS];
+  /* Hints: where to start looking for one that is free. */
+  _Atomic uint32_t next_hold_page, next_message_group;
 
   struct shs_os_robust allocator_lock;
   uint64_t top; /* the end of the file's used part; it only rises, so it is never undone */
@@ -156,7 +193,7 @@ struct heap_header {
   struct seat seats[HEAP_SEATS];
 };
 
-#define HEAP_HEADER_BYTES (UINT64_C(2) * HEAP_CHUNK_ALIGNMENT)
+#define HEAP_HEADER_BYTES (UINT64_C(5) * HEAP_CHUNK_ALIGNMENT)
 _Static_assert(sizeof(struct heap_header) <= HEAP_HEADER_BYTES, "the header fits its pages");
 
 #endif

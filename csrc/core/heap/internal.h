@@ -11,11 +11,11 @@
 /* Blocks up to 64 KiB are rounded up to their bin's size, and cached by each process. */
 #define CACHED_BINS 65
 #define CACHE_DEPTH 64
-#define RECENT_HOLDS 32
+#define SENT_BLOCKS 64
 
 struct local_table {
   char *chunks[HEAP_CHUNKS];
-  uint32_t mapped, capacity;
+  uint32_t capacity;
 };
 
 struct window {
@@ -28,6 +28,46 @@ struct window {
 struct block_cache {
   uint32_t count, batch;
   uint32_t blocks[CACHE_DEPTH];
+};
+
+/* More hints: the small blocks that this process made and let go while others still held them. */
+struct sent_blocks {
+  uint32_t first, end; /* both count on past the ring's size */
+  struct sent_block {
+    uint32_t block, generation;
+  } ring[SENT_BLOCKS];
+};
+
+/* This process's view of a page of holds. A hold is known by its page's place in the process's list
+ * and its own place in the page, and so has the same number in a forked child. */
+struct own_page {
+  struct hold_page *shared; /* NULL if the page has no holds, or its blocks were pinned instead */
+  uint32_t number;          /* of `shared` in its table */
+  uint32_t childs;          /* one more than the number of its copy for a coming child, or 0 */
+  uint32_t next_with_room;  /* one more than its place in the list, or 0 */
+  bool is_frozen;           /* lent, borrowed or pinned: no hold is added or dropped */
+  uint8_t free_count;
+  uint8_t free[HOLDS_PER_PAGE];
+};
+
+struct own_holds {
+  struct own_page *pages;
+  uint32_t count, room;
+  uint32_t first_with_room; /* as `next_with_room` */
+  uint32_t lender;          /* the seat that a child will depend on for the frozen pages, or 0 */
+};
+
+/* Where this process adds the holds of its messages. */
+struct own_group {
+  uint32_t number; /* one more than it, or 0 for none */
+  uint32_t tries, finds;
+};
+
+/* Work that met a lock which was not to be waited for. The next sweep does it. */
+struct postponed {
+  struct postponed *next;
+  uint32_t block, ticket;
+  int32_t hold; /* to drop; or -1 to free the block, which is in RECORD_OWNED */
 };
 
 struct claimed_seat {
@@ -43,21 +83,24 @@ struct heap {
   int fd;
   uint64_t inode;
   struct claimed_seat seat, child_seat;
-  struct local_table records, holds;
+  uint32_t chunk_counts; /* as in the header, of the chunks that are mapped */
+  struct local_table tables[TABLE_COUNT];
+  struct local_table memories; /* pointers, by block; a chunk is allocated when it is needed */
 
   uint64_t users; /* memories, and calls that have let go of the process lock */
   bool issued;    /* references that name this process may be about */
   bool lingers;   /* it was attached again soon after being let go, so it is kept when unused */
-  /* Each memory has two places for its hold: this one is the process's, the other its child's. */
-  unsigned side;
   int64_t next_sweep;
+  struct postponed *postponed;
+  bool cannot_punch; /* as of the last try */
 
   struct window **windows; /* by the granule that they start at */
   size_t window_count;
   uint64_t mapped_bytes;
 
-  uint32_t hold_cursor, hold_misses, recent_count;
-  uint32_t recent_holds[RECENT_HOLDS];
+  struct own_holds holds;
+  struct own_group group;
+  struct sent_blocks sent;
   struct block_cache caches[CACHED_BINS];
   struct heap *next;
 };
@@ -66,33 +109,57 @@ struct heap {
 struct __attribute__((may_alias)) block_memory {
   struct heap *heap;
   struct window *window;
-  uint32_t block;
-  uint32_t holds[2]; /* 0 when the block is pinned instead */
+  uint32_t block, hold;
   bool is_queue;     /* its record is known to have RECORD_QUEUE */
+  bool is_made_here; /* by this process, or one that it was forked from */
 };
 
 static inline struct block_memory *block_memory(const struct shs_memory *memory) {
   return (struct block_memory *)&memory->state;
 }
 
-static inline struct shs_memory_key block_key(uint64_t heap_id, uint32_t block,
-                                              uint64_t generation) {
-  return (struct shs_memory_key){{heap_id, generation, 0, block}};
+static inline uint64_t generation_of(const struct shs_memory *memory) {
+  return memory->key.words[1];
 }
 
-static inline void *table_entry(const struct local_table *table, uint32_t index, size_t size) {
-  uint32_t first_chunk = (UINT32_C(1) << HEAP_FIRST_CHUNK_BITS) - 1;
+struct table_place {
+  uint32_t chunk, within;
+};
+
+static inline struct table_place place_in(enum table table, uint32_t index) {
+  uint32_t first_chunk = (UINT32_C(1) << first_chunk_bits(table)) - 1;
   int high_bit = 31 - __builtin_clz(index | first_chunk);
-  uint32_t within = index <= first_chunk ? index : index - (UINT32_C(1) << high_bit);
-  return table->chunks[high_bit - HEAP_FIRST_CHUNK_BITS + 1] + within * size;
+  return (struct table_place){(uint32_t)(high_bit - first_chunk_bits(table) + 1),
+                              index <= first_chunk ? index : index - (UINT32_C(1) << high_bit)};
+}
+
+static inline uint32_t capacity_of(enum table table, uint32_t chunks) {
+  return chunks == 0 ? 0 : UINT32_C(1) << (first_chunk_bits(table) + chunks - 1);
+}
+
+static inline uint32_t chunk_entries(enum table table, uint32_t chunk) {
+  return capacity_of(table, chunk + 1) - capacity_of(table, chunk);
+}
+
+static inline uint32_t capacity(const struct heap *heap, enum table table) {
+  return heap->tables[table].capacity;
+}
+
+static inline void *table_entry(const struct heap *heap, enum table table, uint32_t index) {
+  struct table_place place = place_in(table, index);
+  return heap->tables[table].chunks[place.chunk] + place.within * entry_size(table);
 }
 
 static inline struct record *record_at(const struct heap *heap, uint32_t index) {
-  return table_entry(&heap->records, index, sizeof(struct record));
+  return table_entry(heap, RECORDS, index);
 }
 
-static inline struct hold *hold_at(const struct heap *heap, uint32_t index) {
-  return table_entry(&heap->holds, index, sizeof(struct hold));
+static inline struct message_hold *message_hold_at(const struct heap *heap, uint32_t index) {
+  return table_entry(heap, MESSAGE_HOLDS, index);
+}
+
+static inline struct seat *own_seat(const struct heap *heap) {
+  return &heap->header->seats[heap->seat.number];
 }
 
 static inline enum record_state state_of(const struct record *record) {
@@ -101,6 +168,32 @@ static inline enum record_state state_of(const struct record *record) {
 
 static inline void set_state(struct record *record, enum record_state state) {
   atomic_store_explicit(&record->state, (uint8_t)state, memory_order_release);
+}
+
+static inline void count_in_hand(const struct heap *heap, int change) {
+  _Atomic uint32_t *count = &own_seat(heap)->in_hand;
+  atomic_signal_fence(memory_order_seq_cst);
+  atomic_store_explicit(count, atomic_load_explicit(count, memory_order_relaxed) + (uint32_t)change,
+                        memory_order_relaxed);
+  atomic_signal_fence(memory_order_seq_cst);
+}
+
+/* Makes this process answer for a block, in RECORD_OWNED or RECORD_UNBACKED. Whoever takes it out
+ * of those states counts it out afterwards. */
+static inline void take_in_hand(const struct heap *heap, struct record *record,
+                                enum record_state state) {
+  count_in_hand(heap, 1);
+  atomic_store_explicit(&record->owner, (uint16_t)heap->seat.number, memory_order_relaxed);
+  set_state(record, state);
+}
+
+/* Without -mprfchw, the builtin would fetch the line only for reading on x86. */
+static inline void prefetch_for_writing(const void *address) {
+#ifdef __x86_64__
+  __asm__("prefetchw %0" : : "m"(*(const char *)address));
+#else
+  __builtin_prefetch(address, 1);
+#endif
 }
 
 static inline uint64_t round_up(uint64_t value, uint64_t power_of_two) {
@@ -119,11 +212,14 @@ int shs_heap_file_open(int fd, struct heap **heap);
 void shs_heap_file_close(struct heap *heap);
 /* The descriptor, or -EBADF if the host has closed it. It makes a system call. */
 int shs_heap_file(const struct heap *heap);
+int shs_heap_map_new_chunks(struct heap *heap);
 /* Maps the chunks that other processes have added. */
-int shs_heap_map_tables(struct heap *heap);
-/* Both need the allocator's lock. */
-int shs_heap_grow_records(struct heap *heap);
-int shs_heap_grow_holds(struct heap *heap);
+static inline int shs_heap_map_tables(struct heap *heap) {
+  uint32_t counts = atomic_load_explicit(&heap->header->chunk_counts, memory_order_acquire);
+  return counts == heap->chunk_counts ? 0 : shs_heap_map_new_chunks(heap);
+}
+/* Doubles a table. It needs the allocator's lock. */
+int shs_heap_grow_table(struct heap *heap, enum table table);
 
 /* windows.c: mappings of data. */
 
@@ -136,10 +232,12 @@ void shs_heap_unmap_idle_windows(struct heap *heap);
 
 uint32_t shs_heap_bin(uint64_t size);
 void shs_heap_start_lists(struct heap *heap);
+/* -EAGAIN when this thread's patience runs out. */
 int shs_heap_lock_allocator(struct heap *heap);
 void shs_heap_unlock_allocator(struct heap *heap);
-/* A block's number, 0 if nothing warm fits, or a failure. */
-int shs_heap_take_warm(struct heap *heap, uint64_t size);
+/* A block's number, 0 if nothing warm fits, or a failure. Unless `is_thorough`, it may pass over an
+ * extent that only just fits. */
+int shs_heap_take_warm(struct heap *heap, uint64_t size, bool is_thorough);
 /* Whole pages, in RECORD_UNBACKED. The caller minds the limit. */
 int shs_heap_take_cold(struct heap *heap, uint64_t size);
 void shs_heap_put_back(struct heap *heap, uint32_t block);
@@ -156,6 +254,8 @@ void shs_heap_cool_small(struct heap *heap);
 int shs_heap_new_block(struct heap *heap, uint64_t bytes, uint32_t *hold, bool *is_zero);
 /* Unlocks a record, and frees its block if nothing holds it. */
 void shs_heap_settle(struct heap *heap, uint32_t block);
+/* The same, for a block that this process made and would like to use again. */
+void shs_heap_settle_own(struct heap *heap, uint32_t block);
 /* Frees a block in RECORD_OWNED or RECORD_UNBACKED. */
 void shs_heap_free_owned(struct heap *heap, uint32_t block);
 /* Frees a block in RECORD_CACHED, unless it is anchored. */
@@ -169,33 +269,135 @@ void shs_heap_cool(struct heap *heap);
 
 /* A free anchored block with a size in that range and its record locked, or 0. */
 uint32_t shs_heap_take_anchored(struct heap *heap, uint64_t least, uint64_t most);
+/* Needs the record of the anchor's block locked, and unlocks it. */
 void shs_heap_end_anchor(struct heap *heap, uint32_t slot);
 /* Runs what shs_heap_on_shortage was given, so the process lock must be free. */
 bool shs_heap_lift_idle_anchors(void);
 
-/* holds.c: record locks and holds. */
+/* locks.c: waiting for locks, and taking a record's over from the dead. */
 
-struct record *shs_heap_lock_record(struct heap *heap, uint32_t block);
+/* How long the heap's robust locks are waited for; see shs_heap_set_patience. */
+int shs_heap_lock_robust(struct shs_os_robust *lock);
+struct record *shs_heap_contend_for_record(struct heap *heap, uint32_t block, bool may_give_up);
+
+static inline bool take_record_lock(const struct heap *heap, struct record *record,
+                                    uint32_t holder) {
+  return atomic_compare_exchange_strong_explicit(&record->lock, &holder, heap->seat.ticket,
+                                                 memory_order_acquire, memory_order_relaxed);
+}
+
 static inline void shs_heap_unlock_record(struct record *record) {
   atomic_store_explicit(&record->lock, 0, memory_order_release);
 }
-/* Locks the record of a hold that was seen without it; NULL if the hold has changed since. */
-struct record *shs_heap_lock_hold(struct heap *heap, uint32_t hold, uint64_t word);
-/* Both need the block's record locked. Adding gives the hold's number or a failure. */
-int shs_heap_add_hold(struct heap *heap, struct record *record, uint64_t word, uint32_t tag);
-void shs_heap_remove_hold(struct heap *heap, struct record *record, uint32_t hold);
 
-/* seats.c: who is attached, and taking back what the dead held. */
+static inline struct record *acquire_record(struct heap *heap, uint32_t block, bool may_give_up) {
+  struct record *record = record_at(heap, block);
+  atomic_store_explicit(&own_seat(heap)->last_locked, block, memory_order_relaxed);
+  atomic_signal_fence(memory_order_seq_cst);
+  if (take_record_lock(heap, record, 0)) {
+    if (!(record->flags & RECORD_DOUBTFUL))
+      return record;
+    shs_heap_unlock_record(record);
+  }
+  return shs_heap_contend_for_record(heap, block, may_give_up);
+}
 
+static inline struct record *shs_heap_lock_record(struct heap *heap, uint32_t block) {
+  return acquire_record(heap, block, false);
+}
+
+/* NULL when this thread's patience runs out. */
+static inline struct record *shs_heap_try_record(struct heap *heap, uint32_t block) {
+  return acquire_record(heap, block, true);
+}
+
+/* Sets the message for that, and gives -EAGAIN. */
+int shs_heap_refuse_to_wait(void);
+
+/* holds.c: the holds of processes. */
+
+struct seat_set {
+  uint64_t bits[HEAP_SEATS / 64];
+};
+
+static inline bool has_seat(const struct seat_set *set, uint32_t number) {
+  return (set->bits[number / 64] >> (number % 64)) & 1;
+}
+
+static inline void add_seat(struct seat_set *set, uint32_t number) {
+  set->bits[number / 64] |= UINT64_C(1) << (number % 64);
+}
+
+static inline void remove_seat(struct seat_set *set, uint32_t number) {
+  set->bits[number / 64] &= ~(UINT64_C(1) << (number % 64));
+}
+
+/* Needs the block's record locked. Gives the hold's number or a failure. */
+int shs_heap_add_hold(struct heap *heap, struct record *record, uint32_t block);
+/* Drops one of this process's holds and settles its block, now or else at the next sweep. */
+void shs_heap_drop_hold(struct heap *heap, uint32_t block, uint32_t hold, bool is_made_here);
+/* Whether the hold is lent, borrowed or a pin, so that it stands for more than this process. */
+bool shs_heap_is_frozen(const struct heap *heap, uint32_t hold);
+/* Where other processes can see one of this process's holds, or 0. */
+uint32_t shs_heap_locate_hold(const struct heap *heap, uint32_t hold);
+/* The seat that has a hold on `block` at that place, or 0. */
+uint32_t shs_heap_holder_at(const struct heap *heap, uint32_t place, uint32_t block);
+uint32_t shs_heap_count_holds(const struct heap *heap, uint32_t block);
+/* False if some may be left. */
+bool shs_heap_drop_holds_of(struct heap *heap, const struct seat_set *seats);
+void shs_heap_freeze_holds(struct heap *heap);
+/* Gives `child_seat` a copy of every hold that is not frozen, and can be repeated. Where it cannot,
+ * it pins the blocks if `pins`; otherwise it fails only with -EAGAIN. */
+int shs_heap_copy_holds(struct heap *heap, bool pins);
+/* After the fork: in the parent, and in the child once it has its seat. */
+void shs_heap_forget_copies(struct heap *heap);
+void shs_heap_adopt_copies(struct heap *heap);
+
+/* message_holds.c: the holds of messages. The first three need the block's record locked. */
+
+/* Gives the hold's number or a failure. */
+int shs_heap_add_message_hold(struct heap *heap, struct record *record, uint64_t word,
+                              uint32_t tag);
+void shs_heap_change_message_hold(struct heap *heap, uint32_t hold, uint64_t word, uint32_t tag);
+void shs_heap_remove_message_hold(struct heap *heap, struct record *record, uint32_t hold);
+uint32_t shs_heap_count_message_holds(const struct heap *heap, uint32_t block);
+void shs_heap_free_groups_of(struct heap *heap, const struct seat_set *seats);
+
+struct hold_search {
+  enum hold_kind kind; /* HOLD_DRAFT and HOLD_MESSAGE each find both */
+  uint32_t owner;
+  const uint32_t *tag; /* NULL for any */
+  /* Gets each hold with its block's record locked, and unlocks that. */
+  void (*visit)(struct heap *heap, struct record *record, uint32_t hold, void *context);
+  void *context;
+};
+/* False if some were passed over. */
+bool shs_heap_search_message_holds(struct heap *heap, const struct hold_search *search);
+
+/* seats.c: who is attached. */
+
+int shs_heap_sit_down(struct heap *heap);
 /* Claims a seat if this process has none, and maps the tables. */
-int shs_heap_prepare(struct heap *heap);
+static inline int shs_heap_prepare(struct heap *heap) {
+  int status = shs_heap_map_tables(heap);
+  return status < 0 || heap->seat.number != 0 ? status : shs_heap_sit_down(heap);
+}
 /* The heap's descriptor, unless a program that inherited it would be refused a seat for good. */
 int shs_heap_joinable_file(const struct heap *heap);
 /* Its beacon is kept by a descriptor, which a child can inherit, until shs_heap_take_seat. */
 int shs_heap_claim_seat(struct heap *heap, struct claimed_seat *seat);
 void shs_heap_take_seat(struct heap *heap);
 void shs_heap_leave_seat(struct claimed_seat *seat);
-void shs_heap_sweep_one(struct heap *heap);
+
+/* sweep.c: taking back what the dead held. Those that give false may have left some of it. */
+
+/* These two need the seat lock. */
+bool shs_heap_take_back(struct heap *heap, const struct seat_set *dead);
+bool shs_heap_sweep_locked(struct heap *heap, int fd);
+/* Leaves the dropping of a hold, or with -1 the freeing of an owned block, to the next sweep. */
+void shs_heap_postpone(struct heap *heap, uint32_t block, int32_t hold);
+void shs_heap_forget_postponed(struct heap *heap);
+bool shs_heap_sweep_one(struct heap *heap);
 /* The same, unless this process did it in the last few milliseconds. */
 void shs_heap_sweep_sometimes(struct heap *heap);
 
@@ -209,12 +411,24 @@ struct heap_address {
   int32_t issuer_fd;
 };
 void shs_heap_address(const struct heap *heap, struct heap_address *address);
+void shs_heap_detach_if_unwanted(struct heap *heap);
+static inline void shs_heap_leave(struct heap *heap) {
+  if (--heap->users == 0)
+    shs_heap_detach_if_unwanted(heap);
+}
 /* Each gives a prepared heap, and counts one user of it until shs_heap_leave. */
-int shs_heap_enter_known(struct heap *heap, struct heap **entered);
+static inline int shs_heap_enter_known(struct heap *heap, struct heap **entered) {
+  heap->users++;
+  int status = shs_heap_prepare(heap);
+  if (status < 0)
+    shs_heap_leave(heap);
+  else
+    *entered = heap;
+  return status;
+}
 int shs_heap_enter_own(struct heap **heap);
 int shs_heap_enter(const struct heap_address *address, struct heap **heap);
 int shs_heap_enter_inherited(int fd, struct heap **heap);
-void shs_heap_leave(struct heap *heap);
 void shs_heap_own_if_none(struct heap *heap);
 /* Makes the next allocation start another heap. */
 void shs_heap_disown(void);
@@ -224,9 +438,17 @@ void shs_heap_forget_identity(void);
 
 /* kind.c: blocks as memories. */
 
-/* A memory for a block that cannot go meanwhile. It lacks its hold until shs_heap_adopt. */
-int shs_heap_map_block(struct heap *heap, uint32_t block, struct shs_memory **memory);
-void shs_heap_adopt(struct shs_memory *memory, uint32_t hold);
+/* A memory for a block on which this process has `hold`. A failure leaves that hold. */
+int shs_heap_make_memory(struct heap *heap, uint32_t block, uint32_t hold,
+                         struct shs_memory **memory);
+/* This process's memory for a block, not counted and perhaps on its way out; or NULL. */
+static inline struct shs_memory *shs_heap_memory_of(const struct heap *heap, uint32_t block) {
+  if (block >= capacity(heap, RECORDS))
+    return NULL;
+  struct table_place place = place_in(RECORDS, block);
+  struct shs_memory **chunk = (struct shs_memory **)heap->memories.chunks[place.chunk];
+  return chunk != NULL ? chunk[place.within] : NULL;
+}
 void shs_heap_add_flag(const struct block_memory *state, enum record_flag flag);
 
 /* references.c: the operations of shs_heap_kind. These take the process lock themselves. */

@@ -8,34 +8,57 @@
 
 _Static_assert(sizeof(struct block_memory) <= sizeof((struct shs_memory){0}.state), "it fits");
 
-static void drop_hold(struct heap *heap, uint32_t block, uint32_t hold) {
-  shs_heap_remove_hold(heap, shs_heap_lock_record(heap, block), hold);
-  shs_heap_settle(heap, block);
+static struct shs_memory **listing_of(const struct heap *heap, uint32_t block) {
+  struct table_place place = place_in(RECORDS, block);
+  return (struct shs_memory **)heap->memories.chunks[place.chunk] + place.within;
 }
 
-int shs_heap_map_block(struct heap *heap, uint32_t block, struct shs_memory **memory) {
+static int make_room_to_list(struct heap *heap, uint32_t block) {
+  uint32_t chunk = place_in(RECORDS, block).chunk;
+  char **listings = &heap->memories.chunks[chunk];
+  if (*listings == NULL)
+    *listings = shs_os_alloc_zeroed(chunk_entries(RECORDS, chunk), sizeof(struct shs_memory *));
+  return *listings != NULL
+             ? 0
+             : shs_fail_system(-ENOMEM, "out of memory: cannot keep track of another storage");
+}
+
+int shs_heap_make_memory(struct heap *heap, uint32_t block, uint32_t hold,
+                         struct shs_memory **made) {
   const struct record *record = record_at(heap, block);
   struct window *window = NULL;
-  int status = shs_heap_enter_window(heap, &record->extent, &window);
+  int status = make_room_to_list(heap, block);
+  if (status == 0)
+    status = shs_heap_enter_window(heap, &record->extent, &window);
   if (status < 0)
     return status;
   char *base = window->base + (record->extent.offset - window->start);
-  *memory = shs_memory_new(&shs_heap_kind, base, record->bytes);
-  if (*memory == NULL) {
+  struct shs_memory *memory = shs_memory_new(&shs_heap_kind, base, record->bytes);
+  if (memory == NULL) {
     shs_heap_leave_window(heap, window);
     return -ENOMEM;
   }
-  *block_memory(*memory) = (struct block_memory){.heap = heap, .window = window, .block = block};
+  *block_memory(memory) =
+      (struct block_memory){.heap = heap, .window = window, .block = block, .hold = hold};
+  memory->key = (struct shs_memory_key){
+      {heap->id, atomic_load_explicit(&record->generation, memory_order_relaxed), 0, block}};
+  heap->users++;
+  *made = *listing_of(heap, block) = memory;
   return 0;
 }
 
-void shs_heap_adopt(struct shs_memory *memory, uint32_t hold) {
-  struct block_memory *state = block_memory(memory);
-  struct shs_memory_key key =
-      block_key(state->heap->id, state->block, record_at(state->heap, state->block)->generation);
-  state->holds[state->heap->side] = hold;
-  state->heap->users++;
-  shs_memory_remember(memory, &key);
+static void relist(struct shs_memory *memory) {
+  *listing_of(block_memory(memory)->heap, block_memory(memory)->block) = memory;
+}
+
+void shs_heap_each_memory(void (*visit)(struct shs_memory *, void *), void *context) {
+  for (const struct heap *heap = shs_heap_first(); heap != NULL; heap = heap->next) {
+    for (uint32_t block = 1; block < capacity(heap, RECORDS); block++) {
+      struct shs_memory *memory = shs_heap_memory_of(heap, block);
+      if (memory != NULL)
+        visit(memory, context);
+    }
+  }
 }
 
 /* On this process's own heap if `heap` is NULL. */
@@ -46,11 +69,11 @@ static int alloc_locked(struct heap *heap, size_t bytes, bool *is_zero,
     return status;
   uint32_t hold = 0;
   int block = shs_heap_new_block(heap, bytes, &hold, is_zero);
-  status = block < 0 ? block : shs_heap_map_block(heap, (uint32_t)block, memory);
+  status = block < 0 ? block : shs_heap_make_memory(heap, (uint32_t)block, hold, memory);
   if (status == 0)
-    shs_heap_adopt(*memory, hold);
+    block_memory(*memory)->is_made_here = true;
   else if (block > 0)
-    drop_hold(heap, (uint32_t)block, hold);
+    shs_heap_drop_hold(heap, (uint32_t)block, hold, false);
   shs_heap_leave(heap);
   return status;
 }
@@ -89,6 +112,15 @@ int shs_heap_alloc_beside(const struct shs_memory *neighbour, size_t bytes,
   return status;
 }
 
+/* A fork zeroes the marked memories that it finds among the known ones. */
+static void zero_later(struct shs_memory *memory) {
+  struct shs_memory_key key = memory->key;
+  shs_process_lock();
+  shs_memory_remember(memory, &key);
+  shs_memory_mark(memory, SHS_MEMORY_UNZEROED);
+  shs_process_unlock();
+}
+
 static int create(const struct shs_placement *placement, const struct shs_layout *layout,
                   size_t bytes, struct shs_memory **memory) {
   (void)layout;
@@ -100,7 +132,7 @@ static int create(const struct shs_placement *placement, const struct shs_layout
   if (placement->contents != NULL)
     memcpy((*memory)->base, placement->contents, bytes);
   else if (needs_zeros && placement->zero_later && bytes >= SHS_LEAST_DEFERRED_BYTES)
-    shs_memory_mark(*memory, SHS_MEMORY_UNZEROED);
+    zero_later(*memory);
   else if (needs_zeros)
     memset((*memory)->base, 0, bytes);
   return 0;
@@ -110,8 +142,10 @@ static void destroy(struct shs_memory *memory) {
   const struct block_memory *state = block_memory(memory);
   struct heap *heap = state->heap;
   shs_process_lock();
-  if (state->holds[heap->side] != 0)
-    drop_hold(heap, state->block, state->holds[heap->side]);
+  /* Another thread may have opened the block anew since the last reference went. */
+  if (*listing_of(heap, state->block) == memory)
+    *listing_of(heap, state->block) = NULL;
+  shs_heap_drop_hold(heap, state->block, state->hold, state->is_made_here);
   shs_heap_leave_window(heap, state->window);
   shs_heap_leave(heap);
   shs_process_unlock();
@@ -149,6 +183,7 @@ static int count(struct shs_memory *memory, int change) {
 const struct shs_kind shs_heap_kind = {.method = SHS_HEAP,
                                        .create = create,
                                        .destroy = destroy,
+                                       .relist = relist,
                                        .refer = shs_heap_refer,
                                        .resolve = shs_heap_resolve,
                                        .peek = shs_heap_peek,
@@ -178,7 +213,9 @@ uint64_t shs_heap_holds(const struct shs_memory *block) {
   shs_process_lock();
   if (shs_heap_prepare(state->heap) == 0) {
     struct record *record = shs_heap_lock_record(state->heap, state->block);
-    holds = (uint64_t)record->holds + record->increfs + (record->flags & RECORD_PINNED ? 2 : 0);
+    bool is_shared =
+        (record->flags & RECORD_PINNED) || shs_heap_is_frozen(state->heap, state->hold);
+    holds = (uint64_t)record->holds + record->increfs + (is_shared ? 2 : 0);
     shs_heap_unlock_record(record);
   }
   shs_process_unlock();

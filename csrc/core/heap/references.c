@@ -2,6 +2,7 @@
 #include "core/error.h"
 #include "core/heap/internal.h"
 #include "core/kinds.h"
+#include "os/beacon.h"
 #include "os/probe.h"
 
 #define ID_BITS 64
@@ -10,7 +11,9 @@
 struct __attribute__((packed)) reference {
   uint64_t generation;
   uint32_t block;
-  uint32_t hold, nonce; /* `hold` is 0 when the reference keeps nothing alive */
+  /* `hold` is 0 when the reference keeps nothing alive. `nonce` is then the place of its issuer's
+   * own hold, which is a quick sign that the block has a living holder. */
+  uint32_t hold, nonce;
 };
 
 static int stale(void) {
@@ -42,10 +45,10 @@ static int issue_hold(struct heap *heap, const struct shs_custody *custody,
     return status;
   uint64_t word = prepare_custody(heap, reference->block, custody);
   struct record *record = shs_heap_lock_record(heap, reference->block);
-  int hold = shs_heap_add_hold(heap, record, word, custody->tag);
+  int hold = shs_heap_add_message_hold(heap, record, word, custody->tag);
   if (hold > 0) {
     reference->hold = (uint32_t)hold;
-    reference->nonce = hold_at(heap, (uint32_t)hold)->nonce;
+    reference->nonce = message_hold_at(heap, (uint32_t)hold)->nonce;
   }
   shs_heap_unlock_record(record);
   return hold < 0 ? hold : 0;
@@ -55,12 +58,15 @@ int shs_heap_refer(struct shs_memory *memory, const struct shs_custody *custody,
                    struct shs_writer *writer) {
   const struct block_memory *state = block_memory(memory);
   struct heap_address address;
-  struct reference reference = {.block = state->block, .generation = memory->key.words[1]};
+  struct reference reference = {.block = state->block, .generation = generation_of(memory)};
   shs_process_lock();
   shs_heap_address(state->heap, &address);
   state->heap->issued = true;
-  int status =
-      custody->keeper == SHS_KEEPER_NONE ? 0 : issue_hold(state->heap, custody, &reference);
+  int status = 0;
+  if (custody->keeper == SHS_KEEPER_NONE || (custody->loan != 0 && custody->loan == memory->loan))
+    reference.nonce = shs_heap_locate_hold(state->heap, state->hold);
+  else
+    status = issue_hold(state->heap, custody, &reference);
   shs_process_unlock();
   shs_put(writer, &address, sizeof address);
   shs_put(writer, &reference, sizeof reference);
@@ -69,76 +75,81 @@ int shs_heap_refer(struct shs_memory *memory, const struct shs_custody *custody,
 
 /* Needs the block's record locked. */
 static bool has_unused_hold(const struct heap *heap, const struct reference *reference) {
-  if (reference->hold == 0 || reference->hold >= heap->holds.capacity)
+  if (reference->hold == 0 || reference->hold >= capacity(heap, MESSAGE_HOLDS))
     return false;
-  const struct hold *hold = hold_at(heap, reference->hold);
+  const struct message_hold *hold = message_hold_at(heap, reference->hold);
   uint64_t word = atomic_load_explicit(&hold->word, memory_order_relaxed);
-  return hold_block(word) == reference->block && hold_kind(word) != HOLD_PROCESS &&
-         hold->nonce == reference->nonce;
+  return hold_block(word) == reference->block && hold->nonce == reference->nonce;
 }
 
-/* Locks the record of a live block whose generation has these bits under `mask`; else NULL. */
-static struct record *lock_live(struct heap *heap, const struct reference *reference,
-                                uint64_t mask) {
-  if (reference->block >= heap->records.capacity)
-    return NULL;
-  struct record *record = shs_heap_lock_record(heap, reference->block);
-  if (state_of(record) == RECORD_LIVE && (record->generation & mask) == reference->generation)
-    return record;
+/* Whether the block of a locked record is live, with a generation that has these bits in `mask`. */
+static bool is_current(const struct record *record, const struct reference *reference,
+                       uint64_t mask) {
+  return state_of(record) == RECORD_LIVE &&
+         (atomic_load_explicit(&record->generation, memory_order_relaxed) & mask) ==
+             reference->generation;
+}
+
+/* A counted reference to the memory that this process has for the block, or NULL. */
+static struct shs_memory *find_block(const struct heap *heap, const struct reference *reference,
+                                     uint64_t mask) {
+  struct shs_memory *memory = shs_heap_memory_of(heap, reference->block);
+  bool is_wanted = memory != NULL && (generation_of(memory) & mask) == reference->generation;
+  return is_wanted && shs_memory_try_retain(memory) ? memory : NULL;
+}
+
+/* Gives this process a hold on the block, and returns its number. */
+static int hold_block_of(struct heap *heap, const struct reference *reference, uint64_t mask) {
+  if (reference->block >= capacity(heap, RECORDS))
+    return stale();
+  struct record *record = shs_heap_try_record(heap, reference->block);
+  if (record == NULL)
+    return shs_heap_refuse_to_wait();
+  int hold = is_current(record, reference, mask) ? shs_heap_add_hold(heap, record, reference->block)
+                                                 : stale();
   shs_heap_unlock_record(record);
-  return NULL;
+  return hold;
 }
 
-/* The message's hold becomes the process's, or else it gets a new one. */
-static int take_hold(struct heap *heap, struct record *record, const struct reference *reference) {
-  uint64_t word = hold_word(reference->block, HOLD_PROCESS, heap->seat.number);
-  if (!has_unused_hold(heap, reference))
-    return shs_heap_add_hold(heap, record, word, 0);
-  atomic_store_explicit(&hold_at(heap, reference->hold)->word, word, memory_order_release);
-  SHS_STEP("heap.hold_received");
-  return (int)reference->hold;
-}
-
-static int open_new(struct heap *heap, struct record *record, const struct reference *reference,
-                    struct shs_memory **memory) {
-  int status = shs_heap_map_block(heap, reference->block, memory);
-  if (status < 0)
-    return status;
-  int hold = take_hold(heap, record, reference);
-  if (hold < 0) {
-    shs_heap_leave_window(heap, block_memory(*memory)->window);
-    shs_memory_release_weak(*memory);
-    return hold;
-  }
-  shs_heap_adopt(*memory, (uint32_t)hold);
-  return 0;
-}
-
-static struct shs_memory *find_block(const struct heap *heap, uint32_t block, uint64_t generation) {
-  struct shs_memory_key key = block_key(heap->id, block, generation);
-  return shs_memory_find(&shs_heap_kind, &key);
-}
-
+/* It leaves the reference's own hold. Memory that this process has needs no shared state at all. */
 static int open_block(struct heap *heap, const struct reference *reference, uint64_t mask,
                       struct shs_memory **memory) {
-  struct record *record = lock_live(heap, reference, mask);
-  if (record == NULL)
-    return stale();
-  int status = 0;
-  *memory = find_block(heap, reference->block, record->generation);
-  if (*memory == NULL)
-    status = open_new(heap, record, reference, memory);
-  else if (has_unused_hold(heap, reference))
-    shs_heap_remove_hold(heap, record, reference->hold);
-  shs_heap_unlock_record(record);
+  *memory = find_block(heap, reference, mask);
+  if (*memory != NULL)
+    return 0;
+  int hold = hold_block_of(heap, reference, mask);
+  int status =
+      hold < 0 ? hold : shs_heap_make_memory(heap, reference->block, (uint32_t)hold, memory);
+  if (status < 0 && hold >= 0)
+    shs_heap_drop_hold(heap, reference->block, (uint32_t)hold, false);
   return status;
+}
+
+/* Hands a message's hold to `custody`, or drops it if that is NULL or keeps nothing. */
+static void change_hold(struct heap *heap, const struct reference *reference,
+                        const struct shs_custody *custody) {
+  if (reference->hold == 0 || reference->block >= capacity(heap, RECORDS))
+    return;
+  bool drops = custody == NULL || custody->keeper == SHS_KEEPER_NONE;
+  uint64_t word = drops ? 0 : prepare_custody(heap, reference->block, custody);
+  struct record *record = shs_heap_lock_record(heap, reference->block);
+  bool is_unused = is_current(record, reference, UINT64_MAX) && has_unused_hold(heap, reference);
+  if (is_unused && drops) {
+    shs_heap_remove_message_hold(heap, record, reference->hold);
+  } else if (is_unused) {
+    shs_heap_change_message_hold(heap, reference->hold, word, custody->tag);
+    /* Leaving the heap would count as this process's death, and end the hold. */
+    heap->issued = true;
+  }
+  shs_heap_settle(heap, reference->block);
 }
 
 /* A sender's death is noticed only by sweeping, and a hold that has lapsed must not be honoured. */
 static void sweep_if_hold_can_lapse(struct heap *heap, const struct reference *reference) {
-  if (reference->hold == 0 || reference->hold >= heap->holds.capacity)
+  if (reference->hold == 0 || reference->hold >= capacity(heap, MESSAGE_HOLDS))
     return;
-  uint64_t word = atomic_load_explicit(&hold_at(heap, reference->hold)->word, memory_order_relaxed);
+  uint64_t word =
+      atomic_load_explicit(&message_hold_at(heap, reference->hold)->word, memory_order_relaxed);
   if (hold_kind(word) == HOLD_ORPHAN ||
       (hold_kind(word) == HOLD_MESSAGE && hold_owner(word) != heap->seat.number))
     shs_heap_sweep_sometimes(heap);
@@ -151,14 +162,14 @@ static int enter_referenced(struct shs_reader *reader, struct reference *referen
   shs_get(reader, reference, sizeof *reference);
   if (reader->failed)
     return shs_fail(EBADMSG, "the reference to a heap storage is cut short");
-  return shs_heap_enter(&address, heap);
-}
-
-static int resolve_in(struct heap *heap, const struct reference *reference,
-                      struct shs_memory **memory) {
-  /* With no hold to use up, memory that this process has needs no shared state at all. */
-  *memory = reference->hold == 0 ? find_block(heap, reference->block, reference->generation) : NULL;
-  return *memory != NULL ? 0 : open_block(heap, reference, UINT64_MAX, memory);
+  int status = shs_heap_enter(&address, heap);
+  /* Another CPU wrote both last. This way the two cache misses overlap. */
+  if (status == 0 && reference->hold != 0 && reference->block < capacity(*heap, RECORDS) &&
+      reference->hold < capacity(*heap, MESSAGE_HOLDS)) {
+    prefetch_for_writing(record_at(*heap, reference->block));
+    prefetch_for_writing(message_hold_at(*heap, reference->hold));
+  }
+  return status;
 }
 
 static int open_reference(struct shs_reader *reader, bool uses_hold, struct shs_memory **memory) {
@@ -168,12 +179,34 @@ static int open_reference(struct shs_reader *reader, bool uses_hold, struct shs_
   int status = enter_referenced(reader, &reference, &heap);
   if (status == 0) {
     sweep_if_hold_can_lapse(heap, &reference);
-    reference.hold = uses_hold ? reference.hold : 0;
-    status = resolve_in(heap, &reference, memory);
+    status = open_block(heap, &reference, UINT64_MAX, memory);
+    if (status == 0 && uses_hold)
+      change_hold(heap, &reference, NULL);
     shs_heap_leave(heap);
   }
   shs_process_unlock();
   return status;
+}
+
+static bool has_living_holder(const struct heap *heap, const struct reference *reference) {
+  if (shs_heap_memory_of(heap, reference->block) != NULL)
+    return true;
+  uint32_t seat = shs_heap_holder_at(heap, reference->nonce, reference->block);
+  return seat != 0 && shs_os_beacon_is_lit(heap->fd, seat);
+}
+
+void shs_heap_sweep_for(const void *bytes, size_t length) {
+  struct shs_reader reader = shs_reader_on(bytes, length);
+  struct heap_address address;
+  struct reference reference;
+  shs_get(&reader, &address, sizeof address);
+  shs_get(&reader, &reference, sizeof reference);
+  shs_process_lock();
+  for (struct heap *heap = shs_heap_first(); heap != NULL; heap = heap->next)
+    if (heap->id == address.id && shs_heap_prepare(heap) == 0 &&
+        !has_living_holder(heap, &reference))
+      shs_heap_sweep_one(heap);
+  shs_process_unlock();
 }
 
 int shs_heap_resolve(struct shs_reader *reader, const struct shs_descriptors *descriptors,
@@ -188,35 +221,12 @@ int shs_heap_peek(struct shs_reader *reader, const struct shs_descriptors *descr
   return open_reference(reader, false, memory);
 }
 
-/* Hands a message's hold to `custody`, or drops it if that is NULL or keeps nothing. */
-static void change_hold(struct heap *heap, const struct reference *reference,
-                        const struct shs_custody *custody) {
-  bool drops = custody == NULL || custody->keeper == SHS_KEEPER_NONE;
-  uint64_t word = drops ? 0 : prepare_custody(heap, reference->block, custody);
-  struct record *record = lock_live(heap, reference, UINT64_MAX);
-  if (record == NULL)
-    return;
-  bool is_unused = has_unused_hold(heap, reference);
-  if (is_unused && drops) {
-    shs_heap_remove_hold(heap, record, reference->hold);
-  } else if (is_unused) {
-    struct hold *hold = hold_at(heap, reference->hold);
-    atomic_store_explicit(&hold->tag, custody->tag, memory_order_relaxed);
-    SHS_STEP("heap.hold_tagged");
-    atomic_store_explicit(&hold->word, word, memory_order_release);
-    /* Leaving the heap would count as this process's death, and end the hold. */
-    heap->issued = true;
-  }
-  shs_heap_settle(heap, reference->block);
-}
-
 void shs_heap_transfer(struct shs_reader *reader, const struct shs_custody *custody) {
   struct reference reference;
   struct heap *heap = NULL;
   shs_process_lock();
   if (enter_referenced(reader, &reference, &heap) == 0) {
-    if (reference.hold != 0)
-      change_hold(heap, &reference, custody);
+    change_hold(heap, &reference, custody);
     shs_heap_leave(heap);
   }
   shs_process_unlock();
@@ -227,7 +237,7 @@ void shs_heap_discard(struct shs_reader *reader) {
 }
 
 uint64_t shs_heap_block_id(const struct shs_memory *block) {
-  return block->key.words[1] << HEAP_INDEX_BITS | block_memory(block)->block;
+  return generation_of(block) << HEAP_INDEX_BITS | block_memory(block)->block;
 }
 
 static int open_by_id(struct heap *heap, uint64_t id, int bits, struct shs_memory **memory) {
@@ -269,26 +279,22 @@ int shs_heap_join(int fd, uint64_t id, struct shs_memory **memory) {
   return status;
 }
 
-static void drop_queued(struct heap *heap, uint32_t queue, uint32_t tag) {
-  for (uint32_t i = 1; i < heap->holds.capacity; i++) {
-    const struct hold *hold = hold_at(heap, i);
-    uint64_t word = atomic_load_explicit(&hold->word, memory_order_acquire);
-    if (hold_kind(word) != HOLD_QUEUED || hold_owner(word) != queue || hold->tag != tag)
-      continue;
-    struct record *record = shs_heap_lock_hold(heap, i, word);
-    if (record == NULL)
-      continue;
-    if (hold->tag == tag)
-      shs_heap_remove_hold(heap, record, i);
-    shs_heap_settle(heap, hold_block(word));
-  }
+static void drop_queued(struct heap *heap, struct record *record, uint32_t hold, void *unused) {
+  (void)unused;
+  uint32_t block = hold_block(message_hold_at(heap, hold)->word);
+  shs_heap_remove_message_hold(heap, record, hold);
+  shs_heap_settle(heap, block);
 }
 
-void shs_heap_drop_queued(const struct shs_memory *queue, uint32_t tag) {
+int shs_heap_drop_queued(const struct shs_memory *queue, uint32_t tag) {
   if (queue->kind != &shs_heap_kind)
-    return;
+    return 0;
+  const struct block_memory *state = block_memory(queue);
+  struct hold_search search = {HOLD_QUEUED, state->block, &tag, drop_queued, NULL};
   shs_process_lock();
-  if (shs_heap_prepare(block_memory(queue)->heap) == 0)
-    drop_queued(block_memory(queue)->heap, block_memory(queue)->block, tag);
+  int status = shs_heap_prepare(state->heap);
+  if (status == 0 && !shs_heap_search_message_holds(state->heap, &search))
+    status = shs_heap_refuse_to_wait();
   shs_process_unlock();
+  return status;
 }

@@ -57,7 +57,7 @@ static void detach(struct heap *heap) {
 static void measure(const struct heap *heap, struct shs_heap_stats *stats) {
   *stats = (struct shs_heap_stats){.limit = heap->header->limit,
                                    .cached_bytes = heap->header->totals.warm};
-  for (uint32_t block = 1; block < heap->records.capacity; block++) {
+  for (uint32_t block = 1; block < capacity(heap, RECORDS); block++) {
     const struct record *record = record_at(heap, block);
     if (state_of(record) == RECORD_CACHED) {
       stats->cached_bytes += record->extent.size;
@@ -78,10 +78,13 @@ static bool is_needed(struct heap *heap) {
     return true;
   if (!heap->issued)
     return false;
-  struct shs_heap_stats stats;
   shs_heap_sweep_one(heap);
-  measure(heap, &stats);
-  return stats.live_blocks > 0;
+  for (uint32_t block = 1; block < capacity(heap, RECORDS); block++) {
+    const struct record *record = record_at(heap, block);
+    if (state_of(record) == RECORD_LIVE && !(record->flags & RECORD_OVERHEAD))
+      return true;
+  }
+  return false;
 }
 
 static void detach_unneeded(void) {
@@ -99,19 +102,9 @@ static void enrol(struct heap *heap) {
   heaps = heap;
 }
 
-void shs_heap_leave(struct heap *heap) {
-  if (--heap->users == 0 && heap != own && !heap->issued && !heap->lingers)
+void shs_heap_detach_if_unwanted(struct heap *heap) {
+  if (heap != own && !heap->issued && !heap->lingers)
     detach(heap);
-}
-
-int shs_heap_enter_known(struct heap *heap, struct heap **entered) {
-  heap->users++;
-  int status = shs_heap_prepare(heap);
-  if (status < 0)
-    shs_heap_leave(heap);
-  else
-    *entered = heap;
-  return status;
 }
 
 int shs_heap_enter_own(struct heap **heap) {
@@ -193,16 +186,20 @@ int shs_heap_enter_inherited(int fd, struct heap **heap) {
   return shs_heap_enter_known(opened, heap);
 }
 
-static void sweep_all(void) {
-  for (struct heap *heap = heaps; heap != NULL; heap = heap->next)
-    if (shs_heap_prepare(heap) == 0)
-      shs_heap_sweep_one(heap);
+static bool sweep_all(void) {
+  bool is_done = true;
+  for (struct heap *heap = heaps; heap != NULL; heap = heap->next) {
+    int status = shs_heap_prepare(heap);
+    is_done &= status == 0 ? shs_heap_sweep_one(heap) : status != -EAGAIN;
+  }
+  return is_done;
 }
 
-void shs_heap_sweep(void) {
+bool shs_heap_sweep(void) {
   shs_process_lock();
-  sweep_all();
+  bool is_done = sweep_all();
   shs_process_unlock();
+  return is_done;
 }
 
 int shs_heap_stats(struct shs_heap_stats *stats) {

@@ -1,0 +1,91 @@
+/* Waiting for the heap's locks, and taking a record's over from the dead.
+ *
+ * A record counts its holds. The count rises before a hold is written and falls after one is
+ * erased, so a death can only leave it too high. Whoever takes over the dead one's
+ * lock recounts. */
+#include "core/error.h"
+#include "core/heap/internal.h"
+#include "os/beacon.h"
+#include "os/probe.h"
+#include "os/system.h"
+
+#define SPINS_BEFORE_ASKING 256
+#define YIELDS_BEFORE_SLEEPING 16
+
+static _Thread_local int64_t own_patience = SHS_FOREVER, gave_up_at;
+
+int64_t shs_heap_set_patience(int64_t patience) {
+  int64_t old = own_patience;
+  own_patience = patience;
+  return old;
+}
+
+/* One stopped process must not cost the whole patience again for each block of a long job. */
+static int64_t end_of_patience(void) {
+  if (own_patience == SHS_FOREVER)
+    return SHS_FOREVER;
+  int64_t now = shs_os_now();
+  return now - gave_up_at < own_patience ? 0 : now + own_patience;
+}
+
+int shs_heap_refuse_to_wait(void) {
+  return shs_fail(EAGAIN, "another process has one of the heap's locks, and may be stopped");
+}
+
+int shs_heap_lock_robust(struct shs_os_robust *lock) {
+  int status = shs_os_robust_lock(lock, end_of_patience());
+  if (status == -ETIMEDOUT) {
+    gave_up_at = shs_os_now();
+    return shs_heap_refuse_to_wait();
+  }
+  return status < 0 ? shs_fail_system(status, "cannot lock the heap") : 0;
+}
+
+static bool is_live(const struct heap *heap, uint32_t ticket) {
+  uint32_t number = ticket % HEAP_SEATS;
+  int fd = shs_heap_file(heap);
+  return heap->header->seats[number].ticket == ticket &&
+         (fd < 0 || shs_os_beacon_is_lit(fd, number));
+}
+
+static bool wait_for_lock(const struct heap *heap, struct record *record, int64_t deadline) {
+  for (uint64_t turn = 0;; turn++) {
+    uint32_t holder = atomic_load_explicit(&record->lock, memory_order_relaxed);
+    if (holder == 0) {
+      if (take_record_lock(heap, record, 0))
+        return true;
+    } else if (turn < SPINS_BEFORE_ASKING) {
+      shs_os_relax();
+    } else if (!is_live(heap, holder)) {
+      if (take_record_lock(heap, record, holder))
+        break;
+    } else if (shs_os_now() >= deadline) {
+      gave_up_at = shs_os_now();
+      return false;
+    } else if (turn < SPINS_BEFORE_ASKING + YIELDS_BEFORE_SLEEPING) {
+      shs_os_yield();
+    } else {
+      shs_os_sleep_until(shs_os_now() + 200 * SHS_MICROSECOND);
+    }
+  }
+  SHS_STEP("heap.lock_taken_over");
+  record->flags |= RECORD_DOUBTFUL;
+  return true;
+}
+
+static void recount(struct heap *heap, struct record *record, uint32_t block) {
+  if (shs_heap_map_tables(heap) < 0)
+    return;
+  record->holds = shs_heap_count_holds(heap, block) + shs_heap_count_message_holds(heap, block);
+  SHS_STEP("heap.recounted");
+  record->flags &= (uint8_t)~RECORD_DOUBTFUL;
+}
+
+struct record *shs_heap_contend_for_record(struct heap *heap, uint32_t block, bool may_give_up) {
+  struct record *record = record_at(heap, block);
+  if (!wait_for_lock(heap, record, may_give_up ? end_of_patience() : SHS_FOREVER))
+    return NULL;
+  if (record->flags & RECORD_DOUBTFUL)
+    recount(heap, record, block);
+  return record;
+}

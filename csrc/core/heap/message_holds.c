@@ -1,0 +1,224 @@
+/* The holds of messages. A sender adds them to a group that it has to itself. They then change
+ * owners where they are, so each group has a filter of the owners that it may contain. */
+#include "core/heap/internal.h"
+#include "os/probe.h"
+
+/* A group is worth using while this many of its holds are free. */
+#define LEAST_FREE (MESSAGE_HOLDS_PER_GROUP / 4)
+/* Successive holds are in different cache lines, since a receiver is about to write to the last.
+ * Being odd, it reaches all of a group. */
+#define STRIDE 5
+
+static struct message_group *group_at(const struct heap *heap, uint32_t number) {
+  return table_entry(heap, MESSAGE_GROUPS, number);
+}
+
+static uint32_t group_count(const struct heap *heap) {
+  return capacity(heap, MESSAGE_HOLDS) / MESSAGE_HOLDS_PER_GROUP;
+}
+
+static struct message_hold *holds_of(const struct heap *heap, uint32_t group) {
+  return message_hold_at(heap, group * MESSAGE_HOLDS_PER_GROUP);
+}
+
+static uint64_t word_of(const struct message_hold *hold) {
+  return atomic_load_explicit(&hold->word, memory_order_acquire);
+}
+
+static bool is_by_seat(enum hold_kind kind) {
+  return kind == HOLD_DRAFT || kind == HOLD_MESSAGE;
+}
+
+/* A seat goes by its ticket, so that its next occupant is not looked for in this one's groups. */
+static uint64_t filter_bits(const struct heap *heap, enum hold_kind kind, uint32_t owner) {
+  uint64_t name = (uint64_t)kind << 32 | owner;
+  if (is_by_seat(kind))
+    name = atomic_load_explicit(&heap->header->seats[owner].ticket, memory_order_relaxed);
+  uint64_t hash = name * UINT64_C(0x9e3779b97f4a7c15);
+  return UINT64_C(1) << (hash >> 59) | UINT64_C(1) << (32 + ((hash >> 54) & 31));
+}
+
+static uint32_t count_free(const struct heap *heap, uint32_t group) {
+  const struct message_hold *holds = holds_of(heap, group);
+  uint32_t count = 0;
+  for (uint32_t i = 0; i < MESSAGE_HOLDS_PER_GROUP; i++)
+    count += word_of(&holds[i]) == 0;
+  return count;
+}
+
+/* Takes a group that no process has, and gives how many of its holds are free; else -1. */
+static int claim_group(struct heap *heap, uint32_t number) {
+  struct message_group *group = group_at(heap, number);
+  uint32_t nobody = 0;
+  if (atomic_load_explicit(&group->seat, memory_order_relaxed) != 0 ||
+      !atomic_compare_exchange_strong(&group->seat, &nobody, heap->seat.number))
+    return -1;
+  SHS_STEP("heap.group_claimed");
+  uint32_t free_count = group->owners == 0 ? MESSAGE_HOLDS_PER_GROUP : count_free(heap, number);
+  if (free_count == MESSAGE_HOLDS_PER_GROUP)
+    group->owners = 0;
+  return (int)free_count;
+}
+
+static void free_group(struct heap *heap, uint32_t number) {
+  atomic_store_explicit(&group_at(heap, number)->seat, 0, memory_order_release);
+}
+
+/* Doubles the table, unless another process just did. */
+static int grow(struct heap *heap) {
+  uint32_t groups = group_count(heap);
+  int status = shs_heap_lock_allocator(heap);
+  if (status < 0)
+    return status;
+  if (group_count(heap) == groups && capacity(heap, MESSAGE_GROUPS) <= groups)
+    status = shs_heap_grow_table(heap, MESSAGE_GROUPS);
+  if (group_count(heap) == groups && status == 0)
+    status = shs_heap_grow_table(heap, MESSAGE_HOLDS);
+  shs_heap_unlock_allocator(heap);
+  heap->header->next_message_group = groups;
+  return status;
+}
+
+__attribute__((noinline)) static int change_group(struct heap *heap) {
+  if (heap->group.number != 0)
+    free_group(heap, heap->group.number - 1);
+  heap->group = (struct own_group){0};
+  int status = 0;
+  for (; status == 0; status = grow(heap)) {
+    uint32_t groups = group_count(heap), first = heap->header->next_message_group;
+    for (uint32_t i = 0; i < groups; i++) {
+      uint32_t number = (first + i) & (groups - 1);
+      int free_count = claim_group(heap, number);
+      if (free_count > LEAST_FREE) {
+        heap->header->next_message_group = number;
+        heap->group.number = number + 1;
+        return 0;
+      }
+      if (free_count >= 0)
+        free_group(heap, number);
+    }
+  }
+  return status;
+}
+
+static uint32_t next_candidate(const struct own_group *group) {
+  return (group->number - 1) * MESSAGE_HOLDS_PER_GROUP +
+         group->tries * STRIDE % MESSAGE_HOLDS_PER_GROUP;
+}
+
+/* Goes round and round a group, until a round finds too little. Hold 0 is never used. */
+static int find_free(struct heap *heap) {
+  struct own_group *group = &heap->group;
+  for (;;) {
+    if (group->tries == MESSAGE_HOLDS_PER_GROUP && group->finds >= LEAST_FREE)
+      group->tries = group->finds = 0;
+    if (group->number == 0 || group->tries == MESSAGE_HOLDS_PER_GROUP) {
+      int status = change_group(heap);
+      if (status < 0)
+        return status;
+    }
+    uint32_t index = next_candidate(group);
+    group->tries++;
+    if (index != 0 && word_of(message_hold_at(heap, index)) == 0) {
+      group->finds++;
+      prefetch_for_writing(message_hold_at(heap, next_candidate(group)));
+      return (int)index;
+    }
+  }
+}
+
+void shs_heap_change_message_hold(struct heap *heap, uint32_t index, uint64_t word, uint32_t tag) {
+  _Atomic uint64_t *owners = &group_at(heap, index / MESSAGE_HOLDS_PER_GROUP)->owners;
+  uint64_t bits = filter_bits(heap, hold_kind(word), hold_owner(word));
+  if ((atomic_load_explicit(owners, memory_order_relaxed) & bits) != bits)
+    atomic_fetch_or(owners, bits);
+  struct message_hold *hold = message_hold_at(heap, index);
+  atomic_store_explicit(&hold->tag, tag, memory_order_relaxed);
+  SHS_STEP("heap.hold_tagged");
+  atomic_store_explicit(&hold->word, word, memory_order_release);
+}
+
+int shs_heap_add_message_hold(struct heap *heap, struct record *record, uint64_t word,
+                              uint32_t tag) {
+  int index = find_free(heap);
+  if (index < 0)
+    return index;
+  record->holds++;
+  SHS_STEP("heap.message_hold_counted");
+  message_hold_at(heap, (uint32_t)index)->nonce++;
+  shs_heap_change_message_hold(heap, (uint32_t)index, word, tag);
+  return index;
+}
+
+void shs_heap_remove_message_hold(struct heap *heap, struct record *record, uint32_t hold) {
+  atomic_store_explicit(&message_hold_at(heap, hold)->word, 0, memory_order_release);
+  SHS_STEP("heap.message_hold_erased");
+  record->holds--;
+}
+
+uint32_t shs_heap_count_message_holds(const struct heap *heap, uint32_t block) {
+  uint32_t count = 0;
+  for (uint32_t group = 0; group < group_count(heap); group++) {
+    if (group_at(heap, group)->owners == 0)
+      continue;
+    const struct message_hold *holds = holds_of(heap, group);
+    for (uint32_t i = 0; i < MESSAGE_HOLDS_PER_GROUP; i++)
+      count += hold_block(word_of(&holds[i])) == block;
+  }
+  return count;
+}
+
+void shs_heap_free_groups_of(struct heap *heap, const struct seat_set *seats) {
+  for (uint32_t group = 0; group < group_count(heap); group++)
+    if (has_seat(seats, atomic_load_explicit(&group_at(heap, group)->seat, memory_order_relaxed)))
+      free_group(heap, group);
+}
+
+static bool is_sought(const struct hold_search *search, const struct message_hold *hold,
+                      uint64_t word) {
+  return hold_owner(word) == search->owner &&
+         (is_by_seat(search->kind) ? is_by_seat(hold_kind(word))
+                                   : hold_kind(word) == search->kind) &&
+         (search->tag == NULL || hold->tag == *search->tag);
+}
+
+/* The hold was seen without its record's lock, so it is read again under it. */
+static bool visit(struct heap *heap, const struct hold_search *search, uint32_t index,
+                  uint64_t word) {
+  if (hold_block(word) >= capacity(heap, RECORDS) && shs_heap_map_tables(heap) < 0)
+    return false;
+  struct record *record = shs_heap_try_record(heap, hold_block(word));
+  if (record == NULL)
+    return false;
+  const struct message_hold *hold = message_hold_at(heap, index);
+  if (word_of(hold) == word && is_sought(search, hold, word))
+    search->visit(heap, record, index, search->context);
+  else
+    shs_heap_unlock_record(record);
+  return true;
+}
+
+static bool search_group(struct heap *heap, const struct hold_search *search, uint32_t group) {
+  const struct message_hold *holds = holds_of(heap, group);
+  bool is_done = true;
+  for (uint32_t i = 0; i < MESSAGE_HOLDS_PER_GROUP; i++) {
+    uint64_t word = word_of(&holds[i]);
+    if (word != 0 && is_sought(search, &holds[i], word))
+      is_done &= visit(heap, search, group * MESSAGE_HOLDS_PER_GROUP + i, word);
+  }
+  /* Claiming an empty group clears its filter, which spares later searches. */
+  if (claim_group(heap, group) >= 0)
+    free_group(heap, group);
+  return is_done;
+}
+
+bool shs_heap_search_message_holds(struct heap *heap, const struct hold_search *search) {
+  if (shs_heap_map_tables(heap) < 0)
+    return false;
+  uint64_t bits = filter_bits(heap, search->kind, search->owner);
+  bool is_done = true;
+  for (uint32_t group = 0; group < group_count(heap); group++)
+    if ((atomic_load_explicit(&group_at(heap, group)->owners, memory_order_acquire) & bits) == bits)
+      is_done &= search_group(heap, search, group);
+  return is_done;
+}
