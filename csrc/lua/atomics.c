@@ -5,31 +5,60 @@
 #include <errno.h>
 
 #include "lua/interrupt.h"
+#include "lua/state.h"
 
-static bool accepts(const void *object, double i, int use) {
+/* Each operation tests its element itself, so that no finalizer can come between, and gives this if
+ * it did nothing. An element can have the value too, so `was_refused` then tells which it is. */
+#define REFUSED INT64_C(-0x15a3c96e7b2d41)
+
+static bool accepts(const void *object, double i, enum shs_atomic_use use) {
   const struct shs_storage *storage = object;
   return storage->memory != NULL && i >= 1 && i <= (double)storage->count &&
-         (double)(int64_t)i == i && shs_atomic_check(storage, (enum shs_atomic_use)use) == 0;
+         (double)(int64_t)i == i && shs_atomic_check(storage, use) == 0;
 }
 
-static int64_t load(const void *object, int64_t i) {
-  return shs_atomic_load(object, i - 1);
+static int64_t refuse(void *object) {
+  ((struct shs_lua_object *)object)->was_refused = true;
+  return REFUSED;
 }
 
-static void store(const void *object, int64_t i, int64_t value) {
-  shs_atomic_store(object, i - 1, value);
+static int64_t give(void *object, int64_t value) {
+  if (value == REFUSED)
+    ((struct shs_lua_object *)object)->was_refused = false;
+  return value;
 }
 
-static int64_t add(const void *object, int64_t i, int64_t amount) {
-  return shs_atomic_add(object, i - 1, amount);
+static bool was_refused(const void *object) {
+  return ((const struct shs_lua_object *)object)->was_refused;
 }
 
-static int64_t cas(const void *object, int64_t i, int64_t expected, int64_t value) {
-  return shs_atomic_cas(object, i - 1, expected, value);
+static int64_t load(void *object, double i) {
+  return accepts(object, i, SHS_ATOMIC_READ) ? give(object, shs_atomic_load(object, (int64_t)i - 1))
+                                             : refuse(object);
+}
+
+static bool store(void *object, double i, int64_t value) {
+  if (!accepts(object, i, SHS_ATOMIC_WRITE))
+    return false;
+  shs_atomic_store(object, (int64_t)i - 1, value);
+  return true;
+}
+
+static int64_t add(void *object, double i, int64_t amount) {
+  if (!accepts(object, i, SHS_ATOMIC_WRITE))
+    return refuse(object);
+  return give(object, shs_atomic_add(object, (int64_t)i - 1, amount));
+}
+
+static int64_t cas(void *object, double i, int64_t expected, int64_t value) {
+  if (!accepts(object, i, SHS_ATOMIC_WRITE))
+    return refuse(object);
+  return give(object, shs_atomic_cas(object, (int64_t)i - 1, expected, value));
 }
 
 /* Checks the first two arguments, and gives the index from 0. */
 static int64_t check_element(lua_State *L, enum shs_atomic_use use) {
+  shs_lua_unbox(L, 2);
   const struct shs_storage *storage = shs_lua_check_storage(L, 1, "self");
   shs_lua_check(L, shs_atomic_check(storage, use));
   return shs_lua_check_integer(L, 2, "index", 1, storage->count) - 1;
@@ -83,17 +112,18 @@ SHS_LUA_MODULE(atomics) {
                                        {"notify", storage_notify},
                                        {NULL, NULL}};
   static const struct shs_ffi_function ffi[] = {
-      SHS_FFI(bool, accepts, (const void *, double, int)),
-      SHS_FFI(int64_t, load, (const void *, int64_t)),
-      SHS_FFI(void, store, (const void *, int64_t, int64_t)),
-      SHS_FFI(int64_t, add, (const void *, int64_t, int64_t)),
-      SHS_FFI(int64_t, cas, (const void *, int64_t, int64_t, int64_t)),
+      SHS_FFI(bool, was_refused, (const void *)),
+      SHS_FFI(int64_t, load, (void *, double)),
+      SHS_FFI(bool, store, (void *, double, int64_t)),
+      SHS_FFI(int64_t, add, (void *, double, int64_t)),
+      SHS_FFI(int64_t, cas, (void *, double, int64_t, int64_t)),
       {NULL, NULL, NULL},
   };
   lua_newtable(L);
   luaL_register(L, NULL, functions);
   shs_lua_push_ffi(L, ffi);
   lua_setfield(L, -2, "ffi");
+  shs_lua_set_number(L, "REFUSED", (double)REFUSED);
   lua_pushinteger(L, SHS_ATOMIC_READ);
   lua_setfield(L, -2, "READ");
   lua_pushinteger(L, SHS_ATOMIC_WRITE);

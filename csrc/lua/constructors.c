@@ -4,7 +4,7 @@
 #include "core/copy.h"
 #include "core/error.h"
 #include "core/kinds.h"
-#include "lua/state.h"
+#include "lua/access.h"
 
 static struct shs_placement check_placement(lua_State *L, int index) {
   static const char *const keys[] = {SHS_LUA_PLACEMENT_KEYS, NULL};
@@ -167,20 +167,33 @@ static int64_t check_buffer_count(lua_State *L, int options, size_t bytes, enum 
   return (int64_t)(bytes / size);
 }
 
+/* Pushes a draft for the part of argument 2 that the options choose, and gives where that starts.
+ */
+static size_t push_buffer_draft(lua_State *L, enum shs_type type, struct shs_placement placement) {
+  for (;;) {
+    size_t length = check_buffer_length(L, 2), offset = 0;
+    if (shs_lua_push_option(L, 3, "offset"))
+      offset = (size_t)shs_lua_check_integer(L, -1, "offset", 0, (int64_t)length);
+    struct shs_layout layout =
+        shs_flat_layout(type, check_buffer_count(L, 3, length - offset, type));
+    push_draft(L, placement, &layout);
+    if (check_buffer_length(L, 2) == length)
+      return offset;
+    shs_lua_release_object(L, -1); /* a finalizer has resized the source */
+    lua_settop(L, 3);
+  }
+}
+
 static int make_from_buffer(lua_State *L) {
   static const char *const keys[] = {"order", "offset", "count", SHS_LUA_PLACEMENT_KEYS, NULL};
   lua_settop(L, 3);
   enum shs_type type = shs_lua_check_type(L, 1, "type");
-  size_t length = check_buffer_length(L, 2), offset = 0;
   struct shs_placement placement;
   shs_lua_check_options(L, 3, keys);
   shs_lua_check_placement(L, 3, &placement);
   bool swap = check_big_endian(L, 3);
-  if (shs_lua_push_option(L, 3, "offset"))
-    offset = (size_t)shs_lua_check_integer(L, -1, "offset", 0, (int64_t)length);
-  struct shs_layout layout = shs_flat_layout(type, check_buffer_count(L, 3, length - offset, type));
-
-  struct shs_storage *draft = push_draft(L, placement, &layout);
+  size_t offset = push_buffer_draft(L, type, placement);
+  struct shs_storage *draft = lua_touserdata(L, -1);
   char *data = shs_storage_data(draft);
   if (lua_type(L, 2) == LUA_TSTRING)
     memcpy(data, lua_tostring(L, 2) + offset, shs_storage_bytes(draft));
@@ -238,12 +251,17 @@ static int storage_new(lua_State *L) {
   return finish(L, shs_lua_push_new(L, &placement, &layout));
 }
 
+static int try_resize(lua_State *L, const struct shs_layout *layout) {
+  shs_lua_before_change(L, 1, shs_lua_state(L));
+  return shs_storage_resize(shs_lua_check_storage(L, 1, "self"), layout);
+}
+
 static int storage_resize(lua_State *L) {
   struct shs_layout layout = check_layout(L, 2, shs_lua_check_storage(L, 1, "self")->layout.type);
   shs_lua_pace(L);
-  int status = shs_storage_resize(shs_lua_check_storage(L, 1, "self"), &layout);
+  int status = try_resize(L, &layout);
   if (status < 0 && shs_lua_collect_for(L, status))
-    status = shs_storage_resize(shs_lua_check_storage(L, 1, "self"), &layout);
+    status = try_resize(L, &layout);
   shs_lua_check(L, status);
   shs_lua_note_filled(lua_touserdata(L, 1));
   return shs_lua_return_self(L);

@@ -28,6 +28,11 @@ static bool copy_scaled(void *to, void *from, double scale, double bias) {
          shs_storage_copy(to, from, &(struct shs_scaling){scale, bias}) == 0;
 }
 
+/* A finalizer that interrupted the taking of a blank may have taken the same one. */
+static bool is_blank(const struct shs_lua_object *object) {
+  return object->api.value.layout.dims == 0;
+}
+
 /* A blank has no owner to keep alive, which wrapped memory needs. */
 static bool can_view(const struct shs_storage *storage, double first, double rows) {
   return storage->memory != NULL && storage->memory->kind->method != SHS_WRAPPED && first >= 1 &&
@@ -36,14 +41,14 @@ static bool can_view(const struct shs_storage *storage, double first, double row
 }
 
 static bool slice(void *blank, void *storage, double first, double rows) {
-  if (!can_view(storage, first, rows))
+  if (!is_blank(blank) || !can_view(storage, first, rows))
     return false;
   shs_storage_slice(storage, (int64_t)first - 1, (int64_t)rows, blank);
   return true;
 }
 
 static bool row(void *blank, void *storage, double index) {
-  if (!can_view(storage, index, 1))
+  if (!is_blank(blank) || !can_view(storage, index, 1))
     return false;
   shs_storage_row(storage, (int64_t)index - 1, blank);
   shs_lua_taken_row = (struct shs_taken_row){(uintptr_t)shs_storage_data(blank),
@@ -51,12 +56,12 @@ static bool row(void *blank, void *storage, double index) {
   return true;
 }
 
-/* The storage is live. */
+/* NULL for a released storage. */
 static void *expose(void *storage) {
-  return shs_storage_expose(storage);
+  return ((struct shs_storage *)storage)->memory != NULL ? shs_storage_expose(storage) : NULL;
 }
 
-/* Returns a list of released storages with the metatable given, and its length. */
+/* Returns a list of released storages with the metatable given. Its length is at index 0. */
 static int blanks(lua_State *L) {
   struct shs_lua_state *state = shs_lua_state(L);
   lua_createtable(L, BLANKS + 1, 0);
@@ -67,7 +72,8 @@ static int blanks(lua_State *L) {
     lua_rawseti(L, -2, i);
   }
   lua_pushinteger(L, BLANKS);
-  return 2;
+  lua_rawseti(L, -2, 0);
+  return 1;
 }
 
 SHS_LUA_MODULE(hot) {

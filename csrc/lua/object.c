@@ -1,5 +1,6 @@
 /* The userdata behind storages, channels and the rest. Its payload starts with a shs_storage. */
 #include "core/content.h"
+#include "lua/access.h"
 #include "lua/scope.h"
 #include "lua/state.h"
 #include <errno.h>
@@ -182,10 +183,10 @@ int shs_lua_return_opened(lua_State *L, int status) {
 
 struct shs_storage *shs_lua_push_view(lua_State *L, int index) {
   const struct shs_storage *storage = lua_touserdata(L, index);
-  struct shs_storage *view =
-      push_member(L, shs_lua_state_of(storage), SHS_SLOT_ARRAYS + storage->layout.type);
+  struct shs_storage *view = push_member(
+      L, shs_lua_state_of(storage), metatable_slot(storage->layout.content, storage->layout.type));
   if (storage->memory == NULL) /* by a finalizer, during the allocation */
-    shs_lua_check_storage(L, index, "self");
+    shs_lua_check_object(L, index, storage->layout.content, "self");
   if (is_wrapped(storage)) {
     lua_getfenv(L, index);
     lua_setfenv(L, -2);
@@ -195,6 +196,7 @@ struct shs_storage *shs_lua_push_view(lua_State *L, int index) {
 
 void shs_lua_release_object(lua_State *L, int index) {
   struct shs_storage *object = lua_touserdata(L, index);
+  shs_lua_before_change(L, index, shs_lua_state_of(object));
   if (object->memory != NULL)
     ((struct shs_lua_object *)object)->lifetime = SHS_LIFETIME_RELEASED;
   if (is_wrapped(object)) {

@@ -5,7 +5,7 @@
 #include "core/error.h"
 #include "core/escrow.h"
 #include "core/heap.h"
-#include "lua/state.h"
+#include "lua/access.h"
 #include "os/system.h"
 
 #define MEBIBYTE (INT64_C(1) << 20)
@@ -160,6 +160,7 @@ bool shs_lua_collect_for(lua_State *L, int status) {
       status != -EDQUOT)
     return false;
   struct shs_lua_state *state = shs_lua_state(L);
+  shs_lua_drop_held_back(L, state);
   bool may_have_room = collect_all(L, &state->pacing);
   if (state->ask_for_room != NULL && state->ask_for_room(L, status))
     may_have_room = true;

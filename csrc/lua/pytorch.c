@@ -2,7 +2,7 @@
 #include "core/name/pytorch.h"
 #include "core/error.h"
 #include "core/sharing.h"
-#include "lua/binding.h"
+#include "lua/access.h"
 
 /* PyTorch is told a name and a size, and no more. */
 static void check_exportable(lua_State *L, const struct shs_storage *storage) {
@@ -23,7 +23,7 @@ static int export(lua_State *L) {
   /* A missing manager is found out before the memory moves. */
   if (storage->memory->kind->method != SHS_NAME)
     shs_lua_check(L, shs_manager_reach(&(struct shs_manager_address){0}));
-  shs_lua_check(L, shs_share(storage, &by_name, handle));
+  shs_lua_check(L, shs_lua_share(L, storage, &by_name, handle));
   shs_lua_check(L, shs_pytorch_export(storage->memory, &address));
   size_t bytes = shs_storage_bytes(storage);
   lua_pushstring(L, address.manager);

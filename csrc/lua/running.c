@@ -1,6 +1,5 @@
-/* Lets compiled code tell which coroutine is running. LuaJIT cannot compile coroutine.running, but
- * it keeps the answer in its global state, at a place that differs between versions. So that place
- * is found by looking: it is the word that follows a change of coroutine. Nothing is written. */
+/* What LuaJIT knows of the running code, but has no call to tell that a trace could make. Both
+ * facts are in its global state, which is only read. */
 #include "lua/state.h"
 
 /* The global state is followed by larger things in the same allocation. */
@@ -31,6 +30,7 @@ static void look_from(lua_State *thread, lua_State *L, struct search *search) {
   }
 }
 
+/* The word's place differs between versions. It is the one that follows a change of coroutine. */
 const void *shs_lua_find_running(lua_State *L) {
   lua_State *other = lua_newthread(L);
   struct search search = {.words = ((const struct thread_head *)L)->global};
@@ -45,4 +45,12 @@ const void *shs_lua_find_running(lua_State *L) {
     if (!search.differs[i])
       return &search.words[i];
   return NULL;
+}
+
+/* In every version, the empty string is part of the global state, and they come right after it. */
+const volatile uint8_t *shs_lua_find_hook_flags(lua_State *L) {
+  lua_pushliteral(L, "");
+  const char *terminator = lua_tostring(L, -1);
+  lua_pop(L, 1);
+  return (const volatile uint8_t *)terminator + 1;
 }

@@ -56,6 +56,14 @@ static bool is_exact(struct shs_scalar integer) {
   return integer.as.int64 > -SHS_MAX_EXACT && integer.as.int64 < SHS_MAX_EXACT;
 }
 
+void shs_lua_unbox(lua_State *L, int index) {
+  struct shs_scalar scalar;
+  if (lua_type(L, index) == SHS_LUA_TCDATA && test_cdata(L, index, &scalar) && is_exact(scalar)) {
+    lua_pushnumber(L, (double)scalar.as.int64);
+    lua_replace(L, index);
+  }
+}
+
 void shs_lua_push_cdata(lua_State *L, struct shs_scalar integer) {
   push_cdata_slot(L, integer.type == SHS_INT64 ? SHS_SLOT_INT64 : SHS_SLOT_UINT64);
   lua_call(L, 0, 1);

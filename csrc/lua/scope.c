@@ -1,16 +1,16 @@
 /* Scopes, and the module "shstore.native.scope". lua/shstore/scope.lua works on the same tables:
  *
  *   stack = { [0] = depth, list, ... }       a coroutine's scopes; lists past the depth are spares
- *   list = { [0] = last index, limit, member, ... }
+ *   list = { [0] = last index, limit, whether a finalizer or hook opened it, member, ... }
  *
  * Members are held weakly, so the collector still takes what a long scope drops, and a scope whose
  * coroutine was abandoned keeps nothing alive. */
 #include "lua/scope.h"
 
-#include "lua/state.h"
+#include "lua/access.h"
 
 enum { DEPTH = 0 };
-enum { LAST = 0, LIMIT = 1, EMPTY = 1 };
+enum { LAST = 0, LIMIT = 1, INTERRUPTS = 2, EMPTY = 2 };
 /* A list is first compacted at this length. */
 #define LEAST_LIMIT 256
 
@@ -30,7 +30,7 @@ static void set_integer(lua_State *L, int table, int key, int value) {
 /* Lists */
 
 static void push_list(lua_State *L) {
-  lua_createtable(L, 4, 0);
+  lua_createtable(L, EMPTY + 2, 0);
   set_integer(L, lua_gettop(L), LAST, EMPTY);
   set_integer(L, lua_gettop(L), LIMIT, LEAST_LIMIT);
   shs_lua_push_slot(L, SHS_SLOT_LIST_METATABLE);
@@ -140,15 +140,29 @@ static int push_stack(lua_State *L, const struct shs_lua_state *state) {
   return lua_isnil(L, -1) ? 0 : get_integer(L, -1, DEPTH);
 }
 
-/* Gives the index of the list that it pushes, or 0 if no scope is open. It pushes two values. */
+/* What a finalizer makes does not belong to the scope that it happens to interrupt. */
+static bool takes_members(lua_State *L, const struct shs_lua_state *state, int list) {
+  if (!shs_lua_is_interrupting(state))
+    return true;
+  lua_rawgeti(L, list, INTERRUPTS);
+  bool interrupts = lua_toboolean(L, -1);
+  lua_pop(L, 1);
+  return interrupts;
+}
+
+/* Pushes the list of a scope that takes members, and gives its index; or gives 0. */
+static int push_heir(lua_State *L, const struct shs_lua_state *state, int stack, int depth) {
+  if (depth == 0)
+    return 0;
+  lua_rawgeti(L, stack, depth);
+  int list = lua_gettop(L);
+  return takes_members(L, state, list) ? list : 0;
+}
+
+/* The same for the innermost scope. It pushes up to two values. */
 static int push_innermost(lua_State *L, const struct shs_lua_state *state) {
   int depth = push_stack(L, state);
-  if (depth == 0) {
-    lua_pushnil(L);
-    return 0;
-  }
-  lua_rawgeti(L, -1, depth);
-  return lua_gettop(L);
+  return push_heir(L, state, lua_gettop(L), depth);
 }
 
 static void push_weak_table(lua_State *L, const char *mode) {
@@ -181,7 +195,8 @@ static void push_new_stack(lua_State *L) {
 }
 
 int shs_lua_open_scope(lua_State *L) {
-  int depth = push_stack(L, shs_lua_state(L)) + 1, stack = lua_gettop(L);
+  const struct shs_lua_state *state = shs_lua_state(L);
+  int depth = push_stack(L, state) + 1, stack = lua_gettop(L);
   if (lua_isnil(L, stack)) {
     push_new_stack(L);
     lua_replace(L, stack);
@@ -189,8 +204,11 @@ int shs_lua_open_scope(lua_State *L) {
   lua_rawgeti(L, stack, depth);
   if (lua_isnil(L, -1)) {
     push_list(L);
+    lua_pushvalue(L, -1);
     lua_rawseti(L, stack, depth);
   }
+  lua_pushboolean(L, shs_lua_is_interrupting(state));
+  lua_rawseti(L, -2, INTERRUPTS);
   set_integer(L, stack, DEPTH, depth);
   lua_settop(L, stack - 1);
   return depth;
@@ -199,13 +217,12 @@ int shs_lua_open_scope(lua_State *L) {
 /* A scope stays open until it is empty, so that closing it again after an error finishes the job.
  */
 static void close_scopes(lua_State *L, int depth, int survivors) {
-  int open = push_stack(L, shs_lua_state(L)), stack = lua_gettop(L);
+  const struct shs_lua_state *state = shs_lua_state(L);
+  int open = push_stack(L, state), stack = lua_gettop(L);
   for (; open >= depth && open > 0; open--) {
-    bool has_heir = survivors != 0 && open > 1;
     lua_rawgeti(L, stack, open);
-    if (has_heir)
-      lua_rawgeti(L, stack, open - 1);
-    empty(L, stack + 1, (struct fate){.survivors = survivors, .heir = has_heir ? stack + 2 : 0});
+    int heir = survivors != 0 ? push_heir(L, state, stack, open - 1) : 0;
+    empty(L, stack + 1, (struct fate){.survivors = survivors, .heir = heir});
     set_integer(L, stack, DEPTH, open - 1);
     lua_settop(L, stack);
   }
@@ -218,13 +235,19 @@ void shs_lua_close_scope(lua_State *L, int depth) {
 
 void shs_lua_take_scope(lua_State *L, int depth) {
   close_scopes(L, depth + 1, 0);
-  int open = push_stack(L, shs_lua_state(L)), stack = lua_gettop(L);
+  const struct shs_lua_state *state = shs_lua_state(L);
+  int open = push_stack(L, state), stack = lua_gettop(L);
   lua_pushnil(L);
   if (open == depth && open > 0) {
     set_integer(L, stack, DEPTH, depth - 1);
     lua_rawgeti(L, stack, depth);
     if (get_integer(L, -1, LAST) > EMPTY) {
-      lua_insert(L, -2);
+      lua_replace(L, -2);
+      /* The Lua half may have been interrupted when it had just seen that there was a spare. */
+      if (shs_lua_is_interrupting(state))
+        push_list(L);
+      else
+        lua_pushnil(L);
       lua_rawseti(L, stack, depth);
     } else {
       lua_pop(L, 1);

@@ -1,6 +1,7 @@
 /* Scopes release storages at a known moment, with no help from the collector. Each coroutine has a
  * stack of open ones, and a scope is named by its depth there. An object joins the innermost when
- * it is pushed. These functions need 8 free slots on the Lua stack, and run no Lua code. */
+ * it is pushed. These functions need 8 free slots on the Lua stack, and run no Lua code.
+ * Inside a finalizer or a hook, though, a release can run finalizers and run out of memory. */
 #ifndef SHS_LUA_SCOPE_H
 #define SHS_LUA_SCOPE_H
 

@@ -4,6 +4,7 @@
 #include "core/error.h"
 #include "core/heap.h"
 #include "core/map/backing.h"
+#include "lua/access.h"
 #include "lua/interrupt.h"
 #include "os/system.h"
 
@@ -47,9 +48,9 @@ static int share(lua_State *L) {
   char handle[SHS_MAX_HANDLE];
   check_any_content(L);
   const struct shs_placement *to = check_destination(L, &placement);
-  int length = shs_share(check_any_content(L), to, handle);
+  int length = shs_lua_share(L, check_any_content(L), to, handle);
   if (length < 0 && shs_lua_collect_for(L, length))
-    length = shs_share(check_any_content(L), to, handle);
+    length = shs_lua_share(L, check_any_content(L), to, handle);
   if (length == -EEXIST)
     return shs_lua_failure(L, length);
   shs_lua_check(L, length);
@@ -136,6 +137,7 @@ static int decref(lua_State *L) {
 
 static int stats(lua_State *L) {
   struct shs_heap_stats heap;
+  shs_lua_drop_held_back(L, shs_lua_state(L));
   (void)shs_escrow_collect();
   shs_lua_check(L, shs_heap_stats(&heap));
   lua_createtable(L, 0, 6);
@@ -149,7 +151,7 @@ static int stats(lua_State *L) {
 }
 
 static int trim(lua_State *L) {
-  (void)L;
+  shs_lua_drop_held_back(L, shs_lua_state(L));
   (void)shs_escrow_collect();
   shs_heap_trim();
   return 0;

@@ -20,6 +20,9 @@ enum shs_lua_slot {
   SHS_SLOT_SCOPE_MODULE,
   SHS_SLOT_SCOPE_STACKS,
   SHS_SLOT_LIST_METATABLE,
+  /* The functions that use raw pointers, and the views that keep memory under one: see access.c. */
+  SHS_SLOT_ACCESSORS,
+  SHS_SLOT_HELD_BACK,
   /* A function that recognises 64-bit integer cdata, and their two ctypes. */
   SHS_SLOT_UNBOX,
   SHS_SLOT_INT64,
@@ -35,6 +38,8 @@ struct shs_lua_state {
   int slots[SHS_SLOT_END]; /* references into the registry */
   struct shs_pacing pacing;
   bool (*ask_for_room)(lua_State *L, int status);
+  const volatile uint8_t *hook_flags;
+  bool has_held_back;
   bool has_scopes; /* whether one was ever opened */
 };
 
@@ -53,6 +58,7 @@ struct shs_lua_object {
   struct shstore_storage api;
   struct shs_lua_state *state;
   uint8_t lifetime;
+  bool was_refused; /* see atomics.c */
 };
 
 static inline struct shs_lua_state *shs_lua_state_of(const struct shs_storage *payload) {
@@ -74,6 +80,13 @@ void shs_lua_push_ffi_field(lua_State *L, const char *name);
 
 /* Where LuaJIT notes which coroutine is running, or NULL if that cannot be told. */
 const void *shs_lua_find_running(lua_State *L);
+/* LuaJIT's flags for hooks. This one is set while a hook or a finalizer runs. */
+#define SHS_LUA_HOOK_ACTIVE 0x10
+const volatile uint8_t *shs_lua_find_hook_flags(lua_State *L);
+
+/* Reading 64-bit cdata runs Lua code, and so finalizers. This makes an argument a number if it can,
+ * so that a method can do that before it looks at its object. */
+void shs_lua_unbox(lua_State *L, int index);
 
 /* Pushes "file:line: " for the nearest line outside the library's own Lua modules. */
 void shs_lua_push_caller(lua_State *L);

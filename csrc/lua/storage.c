@@ -1,7 +1,7 @@
 /* The module "shstore.native.storage": the methods of storages, and what their Lua half needs. */
 #include "core/copy.h"
 #include "core/describe.h"
-#include "lua/state.h"
+#include "lua/access.h"
 
 /* LuaJIT's limit on a table's array part. */
 #define MAX_TABLE_LENGTH (1 << 27)
@@ -18,6 +18,7 @@ static int return_integer(lua_State *L, int64_t value) {
 }
 
 static int storage_size(lua_State *L) {
+  shs_lua_unbox(L, 2);
   const struct shs_storage *self = check_self(L);
   if (lua_isnoneornil(L, 2))
     return return_integer(L, self->count);
@@ -69,17 +70,25 @@ static struct shs_scalar load(lua_State *L, const struct shs_storage *storage, s
   return shs_scalar_load(&element, storage->layout.type);
 }
 
+/* An access in Lua comes here when it was interrupted. */
+static struct shs_storage *begin_access(lua_State *L) {
+  shs_lua_drop_held_back(L, shs_lua_state(L));
+  shs_lua_unbox(L, 2);
+  return check_self(L);
+}
+
 static int storage_get(lua_State *L) {
-  const struct shs_storage *self = check_self(L);
+  const struct shs_storage *self = begin_access(L);
   shs_lua_push_scalar(L, load(L, self, check_element_offset(L, self)));
   return 1;
 }
 
 static int storage_put(lua_State *L) {
-  struct shs_storage *self = check_self(L);
-  size_t offset = check_element_offset(L, self);
+  struct shs_storage *self = begin_access(L);
   uint64_t element;
+  check_element_offset(L, self);
   shs_lua_check_element(L, 3, "value", self->layout.type, &element);
+  size_t offset = check_element_offset(L, check_self(L)); /* again, after any finalizers */
   shs_lua_check(L, shs_storage_set_bytes(self, offset, &element, shs_storage_element_size(self)));
   return 0;
 }
@@ -88,7 +97,7 @@ static int storage_fill(lua_State *L) {
   struct shs_storage *self = check_self(L);
   uint64_t element;
   shs_lua_check_element(L, 2, "value", self->layout.type, &element);
-  shs_lua_check(L, shs_storage_fill(self, &element));
+  shs_lua_check(L, shs_storage_fill(check_self(L), &element));
   return shs_lua_return_self(L);
 }
 
@@ -152,6 +161,8 @@ static int storage_gather(lua_State *L) {
 static struct shs_storage *push_view(lua_State *L, int arguments) {
   check_self(L);
   lua_settop(L, arguments);
+  for (int i = 2; i <= arguments; i++)
+    shs_lua_unbox(L, i);
   return shs_lua_push_view(L, 1);
 }
 
@@ -202,25 +213,40 @@ static int storage_readonly(lua_State *L) {
 
 static int storage_set(lua_State *L) {
   struct shs_storage *self = check_self(L);
-  struct shs_storage other = *shs_lua_check_storage(L, 2, "other");
-  if (other.layout.type != self->layout.type)
-    shs_lua_raise(L, "other must have type %s, got %s", shs_types[self->layout.type].name,
-                  shs_types[other.layout.type].name);
-  shs_memory_retain(other.memory);
-  lua_getfenv(L, 2); /* the owner of wrapped memory */
   struct shs_lua_object *object = lua_touserdata(L, 1);
-  uint8_t lifetime = object->lifetime;
-  shs_lua_release_object(L, 1);
-  *self = other;
-  object->lifetime = lifetime;
+  shs_lua_before_change(L, 1, object->state);
+  struct shs_storage former = *check_self(L);
+  const struct shs_storage *other = shs_lua_check_storage(L, 2, "other");
+  if (other->layout.type != self->layout.type)
+    shs_lua_raise(L, "other must have type %s, got %s", shs_types[self->layout.type].name,
+                  shs_types[other->layout.type].name);
+  *self = *other;
+  shs_memory_retain(self->memory);
+  lua_getfenv(L, 2); /* the owner of wrapped memory */
   lua_setfenv(L, 1);
+  shs_pacing_depart(&object->state->pacing, former.memory, false);
+  shs_storage_release(&former);
   return shs_lua_return_self(L);
 }
 
+static void check_fits_table(lua_State *L, const struct shs_storage *storage) {
+  if (storage->count >= MAX_TABLE_LENGTH)
+    shs_lua_raise(L, "the storage is too large for a table, which holds under %d elements",
+                  MAX_TABLE_LENGTH);
+}
+
+static void check_fits_string(lua_State *L, const struct shs_storage *storage) {
+  if (shs_storage_bytes(storage) > SHS_LUA_LONGEST_STRING)
+    shs_lua_raise(L, "the storage's %zu bytes are too large for a string, whose limit is %d",
+                  shs_storage_bytes(storage), SHS_LUA_LONGEST_STRING);
+}
+
 /* Pushes a view of self that is on the host, and that no finalizer can release meanwhile. */
-static struct shs_storage *push_readable(lua_State *L) {
-  struct shs_storage *readable = shs_lua_push_view(L, 1);
+static struct shs_storage *push_readable(lua_State *L,
+                                         void (*check)(lua_State *, const struct shs_storage *)) {
+  struct shs_storage *readable = push_view(L, 1);
   const struct shs_storage *self = lua_touserdata(L, 1);
+  check(L, self);
   if (shs_storage_on_device(self))
     shs_lua_check(L, shs_storage_clone(self, &shs_scratch, readable));
   else
@@ -229,10 +255,7 @@ static struct shs_storage *push_readable(lua_State *L) {
 }
 
 static int storage_totable(lua_State *L) {
-  if (check_self(L)->count >= MAX_TABLE_LENGTH)
-    shs_lua_raise(L, "the storage is too large for a table, which holds under %d elements",
-                  MAX_TABLE_LENGTH);
-  struct shs_storage *readable = push_readable(L);
+  struct shs_storage *readable = push_readable(L, check_fits_table);
   lua_createtable(L, (int)readable->count, 0);
   for (int i = 0; i < readable->count; i++) {
     const char *element =
@@ -245,11 +268,8 @@ static int storage_totable(lua_State *L) {
 }
 
 static int storage_bytes(lua_State *L) {
-  size_t bytes = shs_storage_bytes(check_self(L));
-  if (bytes > SHS_LUA_LONGEST_STRING)
-    shs_lua_raise(L, "the storage's %zu bytes are too large for a string, whose limit is %d", bytes,
-                  SHS_LUA_LONGEST_STRING);
-  struct shs_storage *readable = push_readable(L);
+  struct shs_storage *readable = push_readable(L, check_fits_string);
+  lua_replace(L, 1); /* where shs_lua_share looks for it, should a finalizer try to move it */
   lua_pushlstring(L, shs_storage_data(readable), shs_storage_bytes(readable));
   shs_storage_release(readable);
   return 1;

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "lua/access.h"
 #include "lua/content.h"
 
 #define BUILDER_CLASS "shstore.strings_builder"
@@ -16,10 +17,21 @@ static double count(const void *object) {
   return list->memory != NULL ? (double)shs_strings_count(list) : -1;
 }
 
-static const char *find(const void *object, double i, size_t *length) {
+static const char *look_up(const void *object, double i, size_t *length) {
   if (!(i >= 1 && i <= count(object)) || (double)(int64_t)i != i)
     return NULL;
   return shs_strings_get(object, (int64_t)i - 1, length);
+}
+
+/* Two calls, since a finalizer could overwrite a second result before it was read. */
+static double measure(const void *object, double i) {
+  size_t length;
+  return look_up(object, i, &length) != NULL ? (double)length : -1;
+}
+
+static const char *find(const void *object, double i) {
+  size_t length;
+  return look_up(object, i, &length);
 }
 
 static int list_length(lua_State *L) {
@@ -28,12 +40,18 @@ static int list_length(lua_State *L) {
 }
 
 static int list_get(lua_State *L) {
+  shs_lua_drop_held_back(L, shs_lua_state(L));
   int64_t i = shs_lua_check_integer(L, 2, "index", 1, shs_strings_count(check_list(L)));
+  /* Pushing a string runs finalizers before it copies. This view stands in for the list. */
+  struct shs_storage *view = shs_lua_push_view(L, 1);
+  shs_storage_view(check_list(L), view);
+  lua_replace(L, 1);
   size_t length;
-  const char *bytes = shs_strings_get(check_list(L), i - 1, &length);
+  const char *bytes = shs_strings_get(view, i - 1, &length);
   if (bytes == NULL)
     shs_lua_raise(L, "the string list is damaged");
   lua_pushlstring(L, bytes, length);
+  shs_storage_release(view);
   return 1;
 }
 
@@ -118,7 +136,8 @@ SHS_LUA_MODULE(strings) {
   static const luaL_Reg methods[] = {{"__newindex", list_set}, {NULL, NULL}};
   static const struct shs_ffi_function ffi[] = {
       SHS_FFI(double, count, (const void *)),
-      SHS_FFI(const char *, find, (const void *, double, size_t *)),
+      SHS_FFI(double, measure, (const void *, double)),
+      SHS_FFI(const char *, find, (const void *, double)),
       {NULL, NULL, NULL},
   };
   lua_newtable(L);

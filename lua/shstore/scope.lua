@@ -1,14 +1,17 @@
 --- Scopes, which release storages at a known moment. csrc/lua/scope.c describes the tables. What is
 --- done here is done so that it compiles: adding a member, and a scope that gets none.
+local access = require "shstore.native.access"
+local bit = require "bit"
 local check = require "shstore.check"
 local ffi = require "ffi"
 local native = require "shstore.native.scope"
 
-local error, pcall, type = error, pcall, type
+local band, error, pcall, type = bit.band, error, pcall, type
+local hook_flags, HOOK_ACTIVE = ffi.cast("const uint8_t *", access.hook_flags), access.HOOK_ACTIVE
 local stacks, threads = native.stacks, native.threads
 
 local DEPTH = 0
-local LAST, LIMIT, EMPTY = 0, 1, 1
+local LAST, LIMIT, INTERRUPTS, EMPTY = 0, 1, 2, 2
 
 ---@class shstore.Members the storages that a scope had, which now belong to none
 ---@field [integer] any
@@ -27,6 +30,12 @@ if native.running then
   end
 end
 
+--- Whether this code runs inside a finalizer or a hook.
+---@return boolean
+local function is_interrupting()
+  return band(hook_flags[0], HOOK_ACTIVE) ~= 0
+end
+
 --- Makes a new object a member of the running coroutine's innermost scope, if there is one.
 ---@param object shstore.Storage
 function scope.enlist(object)
@@ -34,7 +43,7 @@ function scope.enlist(object)
   if stack and stack[DEPTH] > 0 then
     local list = stack[stack[DEPTH]]
     local last = list[LAST]
-    if last < list[LIMIT] then
+    if last < list[LIMIT] and not is_interrupting() then
       list[last + 1] = object
       list[LAST] = last + 1
     else
@@ -51,6 +60,7 @@ function scope.open()
   local depth = stack and stack[DEPTH] + 1
   if stack and stack[depth] then
     stack[DEPTH] = depth
+    stack[depth][INTERRUPTS] = is_interrupting()
     return depth --[[@as integer]]
   end
   return (native.open())
@@ -115,14 +125,15 @@ end
 local open, close, take = scope.open, scope.close, scope.take
 
 --- Takes what two nested `pcall`s gave.
+---@param abandon fun(depth: integer)
 ---@param depth integer
 ---@param undisturbed boolean
 ---@param ok any or the error that disturbed the opening or closing
 ---@param ... any
 ---@return any ...
-local function conclude(depth, undisturbed, ok, ...)
+local function conclude(abandon, depth, undisturbed, ok, ...)
   if not undisturbed then
-    native.close(depth)
+    abandon(depth)
     error(ok, 0)
   elseif not ok then
     error((...), 0)
@@ -133,18 +144,19 @@ end
 --- An error from a hook, or for want of memory, can come at any instruction, also between the
 --- `pcall` of `fn` and the closing. So a second `pcall` goes round both.
 ---@param finish fun(depth: integer, ok: boolean, ...): boolean, ... closes the scope
+---@param abandon fun(depth: integer) closes it after such an error
 ---@return fun(fn: function, ...): ...
-local function scoped_caller(finish)
+local function scoped_caller(finish, abandon)
   local function attempt(fn, ...)
     return finish(open(), pcall(fn, ...))
   end
   return function(fn, ...)
     local stack = current_stack()
-    return conclude(stack and stack[DEPTH] + 1 or 1, pcall(attempt, fn, ...))
+    return conclude(abandon, stack and stack[DEPTH] + 1 or 1, pcall(attempt, fn, ...))
   end
 end
 
-local run = scoped_caller(close)
+local run = scoped_caller(close, native.close)
 
 --- Calls `fn(...)`, and then releases the storages that it made or was handed, except those in its
 --- results or error and those that were kept.
@@ -165,13 +177,13 @@ scope.gather = scoped_caller(function(depth, ok, ...)
     return true, take(depth), ...
   end
   return close(depth, false, ...)
-end)
+end, native.close)
 
 --- Calls `fn(...)`. What it makes belongs to no scope, even if it raises.
 ---@type fun(fn: function, ...): ...
 scope.outside = scoped_caller(function(depth, ...)
   take(depth)
   return ...
-end)
+end, native.take)
 
 return scope

@@ -94,7 +94,11 @@ function methods.data(self, ctype)
   if ctype ~= nil then
     pointer = pointer_types[ctype] or parse_pointer_type(ctype)
   end
-  return (ffi.cast(pointer, expose(self)))
+  local address = expose(self)
+  if address == nil then
+    methods.size(self) -- a finalizer has released it since
+  end
+  return (ffi.cast(pointer, address))
 end
 
 --- The size of an FFI array. A pointer does not say how much is behind it.
@@ -115,11 +119,13 @@ end
 local function wrap(element_type, pointer, size, owner)
   local is_light = type(pointer) == "userdata" and debug.getfenv(pointer) == nil
   local ok, address = pcall(ffi.cast, "void *", pointer)
-  if not ok or not (is_light or type(pointer) == "cdata") then
+  if not ok and not tostring(address):find "cannot convert" then
+    error(address, 0)
+  elseif not ok or not (is_light or type(pointer) == "cdata") then
     check.refuse(pointer, "pointer", "an FFI pointer or array, or a light userdata")
   end
   -- A view of our own, since a scope, `release` or `resize` could end the owner's memory.
-  local hold = class_of(owner) and scope.outside(methods.slice, owner) or nil
+  local hold = class_of(owner) and methods.slice(owner):keep() or nil
   return (native.wrap(element_type, address, size, { owner, pointer, hold }, known_bytes(pointer)))
 end
 

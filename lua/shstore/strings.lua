@@ -1,11 +1,12 @@
 --- Immutable lists of strings, with one copy for all processes.
+local access = require "shstore.native.access"
 local ffi = require "ffi"
 local native = require "shstore.native.strings"
 
-local count, find, to_string, type = native.ffi.count, native.ffi.find, ffi.string, type
+local count, find, measure = native.ffi.count, native.ffi.find, native.ffi.measure
+local held_back, to_string, type = access.held_back, ffi.string, type
 local metatable = native.metatable
 local methods = rawget(metatable, "__index")
-local found_length = ffi.new "size_t[1]"
 
 ---@class shstore.Strings: shstore.Object
 ---@field [integer] string
@@ -17,13 +18,15 @@ function metatable.__index(self, i)
   if type(i) == "string" then
     return methods[i]
   end
-  local bytes = type(i) == "number" and find(self, i, found_length) or nil
-  if bytes == nil then
-    return (native.get(self, i))
+  local length = type(i) == "number" and measure(self, i) or -1
+  local bytes = length >= 0 and find(self, i) or nil
+  local text = bytes ~= nil and to_string(bytes, length)
+  if text and not held_back.any then
+    return text
   end
-  local text = to_string(bytes, found_length[0])
-  return self and text -- the list must outlive the copy
+  return (native.get(self, i))
 end
+access.accessors[metatable.__index] = true
 
 function metatable.__len(self)
   local length = count(self)

@@ -5,12 +5,14 @@ local metatables = require("shstore.native.storage").metatables
 
 local cast, istype = ffi.cast, ffi.istype
 local getmetatable, tonumber, type = getmetatable, tonumber, type
-local accepts, READ, WRITE = native.ffi.accepts, native.READ, native.WRITE
+local check_index, was_refused = native.check_index, native.ffi.was_refused
+local READ, WRITE = native.READ, native.WRITE
 local load, store, add, cas = native.ffi.load, native.ffi.store, native.ffi.add, native.ffi.cas
 
 local int64, uint64 = ffi.typeof "int64_t", ffi.typeof "uint64_t"
 local INT64_ID, UINT64_ID = tonumber(int64), tonumber(uint64)
 local EXACT = 2 ^ 53
+local REFUSED = cast(int64, native.REFUSED)
 
 ---@class shstore.AtomicType
 ---@field name string
@@ -31,10 +33,10 @@ local signed, unsigned = types[metatables.int64], types[metatables.uint64]
 ---@return integer index
 local function locate(self, i, use)
   local element = type(self) == "userdata" and types[getmetatable(self)]
-  if element and type(i) == "number" and accepts(self, i, use) then
+  if element and type(i) == "number" then
     return element, i
   end
-  i = native.check_index(self, i, use)
+  i = check_index(self, i, use)
   return types[getmetatable(self)], i
 end
 
@@ -69,13 +71,18 @@ local function result(element, bits)
   return number > -EXACT and number < EXACT and number or value
 end
 
+-- After a refusal, `check_index` raises, unless a finalizer has mended the storage meanwhile.
 local atomics = { wait = native.wait, notify = native.notify }
 
 ---@param i integer
 ---@return number|ffi.cdata*
 function atomics:atomic_load(i)
   local element, index = locate(self, i, READ)
-  return (result(element, load(self, index)))
+  local bits = load(self, index)
+  if bits == REFUSED and was_refused(self) then
+    return (atomics.atomic_load(self, check_index(self, index, READ)))
+  end
+  return (result(element, bits))
 end
 
 ---@param i integer
@@ -83,7 +90,9 @@ end
 ---@return shstore.Storage self
 function atomics:atomic_store(i, value)
   local element, index = locate(self, i, WRITE)
-  store(self, index, operand(element, value, "value"))
+  if not store(self, index, operand(element, value, "value")) then
+    atomics.atomic_store(self, check_index(self, index, WRITE), value)
+  end
   return self
 end
 
@@ -95,7 +104,11 @@ function atomics:atomic_add(i, amount)
   local element, index = locate(self, i, WRITE)
   local is_huge = istype(uint64, amount) or type(amount) == "number" and amount >= signed.above
   local bits = operand(is_huge and unsigned or signed, amount, "amount")
-  return (result(element, add(self, index, bits)))
+  local sum = add(self, index, bits)
+  if sum == REFUSED and was_refused(self) then
+    return (atomics.atomic_add(self, check_index(self, index, WRITE), amount))
+  end
+  return (result(element, sum))
 end
 
 ---@param i integer
@@ -107,6 +120,9 @@ function atomics:atomic_cas(i, old, new)
   local element, index = locate(self, i, WRITE)
   local expected = operand(element, old, "old")
   local found = cas(self, index, expected, operand(element, new, "new"))
+  if found == REFUSED and was_refused(self) then
+    return atomics.atomic_cas(self, check_index(self, index, WRITE), old, new)
+  end
   return found == expected, (result(element, found))
 end
 

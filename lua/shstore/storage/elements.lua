@@ -3,14 +3,19 @@
 --- Each has a fast path for a live host storage and an index in range, and leaves all else, errors
 --- included, to the native module. Results of builtins are returned in parentheses: a metamethod
 --- that ends in a tail call to one cannot be compiled.
+---
+--- A finalizer can release or resize the storage between any two instructions. Its memory is then
+--- held back until the access has seen that: csrc/lua/access.c says how.
 local bit = require "bit"
 local ffi = require "ffi"
+local guard = require "shstore.native.access"
 local hot = require "shstore.native.hot"
 local native = require "shstore.native.storage"
 
 local band, cast, floor, istype = bit.band, ffi.cast, math.floor, ffi.istype
 local tonumber, type = tonumber, type
 local methods, get, put = native.methods, native.get, native.put
+local held_back = guard.held_back
 
 local elements = {}
 
@@ -39,10 +44,13 @@ local fill, barrier = ffi.fill, ffi.new "char[1]"
 ---@param i any
 ---@return ffi.cdata*?
 local function locate(fields, i)
+  local memory = fields.memory -- first, since it is not null if the count is still positive
   if type(i) == "number" and i >= 1 and i <= tonumber(fields.count) and floor(i) == i then
-    local memory = fields.memory
     if memory.device == HOST and band(memory.flags, UNZEROED) == 0 then
-      return memory.base + fields.offset
+      local data = memory.base + fields.offset
+      if not held_back.any then
+        return data
+      end
     end
   end
 end
@@ -170,31 +178,40 @@ elements.access = {
 ---@return function
 function elements.reader(access)
   local load = access.load
-  return function(self, i)
+  local function read(self, i)
     if type(i) == "string" then
       return methods[i]
     end
     local data = locate(cast(fields_of, self) --[[@as table]], i)
     if data then
-      return (load(data, i - 1))
+      local value = load(data, i - 1)
+      if not held_back.any then
+        return value
+      end
     end
     return (get(self, i))
   end
+  guard.accessors[read] = true
+  return read
 end
 
 ---@param access shstore.Access
 ---@return function
 function elements.writer(access)
   local store = access.store
-  return function(self, i, value)
+  local function write(self, i, value)
     local fields = cast(fields_of, self) --[[@as table]]
     local data = locate(fields, i)
     if data and not fields.readonly and store(data, i - 1, value) then
       fill(barrier, 1)
-    else
-      put(self, i, value)
+      if not held_back.any then
+        return
+      end
     end
+    put(self, i, value)
   end
+  guard.accessors[write] = true
+  return write
 end
 
 local size = methods.size

@@ -10,13 +10,14 @@ local scope = require "shstore.scope"
 local cast, getmetatable, tonumber, type = ffi.cast, getmetatable, tonumber, type
 local enlist, fields_of = scope.enlist, elements.fields_of
 
+local MAX_DIMS = 8
+
 ---@class shstore.Class what the storages of one element type share
 ---@field name string
 ---@field element_size integer
 ---@field pointer ffi.ctype*
 ---@field metatable table
----@field blanks any[] userdata that are waiting to become views
----@field blank_count integer
+---@field blanks any[] userdata that are waiting to become views, and at index 0 their number
 
 ---@type table<table, shstore.Class>
 local classes = {}
@@ -28,8 +29,7 @@ for name, metatable in pairs(native.metatables) do
     element_size = access.size,
     pointer = access.pointer,
     metatable = metatable,
-    blanks = {},
-    blank_count = 0,
+    blanks = { [0] = 0 },
   }
 end
 
@@ -42,28 +42,33 @@ local function class_of(value)
   end
 end
 
---- The class and fields of a storage that is live and not empty.
+--- The class and count of a storage that is live and not empty.
 ---@param value any
----@return shstore.Class?, any
+---@return shstore.Class?, integer?
 local function inspect(value)
   local class = class_of(value)
   if class then
     local fields = cast(fields_of, value) --[[@as table]]
-    if fields.count > 0 then
-      return class, fields
+    local count = tonumber(fields.count)
+    if count > 0 then
+      return class, count
     end
   end
 end
 
+--- Gives false if a finalizer took it first.
 ---@param class shstore.Class
----@return shstore.Storage
+---@return shstore.Storage|false
 local function take_blank(class)
-  if class.blank_count == 0 then
-    class.blanks, class.blank_count = hot.blanks(class.metatable)
+  local blanks = class.blanks
+  local count = blanks[0]
+  if count == 0 then
+    blanks = hot.blanks(class.metatable)
+    count = blanks[0]
+    class.blanks = blanks
   end
-  local blanks, count = class.blanks, class.blank_count
   local blank = blanks[count]
-  blanks[count], class.blank_count = false, count - 1
+  blanks[count], blanks[0] = false, count - 1
   return blank
 end
 
@@ -75,12 +80,15 @@ end
 local methods = {}
 
 function methods.size(self, dim)
-  local class, fields = inspect(self)
+  local class, count = inspect(self)
   if class and dim == nil then
-    return (tonumber(fields.count))
-  elseif class and type(dim) == "number" and dim >= 1 and dim <= fields.layout.dims then
-    if dim % 1 == 0 then
-      return (tonumber(fields.layout.shape[dim - 1]))
+    return count
+  elseif class and type(dim) == "number" and dim >= 1 and dim <= MAX_DIMS and dim % 1 == 0 then
+    local layout = cast(fields_of, self) --[[@as table]]
+      .layout
+    local length = tonumber(layout.shape[dim - 1])
+    if length > 0 and dim <= layout.dims then
+      return length
     end
   end
   return (general.size(self, dim))
@@ -97,8 +105,8 @@ function methods.element_size(self)
 end
 
 function methods.nbytes(self)
-  local class, fields = inspect(self)
-  return class and tonumber(fields.count) * class.element_size or general.nbytes(self)
+  local class, count = inspect(self)
+  return class and count * class.element_size or general.nbytes(self)
 end
 
 function methods.fill(self, value)
@@ -133,7 +141,7 @@ function methods.row(self, index)
   local class = class_of(self)
   if class and type(index) == "number" then
     local view = take_blank(class)
-    if hot.row(view, self, index) then
+    if view and hot.row(view, self, index) then
       enlist(view)
       return view
     end
@@ -145,7 +153,7 @@ function methods.slice(self, first, count)
   local class = class_of(self)
   if class and type(first) == "number" and type(count) == "number" then
     local view = take_blank(class)
-    if hot.slice(view, self, first, count) then
+    if view and hot.slice(view, self, first, count) then
       enlist(view)
       return view
     end
