@@ -28,8 +28,12 @@ int shs_memory_create(const struct shs_placement *placement, const struct shs_la
   int64_t count;
   size_t bytes;
   int status = shs_layout_measure(layout, &count, &bytes);
-  if (status < 0)
-    return status;
+  return status < 0 ? status : shs_memory_create_measured(placement, layout, bytes, memory);
+}
+
+int shs_memory_create_measured(const struct shs_placement *placement,
+                               const struct shs_layout *layout, size_t bytes,
+                               struct shs_memory **memory) {
   const struct shs_kind *kind = kinds[placement->method];
   if (kind == NULL || kind->create == NULL)
     return shs_fail(EINVAL, "new memory cannot be made by that method");
@@ -45,7 +49,7 @@ int shs_reference_write(struct shs_memory *memory, const struct shs_custody *cus
   shs_put(reference, &method, 1);
   int status = memory->kind->refer(memory, custody, reference);
   if (status == 0 && !shs_memory_has(memory, SHS_MEMORY_PUBLISHED) &&
-      (atomic_fetch_or(&memory->flags, SHS_MEMORY_REFERRED) & SHS_MEMORY_REFERRED))
+      (shs_local_or(&memory->flags, SHS_MEMORY_REFERRED) & SHS_MEMORY_REFERRED))
     shs_memory_mark(memory, SHS_MEMORY_PUBLISHED);
   return status;
 }

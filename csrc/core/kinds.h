@@ -22,6 +22,10 @@ static inline bool shs_memory_is_shared(const struct shs_memory *memory) {
 /* 64-byte aligned memory for `layout`. */
 int shs_memory_create(const struct shs_placement *placement, const struct shs_layout *layout,
                       struct shs_memory **memory);
+/* The same, for a caller who has `bytes` from shs_layout_measure. */
+int shs_memory_create_measured(const struct shs_placement *placement,
+                               const struct shs_layout *layout, size_t bytes,
+                               struct shs_memory **memory);
 /* Borrows foreign bytes, at NULL only if there are none. `release`, if given, runs when the last
  * reference goes. */
 int shs_memory_wrap(void *base, size_t bytes, void (*release)(void *context), void *context,

@@ -104,9 +104,13 @@ struct shs_memory *shs_memory_new(const struct shs_kind *kind, void *base, size_
     shs_error_set_system(-ENOMEM, "out of memory: cannot keep track of another storage");
     return NULL;
   }
-  /* The strong references together own one weak reference. */
-  *memory = (struct shs_memory){
-      .base = base, .bytes = bytes, .kind = kind, .device = SHS_HOST, .strong = 1, .weak = 1};
+  /* Copied from a constant, since gcc would clear a literal with a slow string instruction. The
+   * strong references together own one weak reference. */
+  static const struct shs_memory blank = {.device = SHS_HOST, .strong = 1, .weak = 1};
+  memcpy(memory, &blank, sizeof blank);
+  memory->base = base;
+  memory->bytes = bytes;
+  memory->kind = kind;
   return memory;
 }
 
@@ -116,9 +120,7 @@ static void unpin(struct shs_memory *memory) {
   memory->unpin = NULL;
 }
 
-void shs_memory_release(struct shs_memory *memory) {
-  if (memory == NULL || atomic_fetch_sub_explicit(&memory->strong, 1, memory_order_acq_rel) != 1)
-    return;
+void shs_memory_destroy(struct shs_memory *memory) {
   if (memory->known) {
     shs_process_lock();
     unlink_known(memory);
@@ -126,7 +128,7 @@ void shs_memory_release(struct shs_memory *memory) {
     shs_process_unlock();
   }
   if (shs_memory_has(memory, SHS_MEMORY_COUNTED))
-    atomic_fetch_sub_explicit(&shs_usage.counted, (int64_t)memory->bytes, memory_order_relaxed);
+    shs_local_add(&shs_usage.counted, -(int64_t)memory->bytes);
   if (memory->farewell != NULL)
     memory->farewell(memory);
   unpin(memory);
@@ -145,7 +147,9 @@ void shs_memory_release_weak(struct shs_memory *memory) {
 }
 
 bool shs_memory_try_retain(struct shs_memory *memory) {
-  uint64_t strong = atomic_load_explicit(&memory->strong, memory_order_relaxed);
+  int64_t strong = atomic_load_explicit(&memory->strong, memory_order_relaxed);
+  if (strong != 0 && shs_os_is_single_threaded())
+    return shs_memory_retain(memory) != NULL;
   while (strong != 0)
     if (atomic_compare_exchange_weak(&memory->strong, &strong, strong + 1))
       return true;
@@ -153,8 +157,8 @@ bool shs_memory_try_retain(struct shs_memory *memory) {
 }
 
 uint64_t shs_memory_new_loan(void) {
-  static _Atomic uint64_t loans;
-  return ++loans;
+  static _Atomic int64_t loans;
+  return (uint64_t)shs_local_add(&loans, 1) + 1;
 }
 
 static void take_place(struct shs_memory *to, const struct shs_memory *from) {

@@ -151,7 +151,7 @@ struct shs_memory {
   struct shs_memory *next_known;
   /* If set, runs once before the bytes go or move, to undo page-locking. */
   void (*unpin)(struct shs_memory *memory);
-  _Atomic uint64_t strong, weak;
+  _Atomic int64_t strong, weak;
   uint64_t loan; /* see shs_custody */
   /* If set, runs when the last reference has gone and the bytes are still there. */
   void (*_Atomic farewell)(struct shs_memory *memory);
@@ -161,11 +161,16 @@ struct shs_memory {
 struct shs_memory *shs_memory_new(const struct shs_kind *kind, void *base, size_t bytes);
 
 static inline struct shs_memory *shs_memory_retain(struct shs_memory *memory) {
-  atomic_fetch_add_explicit(&memory->strong, 1, memory_order_relaxed);
+  shs_local_add(&memory->strong, 1);
   return memory;
 }
+
+void shs_memory_destroy(struct shs_memory *memory);
 /* NULL is allowed. Call it without the process lock. */
-void shs_memory_release(struct shs_memory *memory);
+static inline void shs_memory_release(struct shs_memory *memory) {
+  if (memory != NULL && shs_local_add(&memory->strong, -1) == 1)
+    shs_memory_destroy(memory);
+}
 
 /* A weak reference keeps the shs_memory but not its bytes. */
 void shs_memory_retain_weak(struct shs_memory *memory);
@@ -179,7 +184,7 @@ static inline bool shs_memory_has(const struct shs_memory *memory, uint32_t flag
 
 static inline void shs_memory_mark(struct shs_memory *memory, uint32_t flag) {
   if (!shs_memory_has(memory, flag))
-    atomic_fetch_or_explicit(&memory->flags, flag, memory_order_relaxed);
+    shs_local_or(&memory->flags, flag);
 }
 
 /* Whether another process may know of it, by a name, a handle or a message, so it cannot move. */

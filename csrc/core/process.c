@@ -9,24 +9,26 @@
 #define DEFAULT_GRACE 60.0
 
 struct shs_usage shs_usage;
+_Atomic bool shs_process_is_locked_alone;
 
 static struct shs_os_lock process_lock = SHS_OS_LOCK_INIT;
 static struct shs_fork_hooks *fork_hooks;
 
-void shs_process_lock(void) {
+void shs_process_lock_mutex(void) {
   shs_os_lock(&process_lock);
 }
 
 bool shs_process_try_lock(void) {
-  return shs_os_try_lock(&process_lock);
+  return !shs_process_is_locked_alone && shs_os_try_lock(&process_lock);
 }
 
-void shs_process_unlock(void) {
+void shs_process_unlock_mutex(void) {
   shs_os_unlock(&process_lock);
 }
 
+/* With the mutex in any case, since another library's handler may start a thread. */
 static void before_fork(void) {
-  shs_process_lock();
+  shs_process_lock_mutex();
   for (struct shs_fork_hooks *hooks = fork_hooks; hooks != NULL; hooks = hooks->next)
     if (hooks->before != NULL)
       hooks->before();
@@ -36,14 +38,14 @@ static void after_fork_in_parent(void) {
   for (struct shs_fork_hooks *hooks = fork_hooks; hooks != NULL; hooks = hooks->next)
     if (hooks->in_parent != NULL)
       hooks->in_parent();
-  shs_process_unlock();
+  shs_process_unlock_mutex();
 }
 
 static void after_fork_in_child(void) {
   for (struct shs_fork_hooks *hooks = fork_hooks; hooks != NULL; hooks = hooks->next)
     if (hooks->in_child != NULL)
       hooks->in_child();
-  shs_process_unlock();
+  shs_process_unlock_mutex();
 }
 
 /* At load, since a fork must never find the lock taken and no handler there to wait for it. */

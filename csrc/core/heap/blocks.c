@@ -68,7 +68,7 @@ static void put_back_all(struct heap *heap, const uint32_t *blocks, uint32_t cou
 }
 
 /* Frees the older half of a cache. */
-static void flush_cache(struct heap *heap, struct block_cache *cache) {
+__attribute__((noinline)) static void flush_cache(struct heap *heap, struct block_cache *cache) {
   uint32_t owned[CACHE_DEPTH], count = 0, half = cache->count / 2;
   for (uint32_t i = 0; i < half; i++)
     if (own_if_cached(heap, cache->blocks[i]))
@@ -347,7 +347,7 @@ static int take_fresh(struct heap *heap, uint64_t bytes, bool *is_zero) {
   return *is_zero ? taken : take_from_pages(heap, pages, size);
 }
 
-static int refuse(const struct heap *heap, uint64_t bytes) {
+__attribute__((noinline)) static int refuse(const struct heap *heap, uint64_t bytes) {
   const struct totals *totals = &heap->header->totals;
   uint64_t taken = totals->taken, limit = heap->header->limit, gaps = totals->warm;
   shs_error_set("out of memory: cannot allocate %" PRIu64 " bytes in a heap that uses %" PRIu64
@@ -373,7 +373,8 @@ static void cool_for(struct heap *heap, uint64_t size) {
 }
 
 /* Each round tries harder to find memory that nobody needs. Only the last reads every record. */
-static int take_uncached(struct heap *heap, uint64_t bytes, bool *is_zero) {
+__attribute__((noinline)) static int take_uncached(struct heap *heap, uint64_t bytes,
+                                                   bool *is_zero) {
   enum { SWEEP_IF_DUE, SWEEP, COOL_ENOUGH, EMPTY_CACHES, COOL_ALL, ROUNDS };
   uint64_t size = block_size(bytes);
   int block = take_from_lists(heap, size, false);

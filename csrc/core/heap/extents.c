@@ -11,14 +11,6 @@
 /* The most that one change needs: cooling the middle of an extent. */
 #define RECORDS_PER_CHANGE 2
 
-uint32_t shs_heap_bin(uint64_t size) {
-  uint64_t units = size / HEAP_ALIGNMENT;
-  if (units < 16)
-    return (uint32_t)units;
-  int shift = 60 - __builtin_clzll(units);
-  return (uint32_t)(8 * (uint64_t)shift + (units >> shift));
-}
-
 static uint32_t list_head(enum record_state state, uint32_t bin) {
   return 1 + (state == RECORD_COLD ? HEAP_BINS : 0) + bin;
 }

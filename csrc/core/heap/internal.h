@@ -223,14 +223,43 @@ int shs_heap_grow_table(struct heap *heap, enum table table);
 
 /* windows.c: mappings of data. */
 
-int shs_heap_enter_window(struct heap *heap, const struct extent *extent, struct window **window);
-void shs_heap_leave_window(struct heap *heap, struct window *window);
+#define WINDOW_GRANULE (UINT64_C(32) << 20)
+
+int shs_heap_map_window(struct heap *heap, size_t granule, const struct extent *extent);
+void shs_heap_unmap_window(struct heap *heap, struct window *window);
+
+static inline int shs_heap_enter_window(struct heap *heap, const struct extent *extent,
+                                        struct window **window) {
+  size_t granule = extent->offset / WINDOW_GRANULE;
+  const struct window *known = granule < heap->window_count ? heap->windows[granule] : NULL;
+  if (known == NULL || extent->offset + extent->size > known->start + known->length) {
+    int status = shs_heap_map_window(heap, granule, extent);
+    if (status < 0)
+      return status;
+  }
+  *window = heap->windows[granule];
+  (*window)->users++;
+  return 0;
+}
+
+static inline void shs_heap_leave_window(struct heap *heap, struct window *window) {
+  if (--window->users == 0 && window->replaced)
+    shs_heap_unmap_window(heap, window);
+}
+
 void shs_heap_unmap_idle_windows(struct heap *heap);
 
 /* extents.c: the free lists. All but the first three need the allocator's lock, and each is whole
  * or undone when its process dies. What is taken comes in RECORD_OWNED, and goes back in it. */
 
-uint32_t shs_heap_bin(uint64_t size);
+static inline uint32_t shs_heap_bin(uint64_t size) {
+  uint64_t units = size / HEAP_ALIGNMENT;
+  if (units < 16)
+    return (uint32_t)units;
+  int shift = 60 - __builtin_clzll(units);
+  return (uint32_t)(8 * (uint64_t)shift + (units >> shift));
+}
+
 void shs_heap_start_lists(struct heap *heap);
 /* -EAGAIN when this thread's patience runs out. */
 int shs_heap_lock_allocator(struct heap *heap);

@@ -6,13 +6,12 @@
 #include "os/memory.h"
 #include "os/system.h"
 
-#define GRANULE (UINT64_C(32) << 20)
 /* So that a small block across the granule's end needs no longer window. */
 #define OVERHANG (UINT64_C(1) << 20)
 /* Long windows overlap. Unused ones go when all together pass twice the file's size by this. */
 #define SPARE_ADDRESSES (UINT64_C(1) << 30)
 
-static void unmap_window(struct heap *heap, struct window *window) {
+void shs_heap_unmap_window(struct heap *heap, struct window *window) {
   shs_os_unmap(window->base, window->length);
   heap->mapped_bytes -= window->length;
   shs_usage.mappings--;
@@ -23,7 +22,7 @@ static void retire_window(struct heap *heap, size_t granule) {
   struct window *window = heap->windows[granule];
   heap->windows[granule] = NULL;
   if (window != NULL && window->users == 0)
-    unmap_window(heap, window);
+    shs_heap_unmap_window(heap, window);
   else if (window != NULL)
     window->replaced = true;
 }
@@ -49,7 +48,7 @@ static bool list_granule(struct heap *heap, size_t granule) {
 
 static int map_range(struct heap *heap, int fd, struct window *window, uint64_t needed) {
   void *base = NULL;
-  window->length = round_up(needed, GRANULE) + OVERHANG;
+  window->length = round_up(needed, WINDOW_GRANULE) + OVERHANG;
   int status = shs_os_map(fd, window->start, window->length, SHS_MAP_SHARED, &base);
   if (status == -ENOMEM) {
     shs_heap_unmap_idle_windows(heap);
@@ -60,17 +59,17 @@ static int map_range(struct heap *heap, int fd, struct window *window, uint64_t 
   return status;
 }
 
-static int map_window(struct heap *heap, size_t granule, const struct extent *extent) {
+int shs_heap_map_window(struct heap *heap, size_t granule, const struct extent *extent) {
   int fd = shs_heap_file(heap);
   if (fd < 0)
     return fd;
-  if (heap->mapped_bytes > 2 * heap->window_count * GRANULE + SPARE_ADDRESSES)
+  if (heap->mapped_bytes > 2 * heap->window_count * WINDOW_GRANULE + SPARE_ADDRESSES)
     shs_heap_unmap_idle_windows(heap);
   struct window *window = list_granule(heap, granule) ? shs_os_alloc(sizeof *window) : NULL;
   int status = -ENOMEM;
   if (window != NULL) {
     retire_window(heap, granule);
-    *window = (struct window){.start = granule * GRANULE};
+    *window = (struct window){.start = granule * WINDOW_GRANULE};
     status = map_range(heap, fd, window, extent->offset + extent->size - window->start);
   }
   if (status < 0) {
@@ -82,22 +81,4 @@ static int map_window(struct heap *heap, size_t granule, const struct extent *ex
   heap->mapped_bytes += window->length;
   shs_usage.mappings++;
   return 0;
-}
-
-int shs_heap_enter_window(struct heap *heap, const struct extent *extent, struct window **window) {
-  size_t granule = extent->offset / GRANULE;
-  const struct window *known = granule < heap->window_count ? heap->windows[granule] : NULL;
-  if (known == NULL || extent->offset + extent->size > known->start + known->length) {
-    int status = map_window(heap, granule, extent);
-    if (status < 0)
-      return status;
-  }
-  *window = heap->windows[granule];
-  (*window)->users++;
-  return 0;
-}
-
-void shs_heap_leave_window(struct heap *heap, struct window *window) {
-  if (--window->users == 0 && window->replaced)
-    unmap_window(heap, window);
 }
