@@ -2,13 +2,12 @@
 #include "ipc/channel.h"
 
 #include "api/object.h"
-#include "core/kinds.h"
 #include "core/message/bundle.h"
 #include "os/system.h"
 
 struct shstore_message {
-  struct shs_incoming incoming;
-  const void *bytes; /* inside `incoming` */
+  struct shs_receipt *receipt;
+  const void *bytes; /* inside `receipt` */
   size_t length;
   shstore_storage **objects;
   size_t object_count;
@@ -60,14 +59,14 @@ void shstore_channel_release(shstore_channel *channel) {
   shstore_storage_release((shstore_storage *)channel);
 }
 
-static int enqueue(const shstore_channel *channel, const struct shs_buffer *message,
+static int enqueue(const shstore_channel *channel, const struct shs_outgoing *message,
                    struct shs_wait *wait) {
   int status;
   do
     status = shs_channel_send(&channel->object.value, message->bytes, message->length, wait);
   while (status == -EINTR);
   if (status < 0)
-    (void)shs_message_discard(message->bytes, message->length);
+    shs_outgoing_abort(message);
   return status;
 }
 
@@ -77,12 +76,14 @@ static int send_bundle(shstore_channel *channel, const void *bytes, size_t lengt
   struct shs_wait wait = {0};
   if (SHS_REQUIRE(channel) < 0 || shs_api_deadline(timeout, &wait.deadline) < 0)
     return -EINVAL;
-  struct shs_buffer message = {0};
-  int status = shs_bundle_write(&message, bytes, length, storages, count, &custody);
-  if (status == 0 && (status = enqueue(channel, &message, &wait)) < 0)
-    for (size_t i = 0; i < count; i++)
-      shs_reference_withdraw(storages[i]->memory);
-  shs_buffer_free(&message);
+  struct shs_buffer written = {0}, memories = {0};
+  struct shs_outgoing message;
+  int status =
+      shs_bundle_write(&written, bytes, length, storages, count, &custody, &memories, &message);
+  if (status == 0)
+    status = enqueue(channel, &message, &wait);
+  shs_buffer_free(&written);
+  shs_buffer_free(&memories);
   return status;
 }
 
@@ -122,25 +123,18 @@ static int take_objects(shstore_message *message, struct shs_bundle *bundle) {
     int status = shs_api_begin(&message->objects[i]);
     if (status < 0)
       return status;
-    message->objects[i]->value = bundle->storages[i];
-    bundle->storages[i].memory = NULL;
+    message->objects[i]->value = *shs_bundle_next(&message->receipt->incoming, bundle);
+    shs_memory_retain(message->objects[i]->value.memory);
   }
   return 0;
 }
 
 static int unpack(shstore_message *message) {
-  const struct shs_incoming *incoming = &message->incoming;
   struct shs_bundle bundle;
-  int status = shs_bundle_read(incoming->bytes, incoming->length, NULL, &bundle);
-  if (status < 0) {
-    (void)shs_message_discard(incoming->bytes, incoming->length);
-    return status;
-  }
+  int status = shs_bundle_read(&message->receipt->incoming, &bundle);
   message->bytes = bundle.bytes;
   message->length = bundle.length;
-  status = take_objects(message, &bundle);
-  shs_bundle_release(&bundle);
-  return status;
+  return status < 0 ? status : take_objects(message, &bundle);
 }
 
 int shstore_channel_receive(shstore_channel *channel, double timeout, shstore_message **message) {
@@ -153,12 +147,11 @@ int shstore_channel_receive(shstore_channel *channel, double timeout, shstore_me
   shstore_message *received = shs_os_alloc(sizeof *received);
   if (received == NULL)
     return shs_fail_system(-ENOMEM, "out of memory: cannot allocate a message");
-  shs_incoming_init(&received->incoming);
   received->objects = NULL;
   received->object_count = 0;
   int status;
   do
-    status = shs_channel_receive(&channel->object.value, &received->incoming, &wait);
+    status = shs_channel_receive(&channel->object.value, &received->receipt, &wait);
   while (status == -EINTR);
   if (status == 0)
     status = unpack(received);
@@ -208,6 +201,7 @@ void shstore_message_release(shstore_message *message) {
   for (size_t i = 0; i < message->object_count; i++)
     shstore_storage_release(message->objects[i]);
   shs_os_free(message->objects);
-  shs_incoming_release(&message->incoming);
+  if (message->receipt != NULL)
+    shs_channel_commit(message->receipt);
   shs_os_free(message);
 }

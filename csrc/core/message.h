@@ -28,18 +28,10 @@ int shs_message_parse(const void *bytes, size_t length, struct shs_message *mess
 /* Whether decoding it would open memory from outside the message. */
 bool shs_message_has_references(const struct shs_message *message);
 
-/* Where the storage with an index is to be made. It starts released. */
-typedef struct shs_storage *shs_storage_slot(void *context, size_t index);
-
-typedef int shs_message_opener(struct shs_message *message,
-                               const struct shs_descriptors *descriptors, shs_storage_slot *slot,
-                               void *context);
-
-/* Makes every storage that has not been made, and leaves the holds. After a failure the caller
- * either releases those that were made, or calls again to go on from the memory that failed. */
-shs_message_opener shs_message_peek;
-/* The same, but success uses up the holds. */
-shs_message_opener shs_message_resolve;
+/* Makes the storages that have not been made, by index in a list that starts released. That uses
+ * up their holds, unless `keeps_holds`. After a failure, another call goes on from there. */
+int shs_message_open(struct shs_message *message, bool keeps_holds,
+                     const struct shs_descriptors *descriptors, struct shs_storage *storages);
 
 /* Drops the holds of whole, sound entries of a table. */
 void shs_message_discard_entries(struct shs_reader table);
@@ -48,6 +40,19 @@ void shs_message_discard_entries(struct shs_reader table);
 int shs_message_damaged(const char *how);
 
 /* Writing */
+
+/* A finished message, which answers for its holds until a queue takes them over or it is aborted.
+ * It borrows its bytes and its list. */
+struct shs_outgoing {
+  const void *bytes;
+  size_t length;
+  /* The memories that it refers to, each once. */
+  struct shs_memory *const *memories;
+  size_t memory_count;
+};
+
+/* For one that never left this process: drops its holds, and lets its memories move again. */
+void shs_outgoing_abort(const struct shs_outgoing *message);
 
 /* A storage, and the index by which the body knows it. */
 struct shs_attachment {
@@ -62,19 +67,11 @@ static inline void shs_message_begin(struct shs_buffer *message) {
   shs_buffer_put(message, &header, sizeof header);
 }
 
-static inline bool shs_travels_by_reference(const struct shs_storage *storage,
-                                            const struct shs_custody *custody) {
-  if (custody == NULL || storage->memory->kind->refer == NULL)
-    return false;
-  return !custody->copies_arrays || storage->layout.content != SHS_ARRAY ||
-         shs_memory_has(storage->memory, SHS_MEMORY_SNAPSHOT);
-}
-
 /* Ends the body and appends the table. Shared memory goes by reference, in `custody`; with none,
- * everything is copied. The attachments are left sorted, so that those on one memory are
- * neighbours. A failure takes no hold. */
+ * everything is copied. `memories` is where `outgoing` keeps its list. A failure takes no hold. */
 int shs_message_finish(struct shs_buffer *message, struct shs_attachment *attachments, size_t count,
-                       const struct shs_custody *custody);
+                       const struct shs_custody *custody, struct shs_buffer *memories,
+                       struct shs_outgoing *outgoing);
 
 /* Whether a copy of this content would mean anything: that of a lock or a queue would not. */
 static inline bool shs_content_can_be_copied(enum shs_content content) {

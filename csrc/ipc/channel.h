@@ -3,26 +3,20 @@
 #ifndef SHS_IPC_CHANNEL_H
 #define SHS_IPC_CHANNEL_H
 
-#include "core/storage.h"
+#include "core/message/incoming.h"
 #include "ipc/wait.h"
 
 #define SHS_CHANNEL_DEFAULT_CAPACITY 64
 #define SHS_CHANNEL_MAX_CAPACITY (1 << 24)
 
-/* A received message. `bytes` points into this, or into memory that it holds. */
-struct shs_incoming {
-  const void *bytes;
-  size_t length;
-  struct shs_memory *spill;
-  void *allocated;
-  uint8_t room[4096];
+/* A message that was taken off a channel. */
+struct shs_receipt {
+  struct shs_incoming incoming;
+  const struct shs_memory *channel;
+  /* For one that was put back. */
+  int32_t receiver;
+  struct shs_receipt *_Atomic next;
 };
-
-/* Makes one that can be released. Receiving does this too. */
-static inline void shs_incoming_init(struct shs_incoming *incoming) {
-  incoming->spill = NULL;
-  incoming->allocated = NULL;
-}
 
 /* The placement's method is SHS_HEAP or SHS_NAME. */
 int shs_channel_create(const struct shs_placement *placement, int64_t capacity,
@@ -33,12 +27,16 @@ int shs_channel_create(const struct shs_placement *placement, int64_t capacity,
 int shs_channel_send(const struct shs_storage *channel, const void *message, size_t length,
                      struct shs_wait *wait);
 
-/* Takes the oldest message. Its holds are then this process's, to be used up by decoding or
- * discarding it, and `incoming` must be released. Gives -EINTR, -ETIMEDOUT, -EPIPE once the channel
- * is closed and empty, or -ESTALE in the place of a message whose bytes were removed. */
-int shs_channel_receive(const struct shs_storage *channel, struct shs_incoming *incoming,
+/* Takes the oldest message, which is then to be committed or put back. Gives -EINTR, -ETIMEDOUT,
+ * -EPIPE once the channel is closed and empty, or -ESTALE in the place of a message whose bytes
+ * were removed. */
+int shs_channel_receive(const struct shs_storage *channel, struct shs_receipt **receipt,
                         struct shs_wait *wait);
-void shs_incoming_release(struct shs_incoming *incoming);
+/* Commits the message, and frees the receipt. */
+void shs_channel_commit(struct shs_receipt *receipt);
+/* Makes it the next that this process receives. If the process lets go of the channel first, the
+ * message is sent again. Call it while the channel's memory is still held. It cannot fail. */
+void shs_channel_put_back(struct shs_receipt *receipt);
 
 /* Repeatable, and never blocks. */
 void shs_channel_close(const struct shs_storage *channel);

@@ -5,7 +5,7 @@
 #ifndef SHS_IPC_POOL_H
 #define SHS_IPC_POOL_H
 
-#include "core/memory.h"
+#include "core/message/incoming.h"
 #include "os/socket.h"
 
 #define SHS_POOL_MAX_WORKERS 1024
@@ -16,22 +16,15 @@
 
 struct shs_pool;
 struct shs_job;
+struct shs_loop;
 struct shs_worker;
-
-/* The pool keeps `memories` alive for as long as a worker may read the message. */
-struct shs_pool_message {
-  const void *bytes;
-  size_t length;
-  struct shs_memory *const *memories;
-  size_t memory_count;
-};
 
 struct shs_pool_settings {
   uint32_t workers;    /* 0 makes a pool that only has a descriptor */
   int64_t job_timeout; /* 0 for none, as for `max_jobs` */
   uint64_t max_jobs, seed;
   bool scoped; /* each job is a scope */
-  struct shs_pool_message init;
+  struct shs_outgoing init;
   const int *kept_fds;
   size_t kept_count;
 };
@@ -46,22 +39,32 @@ enum shs_outcome {
   SHS_JOB_CANCELLED,
 };
 
-/* A message that was taken off a queue. */
-struct shs_delivery {
-  const void *bytes;
-  size_t length;
-  struct shs_memory *block;
-  char room[SHS_POOL_INLINE_BYTES];
+/* Memories that a worker may still need. Nearly every job has few. */
+struct shs_holding {
+  size_t count;
+  union {
+    struct shs_memory *one, **many;
+  };
 };
 
 struct shs_result {
   uint64_t number;
   uint32_t worker;
   enum shs_outcome outcome;
-  struct shs_os_parcel descriptors;
-  struct shs_delivery message;
-  /* Keeps the message's holds, in case the pool stops before they are used. */
+  struct shs_incoming message;
+
+  /* The rest is the pool's. */
+  struct shs_os_parcel parcel;
+  struct shs_descriptors descriptors;
+  /* The message may refer to the job's own memories with no hold, and `keeper` has its other holds
+   * in case the pool stops before they are used. */
+  struct shs_holding arguments;
   struct shs_memory *keeper;
+  struct shs_result *next;
+};
+
+struct shs_range {
+  int64_t first, last;
 };
 
 /* The whole life of a worker. The process ends when it returns. */
@@ -91,21 +94,29 @@ int32_t shs_pool_pid(const struct shs_pool *pool, uint32_t worker);
 uint64_t shs_pool_outstanding(const struct shs_pool *pool);
 
 /* Queues a job for a worker (from 1), or for any (0). One with no bytes only shows that the worker
- * has started. `*job` is valid until the job is collected or withdrawn. */
-int shs_pool_submit(struct shs_pool *pool, uint32_t worker, const struct shs_pool_message *message,
-                    struct shs_job **job);
+ * has started. The message takes no holds: the pool keeps its memories. A `time_limit` other than 0
+ * stands in for the pool's. `*job` is valid until the job is collected or withdrawn. */
+int shs_pool_submit(struct shs_pool *pool, uint32_t worker, int64_t time_limit,
+                    const struct shs_outgoing *message, struct shs_job **job);
 /* Jobs are numbered from 1. */
 uint64_t shs_pool_number(const struct shs_job *job);
+uint64_t shs_pool_next_number(const struct shs_pool *pool);
 /* Whether no worker has taken the job yet. */
 bool shs_pool_is_waiting(struct shs_job *job);
 /* Drops a job and returns true, unless it has started. */
 bool shs_pool_withdraw(struct shs_pool *pool, struct shs_job *job);
 /* Has the worker killed if it is still running the job, which is then collected as usual. */
 void shs_pool_doom(struct shs_pool *pool, struct shs_job *job);
-/* Takes a finished job, if there is one. With none it makes no system call. */
-bool shs_pool_collect(struct shs_pool *pool, struct shs_result *result);
-/* Call it on each result, after decoding or discarding its message. */
-void shs_pool_release_result(struct shs_result *result);
+/* Takes a finished job and gives 1, or gives 0 with no system call. It passes over those of loops.
+ * The result is then to be committed or put back. */
+int shs_pool_collect(struct shs_pool *pool, struct shs_result **result);
+/* Drops its message, and makes it SHS_JOB_UNDELIVERED with `what` and the thread's error message.
+ */
+void shs_pool_fail_result(struct shs_result *result, const char *what);
+/* Commits its message, and frees it. */
+void shs_pool_commit(struct shs_pool *pool, struct shs_result *result);
+/* Has it collected again, after any others that are ready. It cannot fail. */
+void shs_pool_put_back(struct shs_pool *pool, struct shs_result *result);
 /* Waits until there may be something to collect: 0, -ETIMEDOUT, or -EINTR when it is time to look
  * for signals. */
 int shs_pool_wait(struct shs_pool *pool, int64_t deadline);
@@ -113,10 +124,35 @@ int shs_pool_wait(struct shs_pool *pool, int64_t deadline);
 /* A descriptor that turns readable when there is something to collect, or after shs_pool_ring. It
  * stays so until shs_pool_hush, which comes before collecting. */
 int shs_pool_descriptor(struct shs_pool *pool);
+bool shs_pool_is_watched(const struct shs_pool *pool);
 void shs_pool_ring(struct shs_pool *pool);
 void shs_pool_hush(struct shs_pool *pool);
 /* The same for when no collecting follows. */
 void shs_pool_hush_if_idle(struct shs_pool *pool);
+/* Has the workers collect their garbage, and waits for those that are not in a long job. */
+void shs_pool_reclaim(struct shs_pool *pool);
+
+/* Loops: one message, run on ranges that cover 1..n. */
+
+struct shs_loop_settings {
+  int64_t n; /* at least 1 */
+  int64_t time_limit;
+  bool joins; /* whether the caller runs ranges too */
+};
+
+int shs_loop_start(struct shs_pool *pool, const struct shs_loop_settings *settings,
+                   const struct shs_outgoing *message, struct shs_loop **made);
+/* Gives a caller that joins a range that no worker will run, until none is left or one has failed.
+ */
+bool shs_loop_take(struct shs_pool *pool, struct shs_loop *loop, struct shs_range *range);
+/* Drops the ranges that have not started. */
+void shs_loop_stop(struct shs_pool *pool, struct shs_loop *loop);
+/* Whether shs_pool_collect has seen the last of its ranges. It stops a loop that has failed. */
+bool shs_loop_is_over(struct shs_pool *pool, struct shs_loop *loop);
+/* The result of the first range that failed, which stays the loop's; or NULL. */
+struct shs_result *shs_loop_failure(const struct shs_loop *loop);
+/* Stops and frees it. Ranges that are running go on, and their results are dropped. */
+void shs_loop_end(struct shs_pool *pool, struct shs_loop *loop);
 
 /* The worker's side. */
 
@@ -127,14 +163,21 @@ struct shs_worker_identity {
 };
 struct shs_worker_identity shs_worker_identity(const struct shs_worker *worker);
 /* Gives the message of `init`, which may be empty. A death from here on is blamed on it. */
-int shs_worker_begin_init(struct shs_worker *worker, struct shs_delivery *init);
+int shs_worker_begin_init(struct shs_worker *worker, struct shs_incoming *init);
 /* A worker whose `init` failed takes one job, to answer it with that failure. */
 void shs_worker_end_init(struct shs_worker *worker, bool succeeded);
 
-/* Claims a job: 0, -ETIMEDOUT, or -EPIPE when the worker is to end. A deadline below 0 counts from
- * when it goes to sleep, which saves a busy worker from reading the clock. */
-int shs_worker_take(struct shs_worker *worker, int64_t deadline, struct shs_delivery *job);
-void shs_delivery_release(struct shs_delivery *delivery);
+/* Claims a job, whose message is to be committed before the job ends. Gives 0, -ETIMEDOUT, -EPIPE
+ * when the worker is to end, or -ENOBUFS when another process wants it to collect its garbage. A
+ * deadline below 0 counts from when it goes to sleep, which saves a busy worker from reading the
+ * clock. */
+int shs_worker_take(struct shs_worker *worker, int64_t deadline, struct shs_incoming *job);
+/* The job's part of a loop. Its `first` is 0 for any other job. */
+struct shs_range shs_worker_range(const struct shs_worker *worker);
+/* Says that the worker has no garbage left that it can collect. */
+void shs_worker_note_tidy(struct shs_worker *worker);
+/* As shs_pool_reclaim, for the other workers. */
+void shs_worker_reclaim(struct shs_worker *worker);
 /* Whether the job that was taken refers to memories. */
 bool shs_worker_job_has_memories(const struct shs_worker *worker);
 /* Gives the running job its whole time again. */
@@ -143,8 +186,10 @@ void shs_worker_restart_clock(struct shs_worker *worker);
 struct shs_custody shs_worker_custody(const struct shs_worker *worker);
 /* Sends a result's descriptors ahead of it. It fails rather than wait for room. */
 int shs_worker_send_descriptors(struct shs_worker *worker, const struct shs_descriptors *list);
-/* Ends the job. If there is no memory for the message, it drops that and says so to the caller. */
-void shs_worker_finish(struct shs_worker *worker, enum shs_outcome outcome, const void *bytes,
-                       size_t length);
+/* Ends the job. If there is no memory for the message, it aborts that and says so to the caller. */
+void shs_worker_finish(struct shs_worker *worker, enum shs_outcome outcome,
+                       const struct shs_outgoing *message);
+/* Ends it as SHS_JOB_UNDELIVERED. */
+void shs_worker_give_up(struct shs_worker *worker, const char *reason);
 
 #endif

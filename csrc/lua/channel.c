@@ -2,8 +2,6 @@
 
 #include <errno.h>
 
-#include "core/kinds.h"
-#include "core/message.h"
 #include "lua/codec.h"
 #include "lua/content.h"
 #include "lua/interrupt.h"
@@ -24,20 +22,16 @@ static int encode_and_send(lua_State *L, struct shs_wait *wait) {
   static const struct shs_encoding encoding = {
       .custody = {.keeper = SHS_KEEPER_PROCESS}, .functions = true, .first_name = "value"};
   const struct shs_storage *channel = lua_touserdata(L, 1);
-  struct shs_encoded message;
-  shs_lua_encode(L, 2, 1, &encoding, &message);
+  const struct shs_outgoing *message = shs_lua_encode(L, 2, 1, &encoding);
   int status = -EINTR;
   /* Encoding runs Lua code, which may have released the channel. */
   if (channel->memory != NULL) {
     do
-      status = shs_channel_send(channel, message.bytes, message.length, wait);
+      status = shs_channel_send(channel, message->bytes, message->length, wait);
     while (status == -EINTR && !shs_lua_has_hook(L));
   }
-  if (status < 0) {
-    (void)shs_message_discard(message.bytes, message.length);
-    for (size_t i = 0; i < message.memory_count; i++)
-      shs_reference_withdraw(message.memories[i]);
-  }
+  if (status < 0)
+    shs_outgoing_abort(message);
   return status;
 }
 
@@ -63,42 +57,48 @@ static int channel_send(lua_State *L) {
   return status < 0 ? fail(L, status) : shs_lua_return_self(L);
 }
 
-struct delivery {
-  struct shs_incoming incoming;
-  bool is_unused; /* the message's holds are still to be used up */
+/* A message that is being decoded, and its channel, which a finalizer may release meanwhile. */
+struct reading {
+  struct shs_receipt *receipt;
+  struct shs_memory *channel;
 };
 
-/* Also runs when decoding raises for want of memory. */
-static void end_delivery(struct delivery *delivery) {
-  if (delivery->is_unused)
-    (void)shs_message_discard(delivery->incoming.bytes, delivery->incoming.length);
-  shs_incoming_release(&delivery->incoming);
+/* Also runs when the decoding is interrupted, which is when the receipt is still there. */
+static void end_reading(struct reading *reading) {
+  if (reading->receipt != NULL)
+    shs_channel_put_back(reading->receipt);
+  shs_memory_release(reading->channel);
 }
 
-static int receive_through_signals(lua_State *L, struct shs_incoming *incoming,
+static int read_message(lua_State *L, struct shs_receipt *receipt) {
+  const struct shs_storage *channel = lua_touserdata(L, 1);
+  struct reading reading
+      __attribute__((cleanup(end_reading))) = {receipt, shs_memory_retain(channel->memory)};
+  int status = shs_lua_decode_one(L, &receipt->incoming, SHS_DECODE_FUNCTIONS);
+  reading.receipt = NULL;
+  shs_channel_commit(receipt);
+  return status;
+}
+
+static int receive_through_signals(lua_State *L, struct shs_receipt **receipt,
                                    struct shs_wait *wait) {
   int status;
   do {
     shs_lua_run_hook(L);
-    status = shs_channel_receive(check_channel(L), incoming, wait);
+    status = shs_channel_receive(check_channel(L), receipt, wait);
   } while (status == -EINTR);
   return status;
 }
 
 static int channel_receive(lua_State *L) {
   struct shs_wait wait = {.deadline = shs_lua_check_deadline(L, 2, "timeout")};
-  struct delivery delivery __attribute__((cleanup(end_delivery)));
-  shs_incoming_init(&delivery.incoming);
-  delivery.is_unused = false;
-  int status = receive_through_signals(L, &delivery.incoming, &wait);
+  struct shs_receipt *receipt;
+  int status = receive_through_signals(L, &receipt, &wait);
   if (status < 0 && shs_lua_collect_for(L, status))
-    status = receive_through_signals(L, &delivery.incoming, &wait);
-  if (status == 0) {
-    delivery.is_unused = true;
-    status = shs_lua_decode(L, delivery.incoming.bytes, delivery.incoming.length, true, NULL);
-    delivery.is_unused = status < 0;
-  }
-  return status < 0 ? fail(L, status) : status;
+    status = receive_through_signals(L, &receipt, &wait);
+  if (status == 0)
+    status = read_message(L, receipt);
+  return status < 0 ? fail(L, status) : 1;
 }
 
 static int channel_close(lua_State *L) {

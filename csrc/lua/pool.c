@@ -5,14 +5,46 @@
 #include "lua/state.h"
 #include "os/system.h"
 
-struct shs_pool_message shs_lua_encode_job(lua_State *L, int first, int count,
-                                           const char *first_name) {
-  struct shs_encoding encoding = {
-      .functions = true, .calls_first = true, .first_name = first_name, .name = "argument"};
-  struct shs_encoded encoded;
-  shs_lua_encode(L, first, count, &encoding, &encoded);
-  return (struct shs_pool_message){encoded.bytes, encoded.length, encoded.memories,
-                                   encoded.memory_count};
+/* Its address is the registry's key for the handles of this state's pools, which are weak keys. */
+static char handles_key;
+
+const struct shs_outgoing *shs_lua_encode_job(lua_State *L, int first, int count,
+                                              const char *first_name, struct shs_prefix *prefix) {
+  struct shs_encoding encoding = {.functions = true,
+                                  .calls_first = true,
+                                  .first_name = first_name,
+                                  .name = "argument",
+                                  .prefix = prefix};
+  return shs_lua_encode(L, first, count, &encoding);
+}
+
+static void push_handles(lua_State *L) {
+  lua_pushlightuserdata(L, &handles_key);
+  lua_rawget(L, LUA_REGISTRYINDEX);
+}
+
+/* enlist(handle): has its workers asked for their garbage when memory is short. */
+static int enlist(lua_State *L) {
+  push_handles(L);
+  lua_pushvalue(L, 1);
+  lua_pushboolean(L, true);
+  lua_rawset(L, -3);
+  return 0;
+}
+
+static bool reclaim(lua_State *L, int status) {
+  if (status != -ENOMEM && status != -ENOSPC)
+    return false;
+  bool has_asked = shs_lua_reclaim_as_worker();
+  push_handles(L);
+  for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) {
+    struct shs_pool *pool = *(struct shs_pool **)lua_touserdata(L, -2);
+    if (pool != NULL)
+      shs_pool_reclaim(pool);
+    has_asked = true;
+  }
+  lua_pop(L, 1);
+  return has_asked;
 }
 
 /* wait(handle, deadline): false once that has passed. */
@@ -66,16 +98,19 @@ static int stop(lua_State *L) {
 static int copy(lua_State *L) {
   struct shs_encoding encoding = {
       .functions = true, .first_name = lua_tostring(L, 1), .name = lua_tostring(L, 2)};
-  struct shs_encoded encoded;
-  shs_lua_encode(L, 3, lua_gettop(L) - 2, &encoding, &encoded);
-  lua_pushlstring(L, encoded.bytes, encoded.length);
-  int count = shs_lua_decode(L, lua_tostring(L, -1), encoded.length, true, NULL);
+  const struct shs_outgoing *message = shs_lua_encode(L, 3, lua_gettop(L) - 2, &encoding);
+  /* Decoding may run code that encodes, so the bytes cannot stay where they are. */
+  struct shs_incoming incoming __attribute__((cleanup(shs_incoming_commit)));
+  shs_incoming_init(&incoming, NULL, 0);
+  shs_lua_check(L, shs_incoming_copy(&incoming, message));
+  int count = shs_lua_decode(L, &incoming, SHS_DECODE_FUNCTIONS);
   shs_lua_check(L, count);
   return count;
 }
 
 SHS_LUA_MODULE(pool) {
-  static const luaL_Reg functions[] = {{"hush", hush},
+  static const luaL_Reg functions[] = {{"enlist", enlist},
+                                       {"hush", hush},
                                        {"wait", wait},
                                        {"deadline", deadline},
                                        {"outstanding", outstanding},
@@ -85,6 +120,12 @@ SHS_LUA_MODULE(pool) {
                                        {"stop", stop},
                                        {"copy", copy},
                                        {NULL, NULL}};
+  shs_lua_require(L, "shstore.native.guard");
+  lua_pushlightuserdata(L, &handles_key);
+  lua_newtable(L);
+  shs_lua_make_weak(L, "k");
+  lua_rawset(L, LUA_REGISTRYINDEX);
+  shs_lua_on_shortage(L, reclaim);
   lua_newtable(L);
   luaL_register(L, NULL, functions);
   shs_lua_register_futures(L);

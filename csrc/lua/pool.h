@@ -4,6 +4,7 @@
 
 #include "ipc/pool.h"
 #include "lua/codec.h"
+#include "os/system.h"
 
 /* The pool of the handle at index 1. */
 static inline struct shs_pool *shs_lua_check_pool(lua_State *L) {
@@ -15,11 +16,31 @@ static inline struct shs_pool *shs_lua_check_pool(lua_State *L) {
   return pool;
 }
 
-/* Encodes a function and its arguments. The message lasts as a shs_encoded does. */
-struct shs_pool_message shs_lua_encode_job(lua_State *L, int first, int count,
-                                           const char *first_name);
-/* Adds the functions that deal with futures to the module on top. */
+/* From a positive number of seconds at `index`, or 0 for nil. */
+static inline int64_t shs_lua_time_limit(lua_State *L, int index) {
+  lua_Number seconds = lua_tonumber(L, index);
+  if (seconds == 0)
+    return 0;
+  return seconds < 1e9 ? (int64_t)(seconds * SHS_SECOND) + 1 : SHS_FOREVER;
+}
+
+/* Encodes a function and its arguments, as shs_lua_encode does. `prefix` may be NULL. */
+const struct shs_outgoing *shs_lua_encode_job(lua_State *L, int first, int count,
+                                              const char *first_name, struct shs_prefix *prefix);
+
+/* Adds the functions that deal with futures to the module on top. The next three are only for
+ * those, whose upvalues they use. */
 void shs_lua_register_futures(lua_State *L);
+/* Settles the futures of the finished jobs, and returns how many. */
+int shs_lua_collect(lua_State *L);
+/* Settles the future on top of the stack. The result stays the caller's. */
+void shs_lua_settle(lua_State *L, struct shs_result *result);
+/* parallel_for(handle, n, timeout or nil, whether the caller joins, fn, ...): nothing, or the
+ * fields of a future for the first range that failed. */
+int shs_lua_parallel_for(lua_State *L);
+
+/* In a worker, has the other workers collect their garbage. Returns whether this is one. */
+bool shs_lua_reclaim_as_worker(void);
 
 /* Runs init and then jobs, until the worker is to end. The stack holds only the module
  * "shstore.pool.worker". */

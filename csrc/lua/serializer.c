@@ -2,13 +2,12 @@
 #include <limits.h>
 
 #include "core/error.h"
+#include "lua/codec/prefix.h"
 #include "lua/codec/state.h"
 #include "os/system.h"
 
-/* The upvalues of the functions here. */
-#define PUSH_MESSAGE lua_upvalueindex(1)
-/* By list of descriptors, weakly: its loan. */
-#define LOANS lua_upvalueindex(2)
+/* The upvalue of the functions here. By list of descriptors, weakly: its loan. */
+#define LOANS lua_upvalueindex(1)
 
 /* The descriptors that `fds = true` gives are the storages' own. A loan keeps their memories, so
  * that they stay open if the sender releases the storages before it passes them on. */
@@ -17,28 +16,23 @@ struct loan {
   struct shs_buffer memories;
 };
 
-static struct shs_memory **memories_in(const struct shs_buffer *buffer, size_t *count) {
-  *count = buffer->length / sizeof(struct shs_memory *);
-  return (struct shs_memory **)buffer->bytes;
-}
-
 static void begin_loan(struct loan *loan, struct shs_workspace *workspace, bool keeps_all) {
-  size_t count, kept = 0;
-  struct shs_memory **memories = memories_in(&workspace->memories, &count);
-  for (size_t i = 0; i < count; i++)
-    if (keeps_all || memories[i]->kind->method == SHS_FD || memories[i]->kind->method == SHS_FILE)
-      memories[kept++] = shs_memory_retain(memories[i]);
+  struct shs_memory **memories = (struct shs_memory **)workspace->memories.bytes;
+  size_t kept = 0;
+  for (size_t i = 0; i < workspace->outgoing.memory_count; i++) {
+    struct shs_memory *memory = memories[i];
+    if (keeps_all || memory->kind->method == SHS_FD || memory->kind->method == SHS_FILE) {
+      memories[i] = memories[kept];
+      memories[kept++] = shs_memory_retain(memory);
+    }
+  }
   loan->memories = workspace->memories;
   loan->memories.length = kept * sizeof(struct shs_memory *);
   workspace->memories = (struct shs_buffer){0};
 }
 
 static void end_loan(struct loan *loan) {
-  size_t count;
-  struct shs_memory **memories = memories_in(&loan->memories, &count);
-  for (size_t i = 0; i < count; i++)
-    shs_memory_release(memories[i]);
-  shs_buffer_free(&loan->memories);
+  shs_codec_release_memories(&loan->memories);
   shs_os_free(loan->descriptors.fds);
   loan->descriptors = (struct shs_descriptors){0};
 }
@@ -61,37 +55,33 @@ static void push_descriptors(lua_State *L, int index) {
   lua_rawset(L, LOANS);
 }
 
-static int push_message(lua_State *L) {
-  const struct shs_buffer *message = lua_touserdata(L, 1);
-  lua_pushlstring(L, (const char *)message->bytes, message->length);
-  return 1;
+/* Runs when an error unwinds the encoder's caller. The storages may have gone by then, to a
+ * finalizer, so only the holds are dropped. */
+static void drop_unsent(struct shs_workspace **workspace) {
+  if (*workspace != NULL)
+    (void)shs_message_discard((*workspace)->message.bytes, (*workspace)->message.length);
 }
 
-/* Pushes the message as a string. If that fails, its holds are dropped before the error goes on. */
-static void push_bytes(lua_State *L, struct shs_workspace *workspace) {
-  struct shs_buffer *message = &workspace->message;
-  size_t length = message->length;
-  if (length <= SHS_LUA_LONGEST_STRING && workspace->attachments.length == 0) {
-    lua_pushlstring(L, (const char *)message->bytes, length);
-    return;
-  }
-  lua_pushvalue(L, PUSH_MESSAGE);
-  lua_pushlightuserdata(L, message);
-  if (length <= SHS_LUA_LONGEST_STRING && lua_pcall(L, 1, 1, 0) == 0)
-    return;
-  shs_message_discard(message->bytes, length);
-  shs_buffer_free(message);
-  if (length <= SHS_LUA_LONGEST_STRING)
-    lua_error(L);
-  shs_lua_raise(L, "the message has %zu bytes, and a string can hold %d", length,
-                SHS_LUA_LONGEST_STRING);
-}
-
-/* The workspace is on top of the stack, and its message takes its place. */
-static void replace_with_bytes(lua_State *L, struct shs_workspace *workspace) {
-  push_bytes(L, workspace);
-  lua_insert(L, -2);
+/* Encodes the first argument, and pushes it as a string. With `loan`, the index of one, it lends
+ * the message's memories to that, and also pushes it or its descriptors. */
+static void push_encoded(lua_State *L, const struct shs_encoding *encoding, int loan) {
+  struct shs_workspace *workspace = shs_encode_in_workspace(L, 1, 1, encoding);
+  struct shs_workspace *unsent __attribute__((cleanup(drop_unsent))) = workspace;
+  int top = lua_gettop(L);
+  size_t length = workspace->message.length;
+  if (length > SHS_LUA_LONGEST_STRING)
+    shs_lua_raise(L, "the message has %zu bytes, and a string can hold %d", length,
+                  SHS_LUA_LONGEST_STRING);
+  if (loan != 0)
+    begin_loan(lua_touserdata(L, loan), workspace, encoding->custody.descriptors == NULL);
+  lua_pushlstring(L, (const char *)workspace->message.bytes, length);
+  if (encoding->custody.descriptors != NULL)
+    push_descriptors(L, loan);
+  else if (loan != 0)
+    lua_pushvalue(L, loan);
+  unsent = NULL;
   shs_workspace_trim(workspace);
+  lua_pushvalue(L, top);
   shs_workspace_return(L, workspace);
 }
 
@@ -111,26 +101,16 @@ static int encode(lua_State *L) {
       encoding.custody.descriptors = &loan->descriptors;
     }
   }
-  struct shs_workspace *workspace = shs_encode_in_workspace(L, 1, 1, &encoding);
-  if (loan != NULL)
-    begin_loan(loan, workspace, false);
-  replace_with_bytes(L, workspace);
-  if (loan == NULL)
-    return 1;
-  push_descriptors(L, top + 1);
-  return 2;
+  push_encoded(L, &encoding, loan != NULL ? top + 1 : 0);
+  return loan != NULL ? 2 : 1;
 }
 
 /* lend(value, what): a message with no hold, and a loan of its memories. It can be decoded any
  * number of times while the loan lives. */
 static int lend(lua_State *L) {
   struct shs_encoding encoding = {.functions = true, .first_name = luaL_checkstring(L, 2)};
-  struct loan *loan = shs_codec_push_zeroed(L, sizeof *loan, finalize_loan);
-  int loan_index = lua_gettop(L);
-  struct shs_workspace *workspace = shs_encode_in_workspace(L, 1, 1, &encoding);
-  begin_loan(loan, workspace, true);
-  replace_with_bytes(L, workspace);
-  lua_pushvalue(L, loan_index);
+  shs_codec_push_zeroed(L, sizeof(struct loan), finalize_loan);
+  push_encoded(L, &encoding, lua_gettop(L));
   return 2;
 }
 
@@ -164,36 +144,37 @@ static struct shs_descriptors check_descriptors(lua_State *L, int index) {
   return (struct shs_descriptors){fds, count, count};
 }
 
-static int decode_with_descriptors(lua_State *L, const char *bytes, size_t length, bool functions) {
-  int list = lua_gettop(L);
-  struct shs_descriptors descriptors = check_descriptors(L, list);
-  lua_pushvalue(L, list);
-  lua_rawget(L, LOANS);
-  struct loan *loan = lua_touserdata(L, -1);
-  int count = shs_lua_decode(L, bytes, length, functions, &descriptors);
-  /* The sender has decoded its own message, which uses up the hold. */
-  if (count > 0 && loan != NULL)
-    end_loan(loan);
-  return count;
-}
-
 static int decode(lua_State *L) {
   static const char *const keys[] = {"functions", "fds", NULL};
   size_t length;
   const char *bytes = check_bytes(L, &length);
-  bool functions = false, has_descriptors = false;
+  struct shs_incoming incoming __attribute__((cleanup(shs_incoming_abort)));
+  shs_incoming_init(&incoming, bytes, length);
+  incoming.is_borrowed = true;
+  struct shs_descriptors descriptors;
+  struct loan *loan = NULL;
+  bool functions = false;
   if (lua_gettop(L) > 1) {
     shs_lua_check_options(L, 2, keys);
     functions = shs_lua_boolean_option(L, 2, "functions", false);
-    has_descriptors = shs_lua_push_option(L, 2, "fds");
+    if (shs_lua_push_option(L, 2, "fds")) {
+      descriptors = check_descriptors(L, lua_gettop(L));
+      incoming.descriptors = &descriptors;
+      lua_pushvalue(L, -2);
+      lua_rawget(L, LOANS);
+      loan = lua_touserdata(L, -1);
+    }
   }
-  int count = has_descriptors ? decode_with_descriptors(L, bytes, length, functions)
-                              : shs_lua_decode(L, bytes, length, functions, NULL);
-  if (count == -ENOMEM)
-    shs_lua_check(L, count);
-  if (count == 0)
-    count = shs_message_damaged("it has no value");
-  return count < 0 ? shs_lua_failure(L, count) : count;
+  int status = shs_lua_decode_one(L, &incoming, functions ? SHS_DECODE_FUNCTIONS : SHS_DECODE_DATA);
+  if (status == -ENOMEM)
+    shs_lua_check(L, status);
+  if (status < 0)
+    return shs_lua_failure(L, status);
+  shs_incoming_commit(&incoming);
+  /* The sender has decoded its own message, which uses up the hold. */
+  if (loan != NULL)
+    end_loan(loan);
+  return 1;
 }
 
 static int discard(lua_State *L) {
@@ -229,6 +210,8 @@ SHS_LUA_MODULE(serializer) {
       {"discard", discard},
       {"lend", lend},
       {"recall", recall},
+      {"prefix", shs_lua_new_prefix},
+      {"end_prefix", shs_lua_end_prefix},
       {"copy_arrays", copy_arrays},
       {"install", install},
       {"mark_registered", mark_registered},
@@ -236,9 +219,8 @@ SHS_LUA_MODULE(serializer) {
       {NULL, NULL},
   };
   lua_newtable(L);
-  lua_pushcfunction(L, push_message);
   lua_newtable(L);
   shs_lua_make_weak(L, "k");
-  luaL_setfuncs(L, functions, 2);
+  luaL_setfuncs(L, functions, 1);
   return 1;
 }

@@ -77,7 +77,7 @@ static int create(lua_State *L) {
   lua_setfenv(L, -2);
   lua_getfield(L, 1, "init");
   if (settings.workers > 0 && !lua_isnil(L, -1))
-    settings.init = shs_lua_encode_job(L, lua_gettop(L), 1, "init");
+    settings.init = *shs_lua_encode_job(L, lua_gettop(L), 1, "init", NULL);
   shs_lua_check(L, shs_pool_create(&settings, handle));
   lua_pop(L, 1);
   return 1;

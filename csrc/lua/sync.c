@@ -4,6 +4,16 @@
 #include "ipc/mutex.h"
 #include "lua/content.h"
 #include "lua/interrupt.h"
+#include "lua/state.h"
+
+/* The functions that lock get the code at this index first: making the string afterwards could
+ * raise with the mutex held. */
+#define OWNER_DIED 4
+
+static void prepare_code(lua_State *L) {
+  lua_settop(L, OWNER_DIED - 1);
+  lua_pushliteral(L, "EOWNERDEAD");
+}
 
 static struct shs_storage *check_condition(lua_State *L) {
   return shs_lua_check_object(L, 1, SHS_CONDITION, "self");
@@ -28,11 +38,12 @@ static int push_locked(lua_State *L, int status) {
   lua_pushboolean(L, true);
   if (status != SHS_OWNER_DIED)
     return 1;
-  lua_pushliteral(L, "EOWNERDEAD");
+  lua_pushvalue(L, OWNER_DIED);
   return 2;
 }
 
 static int mutex_lock(lua_State *L) {
+  prepare_code(L);
   int status = lock_through_signals(L, 1, shs_lua_check_deadline(L, 2, "timeout"));
   return status < 0 ? shs_lua_failure(L, status) : push_locked(L, status);
 }
@@ -60,11 +71,11 @@ static int mutex_with(lua_State *L) {
   }
   struct shs_storage mutex = *check_mutex(L, 1); /* `fn` may release the original */
   shs_memory_retain(mutex.memory);
-  bool raised = lua_pcall(L, lua_gettop(L) - 2, LUA_MULTRET, 0) != 0;
+  enum shs_call_status called = shs_lua_protect(L, lua_gettop(L) - 2, LUA_MULTRET);
   int status = shs_mutex_unlock(&mutex);
   shs_storage_release(&mutex);
-  if (raised)
-    lua_error(L);
+  if (called != SHS_RETURNED)
+    shs_lua_rethrow(L, called);
   shs_lua_check(L, status);
   return lua_gettop(L) - 1;
 }
@@ -75,10 +86,11 @@ static void relock_and_rethrow(lua_State *L) {
   struct shs_wait wait = {.deadline = shs_os_now() + SHS_WAIT_SLICE};
   if (mutex->memory != NULL && shs_mutex_lock(mutex, &wait) == SHS_OWNER_DIED)
     shs_mutex_pass_on_death(mutex);
-  lua_error(L);
+  shs_lua_rethrow(L, SHS_INTERRUPTED);
 }
 
 static int condition_wait(lua_State *L) {
+  prepare_code(L);
   uint64_t ticket = shs_condition_ticket(check_condition(L));
   const struct shs_storage *mutex = check_mutex(L, 2);
   struct shs_wait wait = {.deadline = shs_lua_check_deadline(L, 3, "timeout")};
@@ -133,6 +145,7 @@ SHS_LUA_MODULE(sync) {
                                                {"signal", condition_signal},
                                                {"broadcast", condition_broadcast},
                                                {NULL, NULL}};
+  shs_lua_require(L, "shstore.native.guard");
   lua_newtable(L);
   luaL_register(L, NULL, functions);
   shs_lua_define_class(L, SHS_MUTEX, mutex_methods);

@@ -1,8 +1,8 @@
 /* A worker's life in a Lua state: init, then jobs, and collecting garbage in between. */
 #include "core/error.h"
 #include "core/escrow.h"
-#include "core/message.h"
 #include "lua/pool.h"
+#include "lua/scope.h"
 #include "lua/state.h"
 #include "os/process.h"
 #include "os/system.h"
@@ -17,9 +17,10 @@
 
 struct service {
   struct shs_worker *worker;
-  struct shs_delivery job;
+  struct shs_incoming job;
   struct shs_descriptors descriptors;
-  bool has_answered;
+  bool is_scoped, has_answered, may_have_garbage;
+  int scope; /* the depth of the job's, or 0 */
   int cycles_left;
   int64_t counted_when_tidy, collecting_time, rest;
 };
@@ -30,46 +31,64 @@ static struct service *serving;
 /* What stays at the bottom of the stack of shs_lua_serve. */
 enum { MODULE = 1, ON_ERROR, RUN_JOB };
 
-static void encode_result(lua_State *L, int first, const char *name, struct shs_encoded *encoded) {
+static const struct shs_outgoing *encode_result(lua_State *L, const char *name) {
+  static const struct shs_outgoing nothing;
+  if (lua_gettop(L) == 0)
+    return &nothing;
   struct shs_encoding encoding = {
       .custody = shs_worker_custody(serving->worker), .functions = true, .name = name};
   encoding.custody.descriptors = &serving->descriptors;
   serving->descriptors.count = 0;
-  shs_lua_encode(L, first, lua_gettop(L) - first + 1, &encoding, encoded);
+  const struct shs_outgoing *result = shs_lua_encode(L, 1, lua_gettop(L), &encoding);
   if (serving->descriptors.count == 0 ||
       shs_worker_send_descriptors(serving->worker, &serving->descriptors) == 0)
-    return;
+    return result;
   /* The caller has many to collect. It can still fetch these while this worker lives. */
-  shs_message_discard(encoded->bytes, encoded->length);
+  shs_outgoing_abort(result);
   encoding.custody.descriptors = NULL;
-  shs_lua_encode(L, first, lua_gettop(L) - first + 1, &encoding, encoded);
+  return shs_lua_encode(L, 1, lua_gettop(L), &encoding);
 }
 
+/* Sends what is on the stack. */
 static int answer(lua_State *L, enum shs_outcome outcome, const char *name) {
-  struct shs_encoded encoded;
-  encode_result(L, 1, name, &encoded);
-  if (encoded.memory_count > 0)
-    serving->cycles_left = CYCLES_TO_TIDY;
+  const struct shs_outgoing *result = encode_result(L, name);
+  bool has_memories = result->memory_count > 0;
   serving->has_answered = true;
-  shs_worker_finish(serving->worker, outcome, encoded.bytes, encoded.length);
+  shs_worker_finish(serving->worker, outcome, result);
   lua_settop(L, 0);
-  if (encoded.memory_count > 0 && shs_lua_can_collect_ahead(L))
-    shs_lua_collect_ahead(L);
+  serving->may_have_garbage |= has_memories;
+  if (has_memories && !serving->is_scoped)
+    shs_lua_pace(L); /* while the caller uses the result */
   return 0;
 }
 
 static int push_job(lua_State *L, const char *what) {
-  const struct shs_delivery *job = &serving->job;
-  int count = shs_lua_decode(L, job->bytes, job->length, true, NULL);
-  shs_delivery_release(&serving->job);
+  int count = shs_lua_decode(L, &serving->job, SHS_DECODE_JOB);
+  shs_incoming_commit(&serving->job);
   if (count < 0)
     luaL_error(L, "%s could not be decoded: %s", what, shs_error_message());
   return count;
 }
 
+static void call_job(lua_State *L) {
+  int count = push_job(L, "the job");
+  struct shs_range range = shs_worker_range(serving->worker);
+  if (range.first == 0) {
+    lua_call(L, count - 1, LUA_MULTRET);
+    return;
+  }
+  lua_pushnumber(L, (lua_Number)range.first);
+  lua_insert(L, 2);
+  lua_pushnumber(L, (lua_Number)range.last);
+  lua_insert(L, 3);
+  lua_call(L, count + 1, 0);
+}
+
 static int run_job(lua_State *L) {
+  if (serving->is_scoped)
+    serving->scope = shs_lua_open_scope(L);
   if (serving->job.length > 0)
-    lua_call(L, push_job(L, "the job") - 1, LUA_MULTRET);
+    call_job(L);
   return answer(L, SHS_JOB_RETURNED, "result");
 }
 
@@ -91,6 +110,7 @@ static int send_error(lua_State *L) {
 /* Answers with the first of the module's accounts of the error on top that can be sent. */
 static void report_error(lua_State *L, bool in_init) {
   int error = lua_gettop(L);
+  shs_incoming_commit(&serving->job);
   for (int attempt = 1; attempt <= 2 && !serving->has_answered; attempt++) {
     lua_pushcfunction(L, send_error);
     lua_getfield(L, MODULE, "account");
@@ -102,8 +122,14 @@ static void report_error(lua_State *L, bool in_init) {
     lua_settop(L, error);
   }
   if (!serving->has_answered)
-    shs_worker_finish(serving->worker, SHS_JOB_UNDELIVERED,
-                      "the job failed, and there was no memory to say why", 0);
+    shs_worker_give_up(serving->worker, "the job failed, and there was no memory to say why");
+}
+
+/* After the answer, since the results and the error may be among its members. */
+static void end_scope(lua_State *L) {
+  if (serving->scope != 0)
+    shs_lua_close_scope(L, serving->scope);
+  serving->scope = 0;
 }
 
 static int collect_a_little(lua_State *L) {
@@ -127,34 +153,58 @@ static void tidy_a_little(lua_State *L) {
   serving->counted_when_tidy = shs_usage.counted;
   serving->rest = REST_PER_COLLECTION * serving->collecting_time;
   serving->collecting_time = 0;
+  serving->may_have_garbage = false;
+  shs_worker_note_tidy(serving->worker);
+}
+
+/* Another process is short of memory, and waits. */
+static void tidy_now(lua_State *L) {
+  serving->cycles_left = CYCLES_TO_TIDY;
+  while (serving->cycles_left > 0)
+    tidy_a_little(L);
+}
+
+static void tidy_when_idle(lua_State *L) {
+  if (serving->cycles_left == 0 && shs_lua_is_worth_collecting(L))
+    serving->cycles_left = CYCLES_TO_TIDY;
+  if (serving->cycles_left > 0)
+    tidy_a_little(L);
 }
 
 static bool take_job(lua_State *L) {
   if (atomic_load_explicit(&shs_usage.counted, memory_order_relaxed) != serving->counted_when_tidy)
+    serving->may_have_garbage = true;
+  /* The last job may have made garbage that the cycles under way have passed over. */
+  if (serving->cycles_left > 0)
     serving->cycles_left = CYCLES_TO_TIDY;
   int64_t patience = serving->rest > IDLE_TIME ? serving->rest : IDLE_TIME;
-  int64_t deadline = serving->cycles_left > 0 ? -patience : SHS_FOREVER;
+  int64_t deadline = serving->may_have_garbage ? -patience : SHS_FOREVER;
   int status;
-  while ((status = shs_worker_take(serving->worker, deadline, &serving->job)) == -ETIMEDOUT) {
-    if (serving->cycles_left > 0)
-      tidy_a_little(L);
+  while ((status = shs_worker_take(serving->worker, deadline, &serving->job)) < 0) {
+    if (status == -ENOBUFS)
+      tidy_now(L);
+    else if (status == -ETIMEDOUT)
+      tidy_when_idle(L);
+    else
+      return false;
     deadline = serving->cycles_left > 0 ? 0 : SHS_FOREVER;
   }
   serving->has_answered = false;
-  if (status == 0 && shs_worker_job_has_memories(serving->worker))
-    serving->cycles_left = CYCLES_TO_TIDY;
-  return status == 0;
+  serving->may_have_garbage |= shs_worker_job_has_memories(serving->worker);
+  return true;
 }
 
 void shs_lua_serve(lua_State *L, struct shs_worker *worker) {
-  struct service service = {.worker = worker};
+  struct service service = {.worker = worker, .is_scoped = shs_worker_identity(worker).scoped};
   serving = &service;
+  shs_lua_forget_scopes(L);
+  shs_lua_restart_pacing(L);
   lua_getfield(L, MODULE, "on_error");
   lua_pushcfunction(L, run_job);
   serving->counted_when_tidy = shs_usage.counted;
   lua_pushcfunction(L, run_init);
   bool is_broken = lua_pcall(L, 0, 0, ON_ERROR) != 0;
-  shs_delivery_release(&serving->job);
+  shs_incoming_commit(&serving->job);
   shs_os_flush_output();
   shs_worker_end_init(serving->worker, !is_broken);
   while (take_job(L)) {
@@ -164,8 +214,15 @@ void shs_lua_serve(lua_State *L, struct shs_worker *worker) {
       report_error(L, is_broken);
       lua_settop(L, RUN_JOB);
     }
+    end_scope(L);
   }
   serving = NULL;
+}
+
+bool shs_lua_reclaim_as_worker(void) {
+  if (serving != NULL)
+    shs_worker_reclaim(serving->worker);
+  return serving != NULL;
 }
 
 /* Whether a function is where a job's traceback ends. */

@@ -2,8 +2,10 @@
 local batches = require "shstore.pool.batches"
 local check = require "shstore.check"
 local futures = require "shstore.pool.future"
+local guard = require "shstore.native.guard"
 local imap = require "shstore.pool.imap"
 local inline = require "shstore.pool.inline"
+local jobs = require "shstore.pool.jobs"
 local native = require "shstore.native.pool"
 local start = require "shstore.pool.start"
 local worker = require "shstore.pool.worker"
@@ -16,70 +18,64 @@ local worker = require "shstore.pool.worker"
 ---@field is_calling_back boolean a callback has begun and not returned
 ---@field unreported integer jobs that ended outside `poll`, for it to count
 ---@field most_items integer
+---@field has_started boolean
 ---@field is_closed boolean
+---@field is_scoped boolean
 ---@field spare? shstore.Future for `call`, which seldom needs one
 ---@field inline? shstore.Inline
-local State = {}
-State.__index = State
 
---- Queues a function and its arguments for worker `id`, or for any if that is 0.
----@param id integer
----@param ... any
----@return shstore.Future
-function State:enqueue(id, ...)
-  if self.is_closed then
-    check.raise "the pool is closed"
-  end
-  local future = futures.new(self)
-  if self.inline then
-    inline.run(future, ...)
-    futures.leave_for_poll(self, 1)
-  else
-    native.submit(self.handle, future, id, ...)
-  end
-  return future
-end
+--- A pool under some options. It is the metatable of the userdata that the program has.
+---@class shstore.PoolView
+---@field pool shstore.PoolState
+---@field timeout? number stands in for `job_timeout`
+---@field caller? boolean whether the caller runs ranges of `parallel_for` too
 
---- The same for a part of `map` or its like, which `poll` does not count.
----@param id integer
----@param ... any
----@return shstore.Future
-function State:enqueue_part(id, ...)
-  if not self.inline or self.is_closed then
-    return self:enqueue(id, ...)
-  end
-  local future = futures.new(self)
-  inline.run(future, ...)
-  return future
-end
-
---- A userdata, so that it has a length. Its state is reached through its metatable.
+--- A userdata, so that it has a length.
 ---@class shstore.Pool
 ---@operator len: integer
 local Pool = {}
 
 ---@param pool any
----@return shstore.PoolState
-local function state_of(pool)
-  local metatable = getmetatable(pool)
-  local state = type(metatable) == "table" and rawget(metatable, "pool")
-  if not state then
+---@return shstore.PoolView
+local function view_of(pool)
+  local view = getmetatable(pool)
+  if not (type(view) == "table" and rawget(view, "pool")) then
     check.refuse(pool, "self", "a pool (call its methods with a colon)")
   end
-  return state
+  return view
+end
+
+---@param pool any
+---@return shstore.PoolState
+local function state_of(pool)
+  return view_of(pool).pool
 end
 
 ---@param pool any
 ---@param fn any
----@return shstore.PoolState
-local function open_state_of(pool, fn)
-  local state = state_of(pool)
+---@return shstore.PoolView
+local function open_view_of(pool, fn)
+  local view = view_of(pool)
   if type(fn) ~= "function" then
     check.refuse(fn, "fn", "a function")
-  elseif state.is_closed then
+  elseif view.pool.is_closed then
     check.raise "the pool is closed"
   end
-  return state
+  return view
+end
+
+---@param view shstore.PoolView
+---@param id integer
+---@param ... any a function and its arguments
+---@return shstore.Future
+local function submit(view, id, ...)
+  local state = view.pool
+  if not state.inline then
+    return jobs.queue(view, futures.new(state), id, nil, ...)
+  end
+  local future = jobs.queue(view, futures.new(state), id, nil, ...)
+  futures.leave_for_poll(state, 1)
+  return future
 end
 
 --- Queues `fn(...)` for the first free worker. It never blocks.
@@ -87,7 +83,7 @@ end
 ---@param ... any
 ---@return shstore.Future
 function Pool:submit(fn, ...)
-  return (open_state_of(self, fn):enqueue(0, fn, ...))
+  return submit(open_view_of(self, fn), 0, fn, ...)
 end
 
 --- Queues `fn(...)` for one worker.
@@ -97,7 +93,7 @@ end
 ---@return shstore.Future
 function Pool:submit_to(id, fn, ...)
   check.integer(id, "id", 1, math.max(state_of(self).workers, 1))
-  return (open_state_of(self, fn):enqueue(id, fn, ...))
+  return submit(open_view_of(self, fn), id, fn, ...)
 end
 
 ---@param state shstore.PoolState
@@ -118,13 +114,14 @@ end
 ---@param ... any
 ---@return any ...
 function Pool:call(fn, ...)
-  local state = open_state_of(self, fn)
+  local view = open_view_of(self, fn)
+  local state = view.pool
   if state.inline or state.due[1] ~= nil then
-    return state:enqueue(0, fn, ...):get()
+    return submit(view, 0, fn, ...):get()
   end
   local future = state.spare or futures.new(state)
   state.spare = nil
-  return end_call(state, future, native.call(state.handle, future, fn, ...))
+  return end_call(state, future, native.call(state.handle, future, 0, view.timeout, nil, fn, ...))
 end
 
 --- `fn(item)` for each item, in order. Items travel in batches.
@@ -132,7 +129,7 @@ end
 ---@param list any[]
 ---@return any[]
 function Pool:map(fn, list)
-  return (batches.map(open_state_of(self, fn), fn, list))
+  return (batches.map(open_view_of(self, fn), fn, list))
 end
 
 --- An iterator over `index, fn(item)` that draws only `prefetch` items ahead.
@@ -141,7 +138,7 @@ end
 ---@param options? { ordered?: boolean, prefetch?: integer }
 ---@return fun(): integer?, any
 function Pool:imap(fn, list_or_iterator, options)
-  return (imap(open_state_of(self, fn), fn, list_or_iterator, options))
+  return (imap(open_view_of(self, fn), fn, list_or_iterator, options))
 end
 
 --- Calls `fn(first, last, ...)` on ranges that cover 1..n, and waits for them all.
@@ -151,7 +148,10 @@ end
 ---@return shstore.Pool
 function Pool:parallel_for(n, fn, ...)
   check.integer(n, "n", 0)
-  batches.parallel_for(open_state_of(self, fn), n, fn, ...)
+  local view = open_view_of(self, fn)
+  if n > 0 then
+    batches.parallel_for(view, n, fn, ...)
+  end
   return self
 end
 
@@ -160,7 +160,7 @@ end
 ---@param ... any
 ---@return any[]
 function Pool:broadcast(fn, ...)
-  return (batches.broadcast(open_state_of(self, fn), fn, ...))
+  return (batches.broadcast(open_view_of(self, fn), fn, ...))
 end
 
 ---@param _ any
@@ -229,33 +229,69 @@ function Pool:kill()
   return self
 end
 
+---@param pool shstore.Pool
+---@return integer
+local function count_workers(pool)
+  return state_of(pool).workers
+end
+
+---@param pool shstore.Pool
+---@return string
+local function describe(pool)
+  local state = state_of(pool)
+  return ("shstore pool (%d workers%s)"):format(state.workers, state.is_closed and ", closed" or "")
+end
+
 ---@param state shstore.PoolState
+---@param timeout? number
+---@param caller? boolean
 ---@return shstore.Pool
-local function wrap(state)
-  local pool = newproxy(true)
-  local metatable = getmetatable(pool)
-  metatable.__index, metatable.pool = Pool, state
-  function metatable.__len()
-    return state.workers
-  end
-  function metatable.__tostring()
-    return ("shstore pool (%d workers%s)"):format(
-      state.workers,
-      state.is_closed and ", closed" or ""
-    )
-  end
+local function wrap(state, timeout, caller)
+  local pool = newproxy()
+  debug.setmetatable(pool, {
+    __index = Pool,
+    __len = count_workers,
+    __tostring = describe,
+    __name = "pool",
+    pool = state,
+    timeout = timeout,
+    caller = caller,
+  })
   return pool --[[@as shstore.Pool]]
+end
+
+---@class shstore.JobOptions
+---@field timeout? number `job_timeout` for these jobs
+---@field caller? boolean the caller runs ranges of `parallel_for` too
+
+local WITH_KEYS = { "timeout", "caller" }
+
+--- The same pool, with every method, under these options and any that this one has already.
+---@param options shstore.JobOptions
+---@return shstore.Pool
+function Pool:with(options)
+  local view = view_of(self)
+  options = check.options(options, WITH_KEYS)
+  local timeout = options.timeout
+  if timeout ~= nil and not (type(timeout) == "number" and timeout > 0) then
+    check.refuse(timeout, "timeout", "a positive number of seconds")
+  end
+  local caller = check.optional(options.caller, "caller", "boolean", view.caller)
+  return wrap(view.pool, timeout or view.timeout, caller)
 end
 
 ---@param state shstore.PoolState
 ---@param options shstore.PoolOptions
+---@return shstore.Pool
 local function start_workers(state, options)
   if state.workers == 0 then
     inline.start(state, options)
   else
     start.supervisor(state.handle, options)
     batches.await_start(state)
+    native.enlist(state.handle)
   end
+  return guard.commit(state, "has_started", true, wrap(state))
 end
 
 --- Starts a pool, and returns once every worker has run `init`.
@@ -267,7 +303,8 @@ local function new_pool(options)
     start.finalize_garbage()
   end
   local due = {}
-  local state = setmetatable({
+  ---@type shstore.PoolState
+  local state = {
     handle = start.create(options, { due = due }),
     workers = options.workers,
     due = due,
@@ -275,14 +312,15 @@ local function new_pool(options)
     is_calling_back = false,
     unreported = 0,
     most_items = batches.most_items(options),
+    has_started = false,
     is_closed = false,
-  }, State)
-  local started, problem = pcall(start_workers, state, options)
-  if not started then
-    kill(state)
-    error(problem, 0)
-  end
-  return wrap(state)
+    is_scoped = options.scoped == true,
+  }
+  return guard.finally(function()
+    if not state.has_started then
+      kill(state)
+    end
+  end, start_workers, state, options)
 end
 
 return {

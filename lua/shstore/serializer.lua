@@ -34,7 +34,8 @@ local function explain(value, functions_allowed)
   elseif rawequal(debug.getmetatable(value), debug.getmetatable(ffi.C)) then
     return "is a library from ffi.load" .. KEEP_IN_WORKER
   end
-  return "is a userdata"
+  local class = rawget(debug.getmetatable(value) or {}, "__name")
+  return type(class) == "string" and "is a " .. class .. KEEP_IN_WORKER or "is a userdata"
 end
 
 --- Two closures of one prototype and one of another, on a build whose objects C may try to read.

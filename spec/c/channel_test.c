@@ -32,9 +32,12 @@ static int send_number(uint32_t number, int64_t deadline) {
   uint32_t words[WORDS];
   for (size_t i = 0; i < words_in(number); i++)
     words[i] = number;
-  struct shs_buffer message = {0};
+  struct shs_buffer message = {0}, memories = {0};
+  struct shs_outgoing outgoing;
   struct shs_custody custody = {.keeper = SHS_KEEPER_PROCESS};
-  CHECK_EQUAL(shs_bundle_write(&message, words, words_in(number) * 4, NULL, 0, &custody), 0);
+  CHECK_EQUAL(shs_bundle_write(&message, words, words_in(number) * 4, NULL, 0, &custody, &memories,
+                               &outgoing),
+              0);
   struct shs_wait wait = {.deadline = deadline};
   int status;
   do
@@ -46,23 +49,22 @@ static int send_number(uint32_t number, int64_t deadline) {
 
 /* The number, or a negative status. */
 static int64_t receive_number(int64_t deadline) {
-  struct shs_incoming incoming;
+  struct shs_receipt *receipt;
   struct shs_wait wait = {.deadline = deadline};
   int status;
   do
-    status = shs_channel_receive(&shared.channel, &incoming, &wait);
+    status = shs_channel_receive(&shared.channel, &receipt, &wait);
   while (status == -EINTR);
   if (status < 0)
     return status;
   struct shs_bundle bundle;
   uint32_t first, last;
-  CHECK_EQUAL(shs_bundle_read(incoming.bytes, incoming.length, NULL, &bundle), 0);
+  CHECK_EQUAL(shs_bundle_read(&receipt->incoming, &bundle), 0);
   memcpy(&first, bundle.bytes, 4);
   memcpy(&last, (const char *)bundle.bytes + bundle.length - 4, 4);
   CHECK_EQUAL(bundle.length, words_in(first) * 4);
   CHECK_EQUAL(last, first);
-  shs_bundle_release(&bundle);
-  shs_incoming_release(&incoming);
+  shs_channel_commit(receipt);
   return first;
 }
 

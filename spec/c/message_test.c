@@ -23,28 +23,50 @@ static uint64_t live_blocks(void) {
 static struct shs_buffer sole_holder(const struct shs_custody *custody) {
   struct shs_storage shared = make(SHS_HEAP, "shared"), private = make(SHS_PRIVATE, "private");
   const struct shs_storage *list[] = {&shared, &private, &shared};
-  struct shs_buffer message = {0};
-  CHECK_EQUAL(shs_bundle_write(&message, "label", 5, list, 3, custody), 0);
+  struct shs_buffer message = {0}, memories = {0};
+  struct shs_outgoing outgoing;
+  CHECK_EQUAL(shs_bundle_write(&message, "label", 5, list, 3, custody, &memories, &outgoing), 0);
+  shs_buffer_free(&memories);
   shs_storage_release(&shared);
   shs_storage_release(&private);
   return message;
 }
 
-static void check_and_free(struct shs_buffer *message) {
+static int read_and_abort(const struct shs_buffer *message) {
+  struct shs_incoming incoming;
   struct shs_bundle bundle;
-  CHECK_EQUAL(shs_bundle_read(message->bytes, message->length, NULL, &bundle), 0);
+  shs_incoming_init(&incoming, message->bytes, message->length);
+  incoming.is_borrowed = true;
+  int status = shs_bundle_read(&incoming, &bundle);
+  shs_incoming_abort(&incoming);
+  return status;
+}
+
+static void check_and_free(struct shs_buffer *message) {
+  struct shs_incoming incoming;
+  shs_incoming_init(&incoming, message->bytes, message->length);
+  struct shs_bundle bundle;
+  CHECK_EQUAL(shs_bundle_read(&incoming, &bundle), 0);
   CHECK(bundle.length == 5 && memcmp(bundle.bytes, "label", 5) == 0);
   CHECK_EQUAL(bundle.storage_count, 3);
-  CHECK(strcmp(shs_storage_data(&bundle.storages[0]), "shared") == 0);
-  CHECK(strcmp(shs_storage_data(&bundle.storages[1]), "private") == 0);
-  CHECK(shs_storage_same(&bundle.storages[0], &bundle.storages[2]));
-  shs_bundle_release(&bundle);
+  const struct shs_storage *first = shs_bundle_next(&incoming, &bundle);
+  CHECK(strcmp(shs_storage_data(first), "shared") == 0);
+  CHECK(strcmp(shs_storage_data(shs_bundle_next(&incoming, &bundle)), "private") == 0);
+  CHECK(shs_storage_same(first, shs_bundle_next(&incoming, &bundle)));
+  shs_incoming_commit(&incoming);
   shs_buffer_free(message);
   CHECK_EQUAL(live_blocks(), 0);
 }
 
 TEST(a_bundle_holds_its_shared_storages_until_it_is_read) {
   struct shs_buffer message = sole_holder(&IN_MESSAGE);
+  CHECK_EQUAL(live_blocks(), 1);
+  check_and_free(&message);
+}
+
+TEST(a_borrowed_message_keeps_its_holds_when_it_is_aborted) {
+  struct shs_buffer message = sole_holder(&IN_MESSAGE);
+  CHECK_EQUAL(read_and_abort(&message), 0);
   CHECK_EQUAL(live_blocks(), 1);
   check_and_free(&message);
 }
@@ -61,8 +83,7 @@ TEST(a_discarded_message_is_stale) {
   CHECK_EQUAL(live_blocks(), 1);
   CHECK_EQUAL(shs_message_discard(message.bytes, message.length), 0);
   CHECK_EQUAL(live_blocks(), 0);
-  struct shs_bundle bundle;
-  CHECK_EQUAL(shs_bundle_read(message.bytes, message.length, NULL, &bundle), -ESTALE);
+  CHECK_EQUAL(read_and_abort(&message), -ESTALE);
   shs_buffer_free(&message);
 }
 
@@ -80,11 +101,11 @@ TEST(holds_that_were_transferred_to_a_process_end_with_it) {
 }
 
 TEST(a_message_that_only_lua_can_read_is_not_a_bundle) {
-  struct shs_buffer message = {0};
+  struct shs_buffer message = {0}, memories = {0};
+  struct shs_outgoing outgoing;
   shs_message_begin(&message);
   shs_buffer_put_byte(&message, SHS_TAG_TRUE);
-  CHECK_EQUAL(shs_message_finish(&message, NULL, 0, NULL), 0);
-  struct shs_bundle bundle;
-  CHECK_EQUAL(shs_bundle_read(message.bytes, message.length, NULL, &bundle), -ENOMSG);
+  CHECK_EQUAL(shs_message_finish(&message, NULL, 0, NULL, &memories, &outgoing), 0);
+  CHECK_EQUAL(read_and_abort(&message), -ENOMSG);
   shs_buffer_free(&message);
 }

@@ -23,7 +23,7 @@ static void read_slots(struct shs_queue *queue) {
     struct shs_incoming incoming;
     bool is_spilled = shs_queue_slot(queue, first + i)->hold_at != 0;
     if (!is_spilled && shs_slot_read(queue, first + i, &incoming) == 0)
-      shs_incoming_release(&incoming);
+      shs_incoming_abort(&incoming);
   }
 }
 

@@ -37,10 +37,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length) {
   if (shs_message_parse(bytes, length, &message) < 0 || shs_message_has_references(&message))
     return 0;
 
+  struct shs_incoming incoming;
   struct shs_bundle bundle;
-  if (shs_bundle_read(bytes, length, NULL, &bundle) == 0)
-    shs_bundle_release(&bundle);
-  int count = shs_lua_decode(L, bytes, length, false, NULL);
+  shs_incoming_init(&incoming, bytes, length);
+  if (shs_bundle_read(&incoming, &bundle) == 0)
+    for (size_t i = 0; i < bundle.storage_count; i++)
+      if (shs_bundle_next(&incoming, &bundle)->memory == NULL)
+        abort();
+  int count = shs_lua_decode(L, &incoming, SHS_DECODE_DATA);
+  shs_incoming_commit(&incoming);
   if (lua_gettop(L) != (count < 0 ? 0 : count))
     abort();
   lua_settop(L, 0);

@@ -3,23 +3,20 @@
 #include "core/error.h"
 #include "os/system.h"
 
-static int out_of_memory(size_t storage_count) {
-  return shs_fail(ENOMEM, "out of memory: there is no room for a list of %zu storages",
-                  storage_count);
-}
-
 int shs_bundle_write(struct shs_buffer *message, const void *bytes, size_t length,
                      const struct shs_storage *const storages[], size_t storage_count,
-                     const struct shs_custody *custody) {
+                     const struct shs_custody *custody, struct shs_buffer *memories,
+                     struct shs_outgoing *outgoing) {
   shs_message_begin(message);
   if (storage_count == 0) {
     shs_wire_put_string(message, bytes, length);
-    return shs_message_finish(message, NULL, 0, custody);
+    return shs_message_finish(message, NULL, 0, custody, memories, outgoing);
   }
   struct shs_attachment *attachments =
       storage_count < INT32_MAX ? shs_os_alloc_zeroed(storage_count, sizeof *attachments) : NULL;
   if (attachments == NULL)
-    return out_of_memory(storage_count);
+    return shs_fail(ENOMEM, "out of memory: there is no room for a list of %zu storages",
+                    storage_count);
   struct shs_table_counts counts = {.items = (uint32_t)storage_count + 1};
   if (bytes != NULL || storage_count > 1) {
     shs_buffer_put_byte(message, SHS_TAG_TABLE);
@@ -31,7 +28,7 @@ int shs_bundle_write(struct shs_buffer *message, const void *bytes, size_t lengt
     shs_buffer_put_byte(message, SHS_TAG_STORAGE);
     shs_buffer_put_varint(message, i);
   }
-  int status = shs_message_finish(message, attachments, storage_count, custody);
+  int status = shs_message_finish(message, attachments, storage_count, custody, memories, outgoing);
   shs_os_free(attachments);
   return status;
 }
@@ -53,15 +50,14 @@ static bool take_string(struct shs_reader *body, struct shs_bundle *bundle) {
   return true;
 }
 
-/* Finds the bytes and counts the storages. `list` is left at the first of those. */
-static bool read_body(const struct shs_message *message, struct shs_bundle *bundle,
-                      struct shs_reader *list) {
+/* Finds the bytes and counts the storages. */
+static bool read_body(const struct shs_message *message, struct shs_bundle *bundle) {
   struct shs_reader body = message->body;
   struct shs_table_counts counts = {.items = 1};
   if (take_tag(&body, SHS_TAG_TABLE))
     shs_get(&body, &counts, sizeof counts);
   bool has_bytes = take_string(&body, bundle);
-  *list = body;
+  bundle->list = body;
   for (; take_tag(&body, SHS_TAG_STORAGE); bundle->storage_count++)
     if (shs_get_varint(&body) >= message->storage_count)
       return false;
@@ -69,58 +65,17 @@ static bool read_body(const struct shs_message *message, struct shs_bundle *bund
          counts.items == bundle->storage_count + has_bytes;
 }
 
-static struct shs_storage *slot_in(void *storages, size_t index) {
-  return (struct shs_storage *)storages + index;
-}
-
-static void release_all(struct shs_storage *storages, size_t count) {
-  for (size_t i = 0; i < count; i++)
-    shs_storage_release(&storages[i]);
-}
-
-/* The table has each storage once, while the list may repeat one. So the table's are made first,
- * behind the list in the same allocation. */
-static int read_storages(struct shs_message *message, struct shs_reader list,
-                         const struct shs_descriptors *descriptors, struct shs_bundle *bundle) {
-  size_t listed = bundle->storage_count;
-  struct shs_storage *storages =
-      shs_os_alloc_zeroed(listed + message->storage_count, sizeof *storages);
-  if (storages == NULL)
-    return out_of_memory(listed);
-  struct shs_storage *distinct = storages + listed;
-  int status = shs_message_resolve(message, descriptors, slot_in, distinct);
-  for (size_t i = 0; status == 0 && take_tag(&list, SHS_TAG_STORAGE); i++) {
-    storages[i] = distinct[shs_get_varint(&list)];
-    shs_memory_retain(storages[i].memory);
-  }
-  release_all(distinct, message->storage_count);
-  if (status == 0)
-    bundle->storages = storages;
-  else
-    shs_os_free(storages);
-  return status;
-}
-
-int shs_bundle_read(const void *message, size_t length, const struct shs_descriptors *descriptors,
-                    struct shs_bundle *bundle) {
-  static const struct shs_bundle empty = {.bytes = ""};
-  *bundle = empty;
-  struct shs_message parsed;
-  struct shs_reader list;
-  int status = shs_message_parse(message, length, &parsed);
-  if (status == 0 && !read_body(&parsed, bundle, &list))
+int shs_bundle_read(struct shs_incoming *incoming, struct shs_bundle *bundle) {
+  *bundle = (struct shs_bundle){.bytes = ""};
+  int status = shs_incoming_parse(incoming);
+  if (status == 0 && !read_body(&incoming->message, bundle))
     status = shs_fail(ENOMSG, "the message is not a string, a storage, or a list of a string and "
                               "storages, so only Lua can decode it");
-  if (status == 0 && parsed.storage_count > 0)
-    status = read_storages(&parsed, list, descriptors, bundle);
-  if (status < 0)
-    *bundle = empty;
-  return status;
+  return status < 0 ? status : shs_incoming_open(incoming);
 }
 
-void shs_bundle_release(struct shs_bundle *bundle) {
-  release_all(bundle->storages, bundle->storage_count);
-  shs_os_free(bundle->storages);
-  bundle->storages = NULL;
-  bundle->storage_count = 0;
+const struct shs_storage *shs_bundle_next(const struct shs_incoming *incoming,
+                                          struct shs_bundle *bundle) {
+  (void)take_tag(&bundle->list, SHS_TAG_STORAGE);
+  return &incoming->storages[shs_get_varint(&bundle->list)];
 }

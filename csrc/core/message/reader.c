@@ -166,11 +166,11 @@ static int make_copy(const struct entry *entry, struct shs_memory **memory) {
 }
 
 static int make_views(struct shs_reader *table, size_t count, struct shs_memory *memory,
-                      shs_storage_slot *slot, void *context) {
+                      struct shs_storage *storages) {
   for (size_t i = 0; i < count; i++) {
     struct view view;
     read_view(table, &view);
-    struct shs_storage *storage = slot(context, view.index);
+    struct shs_storage *storage = &storages[view.index];
     if (storage->memory != NULL)
       return shs_message_damaged("two storages have one index");
     int status = shs_storage_on(memory, view.offset, &view.layout, view.readonly, storage);
@@ -181,8 +181,7 @@ static int make_views(struct shs_reader *table, size_t count, struct shs_memory 
 }
 
 static int make_entry(struct shs_message *message, bool keeps_hold,
-                      const struct shs_descriptors *descriptors, shs_storage_slot *slot,
-                      void *context) {
+                      const struct shs_descriptors *descriptors, struct shs_storage *storages) {
   struct shs_reader table = {message->next_entry, message->table.end, false};
   struct entry entry;
   read_entry(&table, &entry);
@@ -196,28 +195,17 @@ static int make_entry(struct shs_message *message, bool keeps_hold,
     status = shs_reference_resolve(entry.bytes, entry.length, descriptors, &memory);
   if (status < 0)
     return status;
-  status = make_views(&table, entry.view_count, memory, slot, context);
+  status = make_views(&table, entry.view_count, memory, storages);
   shs_memory_release(memory);
   if (status == 0)
     message->next_entry = table.at;
   return status;
 }
 
-int shs_message_peek(struct shs_message *message, const struct shs_descriptors *descriptors,
-                     shs_storage_slot *slot, void *context) {
+int shs_message_open(struct shs_message *message, bool keeps_holds,
+                     const struct shs_descriptors *descriptors, struct shs_storage *storages) {
   int status = 0;
   while (status == 0 && message->next_entry < message->table.end)
-    status = make_entry(message, true, descriptors, slot, context);
-  return status;
-}
-
-int shs_message_resolve(struct shs_message *message, const struct shs_descriptors *descriptors,
-                        shs_storage_slot *slot, void *context) {
-  /* With one storage there is no later failure to allow for, and one step is quicker than two. */
-  if (message->storage_count == 1 && message->next_entry < message->table.end)
-    return make_entry(message, false, descriptors, slot, context);
-  int status = shs_message_peek(message, descriptors, slot, context);
-  if (status == 0)
-    shs_message_discard_entries(message->table);
+    status = make_entry(message, keeps_holds, descriptors, storages);
   return status;
 }

@@ -41,6 +41,9 @@ enum shs_tag {
   /* These two, or a repeat, stand before each upvalue of a function. */
   SHS_TAG_CONSTANT,
   SHS_TAG_VARIABLE,
+  /* Only in a job, which is never stored, and only first: the index of a storage that has another
+   * message in it. It is no value. See lua/codec/prefix.h. */
+  SHS_TAG_PREFIX = 0x1f,
   /* Plus a whole number below SHS_SMALL_INTEGERS. */
   SHS_TAG_SMALL_INTEGER = 0x20,
   /* Plus a length below SHS_SHORT_STRINGS. */

@@ -13,6 +13,14 @@ static uintptr_t address_of(const struct shs_storage *storage) {
   return (uintptr_t)shs_storage_data(storage);
 }
 
+static bool travels_by_reference(const struct shs_storage *storage,
+                                 const struct shs_custody *custody) {
+  if (custody == NULL || storage->memory->kind->refer == NULL)
+    return false;
+  return !custody->copies_arrays || storage->layout.content != SHS_ARRAY ||
+         shs_memory_has(storage->memory, SHS_MEMORY_SNAPSHOT);
+}
+
 #define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 
 /* Copies are ordered by address, not by memory, since wrapped memories can overlap each other. */
@@ -34,7 +42,7 @@ static size_t sort(struct shs_attachment *attachments, size_t count,
   size_t referred = 0;
   for (size_t i = 0; i < count; i++) {
     struct shs_attachment attachment = attachments[i];
-    if (shs_travels_by_reference(attachment.storage, custody)) {
+    if (travels_by_reference(attachment.storage, custody)) {
       attachments[i] = attachments[referred];
       attachments[referred++] = attachment;
     }
@@ -157,8 +165,10 @@ static int put_copy(struct shs_buffer *message, const struct shs_attachment *vie
 
 /* Copies come first, so that no hold is taken before the work that is likeliest to fail. */
 static int put_table(struct shs_buffer *message, struct shs_attachment *attachments, size_t count,
-                     const struct shs_custody *custody) {
+                     const struct shs_custody *custody, struct shs_buffer *memories) {
   size_t referred = sort(attachments, count, custody);
+  if (!shs_buffer_reserve(memories, referred * sizeof(struct shs_memory *)))
+    return out_of_memory(message);
   shs_buffer_put_varint(message, count);
   for (size_t done = referred, views; done < count; done += views) {
     views = count - done;
@@ -178,16 +188,30 @@ static int put_table(struct shs_buffer *message, struct shs_attachment *attachme
         shs_reference_withdraw(attachments[i].storage->memory);
       return status;
     }
+    shs_buffer_put(memories, &attachments[done].storage->memory, sizeof(struct shs_memory *));
   }
   return 0;
 }
 
 int shs_message_finish(struct shs_buffer *message, struct shs_attachment *attachments, size_t count,
-                       const struct shs_custody *custody) {
+                       const struct shs_custody *custody, struct shs_buffer *memories,
+                       struct shs_outgoing *outgoing) {
   if (message->failed)
     return out_of_memory(message);
   uint64_t body_length = message->length - sizeof(struct shs_message_header);
   shs_buffer_patch(message, offsetof(struct shs_message_header, body_length), &body_length,
                    sizeof body_length);
-  return count > 0 ? put_table(message, attachments, count, custody) : 0;
+  shs_buffer_clear(memories);
+  int status = count > 0 ? put_table(message, attachments, count, custody, memories) : 0;
+  *outgoing = (struct shs_outgoing){message->bytes, message->length,
+                                    (struct shs_memory *const *)memories->bytes,
+                                    memories->length / sizeof(struct shs_memory *)};
+  return status;
+}
+
+void shs_outgoing_abort(const struct shs_outgoing *message) {
+  if (message->memory_count > 0)
+    (void)shs_message_discard(message->bytes, message->length);
+  for (size_t i = 0; i < message->memory_count; i++)
+    shs_reference_withdraw(message->memories[i]);
 }

@@ -3,6 +3,7 @@
 
 #include "core/error.h"
 #include "ipc/channel/queue.h"
+#include "ipc/channel/unread.h"
 #include "os/probe.h"
 
 static int explain(int status, const char *awaited) {
@@ -43,8 +44,7 @@ static int await_room(const struct shs_storage *channel, struct shs_wait *wait) 
   }
 }
 
-static int try_send(struct shs_memory *memory, const struct shs_outgoing *message,
-                    int64_t deadline) {
+static int try_send(struct shs_memory *memory, const struct shs_entry *message, int64_t deadline) {
   struct shs_queue_end *senders = &shs_queue_of(memory)->senders;
   int status = shs_queue_lock(memory, senders, deadline);
   if (status < 0)
@@ -59,22 +59,22 @@ static int try_send(struct shs_memory *memory, const struct shs_outgoing *messag
 int shs_channel_send(const struct shs_storage *channel, const void *message, size_t length,
                      struct shs_wait *wait) {
   struct shs_queue *queue = shs_queue_of(channel->memory);
-  struct shs_outgoing outgoing;
-  shs_outgoing_init(&outgoing, message, length);
+  struct shs_entry entry;
+  shs_entry_init(&entry, message, length);
   bool has_waited = false;
   int status;
-  while ((status = try_send(channel->memory, &outgoing, wait->deadline)) < 0) {
+  while ((status = try_send(channel->memory, &entry, wait->deadline)) < 0) {
     has_waited |= status == -EAGAIN;
     if (status == -EAGAIN)
       status = await_room(channel, wait);
     else if (status == -EMSGSIZE)
-      status = shs_outgoing_spill(&outgoing, channel->memory);
+      status = shs_entry_spill(&entry, channel->memory);
     if (status < 0) {
-      shs_slot_drop_spill(&outgoing.spill);
+      shs_slot_drop_spill(&entry.spill);
       break;
     }
   }
-  shs_outgoing_release(&outgoing);
+  shs_entry_release(&entry);
   if (has_waited && shs_queue_length(queue) < queue->capacity)
     shs_event_wake_one(&queue->receivers.done);
   return explain(status, "room in the channel");
@@ -97,7 +97,7 @@ static int await_message(struct shs_memory *memory, struct shs_wait *wait) {
   }
 }
 
-static int try_receive(struct shs_memory *memory, struct shs_incoming *incoming, int64_t deadline) {
+static int try_pop(struct shs_memory *memory, struct shs_incoming *incoming, int64_t deadline) {
   struct shs_queue_end *receivers = &shs_queue_of(memory)->receivers;
   int status = shs_queue_lock(memory, receivers, deadline);
   if (status < 0)
@@ -109,14 +109,29 @@ static int try_receive(struct shs_memory *memory, struct shs_incoming *incoming,
   return status;
 }
 
-int shs_channel_receive(const struct shs_storage *channel, struct shs_incoming *incoming,
+static int try_receive(struct shs_memory *memory, struct shs_receipt **made, int64_t deadline) {
+  struct shs_receipt *receipt = shs_os_alloc(sizeof *receipt);
+  if (receipt == NULL)
+    return shs_fail_system(-ENOMEM, "out of memory: cannot receive a message");
+  receipt->channel = memory;
+  int status = try_pop(memory, &receipt->incoming, deadline);
+  if (status == 0)
+    *made = receipt;
+  else
+    shs_os_free(receipt);
+  return status;
+}
+
+int shs_channel_receive(const struct shs_storage *channel, struct shs_receipt **receipt,
                         struct shs_wait *wait) {
-  shs_incoming_init(incoming);
+  *receipt = shs_unread_take(channel->memory);
+  if (*receipt != NULL)
+    return 0;
   int status;
   do {
     status = await_message(channel->memory, wait);
     if (status == 0)
-      status = try_receive(channel->memory, incoming, wait->deadline);
+      status = try_receive(channel->memory, receipt, wait->deadline);
   } while (status == -EAGAIN);
   struct shs_queue *queue = shs_queue_of(channel->memory);
   if (shs_queue_length(queue) > 0)
@@ -124,8 +139,13 @@ int shs_channel_receive(const struct shs_storage *channel, struct shs_incoming *
   return explain(status, "a message");
 }
 
+void shs_channel_commit(struct shs_receipt *receipt) {
+  shs_incoming_commit(&receipt->incoming);
+  shs_os_free(receipt);
+}
+
 int64_t shs_channel_length(const struct shs_storage *channel) {
-  return shs_queue_length(shs_queue_of(channel->memory));
+  return shs_queue_length(shs_queue_of(channel->memory)) + shs_unread_count(channel->memory);
 }
 
 int64_t shs_channel_capacity(const struct shs_storage *channel) {

@@ -4,6 +4,7 @@
 #include "core/message.h"
 #include "core/name.h"
 #include "ipc/channel/queue.h"
+#include "ipc/channel/unread.h"
 
 /* A named channel gets more, since a spill costs it many system calls, and a heap channel none. */
 enum { HEAP_ARENA_BYTES = 16 << 10, NAMED_ARENA_BYTES = 256 << 10 };
@@ -57,12 +58,31 @@ static void empty_if_last(struct shs_memory *memory) {
   shs_queue_unlock(&queue->receivers);
 }
 
+static void send_again(struct shs_memory *memory, struct shs_incoming *incoming) {
+  struct shs_buffer bytes = {0}, memories = {0};
+  struct shs_outgoing message;
+  if (shs_incoming_forward(incoming, &bytes, &memories, &message) == 0 &&
+      shs_channel_send(&(struct shs_storage){.memory = memory}, message.bytes, message.length,
+                       &(struct shs_wait){0}) < 0)
+    shs_outgoing_abort(&message);
+  shs_buffer_free(&bytes);
+  shs_buffer_free(&memories);
+}
+
+static void leave(struct shs_memory *memory) {
+  for (struct shs_receipt *receipt; (receipt = shs_unread_take(memory)) != NULL;) {
+    send_again(memory, &receipt->incoming);
+    shs_channel_commit(receipt);
+  }
+  empty_if_last(memory);
+}
+
 static int install(struct shs_queue *image, const struct shs_placement *placement,
                    struct shs_storage *channel) {
   size_t bytes = size_of(image->slot_count, image->arena_bytes);
   int status = shs_content_create(SHS_CHANNEL, placement, image, bytes, channel);
   if (status == 0)
-    channel->memory->farewell = empty_if_last;
+    channel->memory->farewell = leave;
   return status;
 }
 
@@ -90,7 +110,7 @@ static bool is_sound(const struct shs_queue *queue, size_t bytes) {
 static int accept(struct shs_memory *memory) {
   if (!is_sound(shs_queue_of(memory), memory->bytes))
     return shs_fail(EBADMSG, "the channel's header is damaged");
-  memory->farewell = empty_if_last;
+  memory->farewell = leave;
   /* What this process makes and sends can then outlive it, as a heap of its own would not. */
   if (memory->kind->method == SHS_HEAP)
     shs_heap_settle_beside(memory);
@@ -98,14 +118,14 @@ static int accept(struct shs_memory *memory) {
 }
 
 static int append(struct shs_queue *image, const struct shs_incoming *incoming) {
-  struct shs_outgoing message;
-  shs_outgoing_init(&message, incoming->bytes, incoming->length);
+  struct shs_entry message;
+  shs_entry_init(&message, incoming->bytes, incoming->length);
   int status = 0;
   while (status == 0 && !shs_slot_fill(image, &message))
-    status = shs_outgoing_spill(&message, NULL);
+    status = shs_entry_spill(&message, NULL);
   if (status == 0)
     shs_event_advance(&image->senders.done);
-  shs_outgoing_release(&message);
+  shs_entry_release(&message);
   return status;
 }
 
@@ -118,7 +138,7 @@ static int copy_message(struct shs_queue *from, uint32_t number, struct shs_queu
     status = append(image, &incoming);
   if (status == 0)
     (void)shs_message_transfer(incoming.bytes, incoming.length, &loose);
-  shs_incoming_release(&incoming);
+  shs_incoming_abort(&incoming);
   return status;
 }
 
@@ -130,7 +150,7 @@ static void adopt_all(struct shs_memory *memory, uint32_t first, uint32_t end) {
     struct shs_incoming incoming;
     bool is_read = shs_slot_read(shs_queue_of(memory), number, &incoming) == 0;
     shs_queue_adopt(memory, number, is_read ? incoming.bytes : "", is_read ? incoming.length : 0);
-    shs_incoming_release(&incoming);
+    shs_incoming_abort(&incoming);
   }
 }
 

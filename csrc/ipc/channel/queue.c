@@ -35,7 +35,7 @@ static void drop_holds(struct shs_memory *memory, uint32_t number) {
     shs_name_drop_queued(memory, number);
   SHS_STEP("channel.discarded");
   shs_slot_drop_spill(slot);
-  shs_incoming_release(&incoming);
+  shs_incoming_abort(&incoming);
 }
 
 void shs_queue_drop_oldest(struct shs_memory *memory) {
@@ -106,7 +106,7 @@ static bool has_room(struct shs_queue *queue, uint32_t number) {
   return shs_event_distance(queue->senders.last_seen, number) < queue->capacity;
 }
 
-int shs_queue_push(struct shs_memory *memory, const struct shs_outgoing *message) {
+int shs_queue_push(struct shs_memory *memory, const struct shs_entry *message) {
   struct shs_queue *queue = shs_queue_of(memory);
   uint32_t sent = shs_event_read(&queue->senders.done), number = shs_event_count(sent);
   if (sent & SHS_EVENT_CLOSED)

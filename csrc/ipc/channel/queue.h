@@ -16,7 +16,7 @@ void shs_queue_unlock(struct shs_queue_end *end);
 void shs_queue_tidy(struct shs_memory *memory);
 
 /* With the senders' lock: 0, -EAGAIN if it is full, -EMSGSIZE if it must be spilled, or -EPIPE. */
-int shs_queue_push(struct shs_memory *memory, const struct shs_outgoing *message);
+int shs_queue_push(struct shs_memory *memory, const struct shs_entry *message);
 /* With the receivers' lock: -EAGAIN if it is empty. A message that is gone or damaged is dropped;
  * after any other failure it stays. */
 int shs_queue_pop(struct shs_memory *memory, struct shs_incoming *incoming);

@@ -4,6 +4,8 @@
 #include "core/heap.h"
 #include "core/kinds.h"
 
+_Static_assert(SHS_SLOT_ROOM <= SHS_INCOMING_ROOM, "a small message is copied out of its slot");
+
 static int copy_out(const void *message, size_t length, const struct shs_memory *channel,
                     struct shs_memory **spill) {
   if (channel == NULL || channel->kind->method == SHS_NAME) {
@@ -45,7 +47,7 @@ static int refer_twice(struct shs_slot *slot, struct shs_memory *spill) {
   return status;
 }
 
-int shs_outgoing_spill(struct shs_outgoing *message, const struct shs_memory *channel) {
+int shs_entry_spill(struct shs_entry *message, const struct shs_memory *channel) {
   struct shs_memory *spill;
   int status = copy_out(message->bytes, message->length, channel, &spill);
   if (status < 0)
@@ -83,7 +85,7 @@ static void append_to_arena(struct shs_queue *queue, const uint8_t *bytes, size_
   queue->senders.arena_tail += (uint32_t)length;
 }
 
-bool shs_slot_fill(struct shs_queue *queue, const struct shs_outgoing *message) {
+bool shs_slot_fill(struct shs_queue *queue, const struct shs_entry *message) {
   uint32_t number = shs_queue_next(&queue->senders), hold_at = message->spill.hold_at;
   const void *bytes = hold_at != 0 ? message->spill.bytes : message->bytes;
   size_t length = hold_at != 0 ? message->spill.length : message->length;
@@ -109,17 +111,17 @@ static int refuse_damaged(void) {
 }
 
 static int read_spill(const struct shs_slot *slot, struct shs_incoming *incoming) {
-  int status = shs_reference_resolve(slot->bytes, slot->hold_at, NULL, &incoming->spill);
+  int status = shs_reference_resolve(slot->bytes, slot->hold_at, NULL, &incoming->block);
   if (status == -ESTALE || status == -ENOENT)
     return shs_fail(ESTALE, "the memory of a large message was removed before it was received");
   if (status < 0)
     return status;
-  if (incoming->spill->device != SHS_HOST) {
-    shs_incoming_release(incoming);
+  if (incoming->block->device != SHS_HOST) {
+    shs_incoming_abort(incoming);
     return refuse_damaged();
   }
-  incoming->bytes = incoming->spill->base;
-  incoming->length = incoming->spill->bytes;
+  incoming->bytes = incoming->block->base;
+  incoming->length = incoming->block->bytes;
   return 0;
 }
 
@@ -139,7 +141,7 @@ static int read_arena(struct shs_queue *queue, uint32_t at, struct shs_incoming 
 
 int shs_slot_read(struct shs_queue *queue, uint32_t number, struct shs_incoming *incoming) {
   const struct shs_slot *slot = shs_queue_slot(queue, number);
-  shs_incoming_init(incoming);
+  shs_incoming_init(incoming, NULL, 0);
   if (is_spilled(slot))
     return read_spill(slot, incoming);
   incoming->bytes = incoming->room;
@@ -150,12 +152,6 @@ int shs_slot_read(struct shs_queue *queue, uint32_t number, struct shs_incoming 
     return read_arena(queue, slot->arena_at, incoming);
   memcpy(incoming->room, slot->bytes, incoming->length);
   return 0;
-}
-
-void shs_incoming_release(struct shs_incoming *incoming) {
-  shs_memory_release(incoming->spill);
-  shs_os_free(incoming->allocated);
-  shs_incoming_init(incoming);
 }
 
 void shs_slot_transfer_spill(const struct shs_slot *slot, const struct shs_custody *custody) {

@@ -8,7 +8,7 @@
 #include "ipc/channel/layout.h"
 
 /* A message on its way into a channel. */
-struct shs_outgoing {
+struct shs_entry {
   const void *bytes;
   size_t length;
   struct shs_slot spill; /* the slot that it will get, if its `hold_at` is set */
@@ -16,8 +16,7 @@ struct shs_outgoing {
   struct shs_memory *spilled;
 };
 
-static inline void shs_outgoing_init(struct shs_outgoing *message, const void *bytes,
-                                     size_t length) {
+static inline void shs_entry_init(struct shs_entry *message, const void *bytes, size_t length) {
   message->bytes = bytes;
   message->length = length;
   message->spill.hold_at = 0;
@@ -25,17 +24,17 @@ static inline void shs_outgoing_init(struct shs_outgoing *message, const void *b
 }
 
 /* Ends one, whether or not it was queued. It does not drop the spill's hold. */
-static inline void shs_outgoing_release(struct shs_outgoing *message) {
+static inline void shs_entry_release(struct shs_entry *message) {
   if (message->spilled != NULL)
     shs_memory_release(message->spilled);
 }
 
 /* Copies it to the heap of `channel`; into a name if that is named, or is NULL. This process then
  * holds the copy. It is slow, so it is best done without a lock. */
-int shs_outgoing_spill(struct shs_outgoing *message, const struct shs_memory *channel);
+int shs_entry_spill(struct shs_entry *message, const struct shs_memory *channel);
 
 /* Fills the next slot, which must be free, under the senders' lock. False if it must be spilled. */
-bool shs_slot_fill(struct shs_queue *queue, const struct shs_outgoing *message);
+bool shs_slot_fill(struct shs_queue *queue, const struct shs_entry *message);
 /* Leaves the slot and every hold as they are. A failure leaves nothing to release. */
 int shs_slot_read(struct shs_queue *queue, uint32_t number, struct shs_incoming *incoming);
 /* Both do nothing unless the message is spilled. */

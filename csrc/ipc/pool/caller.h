@@ -6,34 +6,42 @@
 #include "ipc/spin.h"
 #include "os/process.h"
 
-/* Memories that a worker may still need. Nearly every job has few. */
-struct holding {
-  size_t count;
-  union {
-    struct shs_memory *one, **many;
-  };
-};
-
 struct shs_job {
   uint64_t number;
   struct page *page;
   struct shs_job *next_running;
-  struct holding holding;
+  struct shs_holding holding;
+  struct shs_loop *loop;
+};
+
+struct shs_loop {
+  struct shs_holding holding;
+  /* Each range has `size` indices, and the first `longer` have one more. */
+  int64_t size, longer;
+  uint64_t first_number;
+  /* The ranges before `front` have ended well, and those from `back` are not for the workers. */
+  uint32_t front, back, unfinished;
+  /* The last range of a caller that joins is never queued. */
+  bool has_own_range;
+  /* Nobody waits for it, so it goes with its last job. */
+  bool is_abandoned;
+  struct shs_result *failure;
+  struct shs_job *jobs[]; /* NULL once ended */
 };
 
 /* The caller's side of a segment. It goes once it has been scanned and its jobs have ended. */
 struct page {
   struct shs_memory *block;
   struct page *next;
-  uint32_t queue, used, unfinished;
+  uint32_t queue, capacity, used, unfinished;
   bool is_scanned;
   struct shs_job jobs[];
 };
 
 /* Jobs are claimed in order, so scanning stops at the first that is still queued. */
 struct queue {
-  struct page *first, *last;
-  uint32_t scanned; /* cells of `first` */
+  struct page *first, *last; /* `last` is being filled, and may have empty pages after it */
+  uint32_t scanned;          /* cells of `first` */
   bool is_listed;
   struct queue *next_listed;
 };
@@ -50,7 +58,7 @@ struct shs_pool {
   /* All of the next group are gone, once it has stopped and its jobs have been collected. */
   struct shs_memory *block, *init_block;
   struct control *control;
-  struct holding init_holding;
+  struct shs_holding init_holding;
   struct shs_os_child supervisor;
   int socket, far_socket;
   int start_failure;
@@ -61,6 +69,7 @@ struct shs_pool {
   struct shs_spin spin, crowded_spin;
   struct shs_job *running; /* scanned, but not finished then */
   struct queue *unscanned; /* the queues that have cells left to scan */
+  struct shs_result *put_back, *spare;
   struct early_parcel *early;
   struct shs_os_parcel arriving;
   struct queue queues[]; /* the common one, then one for each worker */
@@ -72,13 +81,24 @@ static inline struct cell *cell_of(const struct shs_job *job) {
 
 /* queues.c */
 
-int shs_holding_take(struct holding *holding, const struct shs_pool_message *message, size_t spare);
-void shs_holding_release(struct holding *holding);
+int shs_holding_take(struct shs_holding *holding, const struct shs_outgoing *message, size_t spare);
+void shs_holding_release(struct shs_holding *holding);
+void shs_loop_free(struct shs_loop *loop);
+/* The steps of submitting, in this order. Only the first two can fail. `terms` may be NULL. */
+int shs_pool_prepare(struct shs_pool *pool, const struct shs_outgoing *message,
+                     const struct terms *terms, struct payload *payload,
+                     struct shs_holding *holding);
+int shs_pool_make_room(struct shs_pool *pool, uint32_t worker, uint32_t jobs);
+struct shs_job *shs_pool_append(struct shs_pool *pool, uint32_t worker, const struct terms *terms,
+                                const struct payload *payload);
+void shs_pool_announce(struct shs_pool *pool, uint32_t worker, uint32_t jobs);
 /* A job that has finished, or after a stop any job. It stays until shs_pool_retire. */
 struct shs_job *shs_pool_find_finished(struct shs_pool *pool);
 void shs_pool_retire(struct shs_pool *pool, struct shs_job *job);
-/* Lets go of every job and segment, and writes nothing that is shared. */
+/* Lets go of every job, result and segment, and writes nothing that is shared. */
 void shs_pool_forget_jobs(struct shs_pool *pool);
+/* Lets go of what a result has, once its message has been committed or aborted. */
+void shs_result_clear(struct shs_result *result);
 
 /* lifetime.c */
 

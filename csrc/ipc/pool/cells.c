@@ -58,29 +58,43 @@ bool shs_cursor_claim(struct cursor *cursor, struct cell *cell, uint32_t worker)
   return true;
 }
 
-int shs_cell_write(struct cell *cell, const void *bytes, size_t length,
-                   const struct shs_custody *custody, struct shs_memory **block) {
-  *block = NULL;
-  if (length <= sizeof cell->bytes) {
-    if (length > 0)
-      memcpy(cell->bytes, bytes, length);
-    cell->length = (uint16_t)length;
+int shs_payload_make(struct payload *payload, const struct shs_outgoing *message, size_t room,
+                     const struct shs_custody *custody) {
+  payload->bytes = message->bytes;
+  payload->length = message->length;
+  payload->flags = message->memory_count > 0 ? CELL_HAS_MEMORIES : 0;
+  payload->block = NULL;
+  if (message->length <= room)
     return 0;
-  }
-  int status = shs_heap_alloc_beside(custody->queue, length, block);
+  struct shs_memory *block = NULL;
+  int status = shs_heap_alloc_beside(custody->queue, message->length, &block);
   if (status < 0)
     return status;
-  memcpy((*block)->base, bytes, length);
-  struct shs_writer reference = shs_writer_on(cell->bytes, sizeof cell->bytes);
-  status = shs_reference_write(*block, custody, &reference);
+  memcpy(block->base, message->bytes, message->length);
+  struct shs_writer reference = shs_writer_on(payload->reference, sizeof payload->reference);
+  status = shs_reference_write(block, custody, &reference);
   if (status < 0) {
-    shs_memory_release(*block);
-    *block = NULL;
+    shs_memory_release(block);
     return status;
   }
-  cell->length = (uint16_t)(reference.at - (uint8_t *)cell->bytes);
-  cell->flags |= CELL_SPILLED;
+  payload->bytes = payload->reference;
+  payload->length = (size_t)(reference.at - (uint8_t *)payload->reference);
+  payload->flags |= CELL_SPILLED;
+  payload->block = block;
   return 0;
+}
+
+static size_t message_offset(const struct cell *cell) {
+  return cell->flags & CELL_HAS_TERMS ? sizeof(struct terms) : 0;
+}
+
+void shs_cell_write(struct cell *cell, const struct terms *terms, const struct payload *payload) {
+  cell->flags = payload->flags | (terms != NULL ? CELL_HAS_TERMS : 0);
+  cell->length = (uint16_t)payload->length;
+  if (terms != NULL)
+    memcpy(cell->bytes, terms, sizeof *terms);
+  if (payload->length > 0)
+    memcpy(cell->bytes + message_offset(cell), payload->bytes, payload->length);
 }
 
 void shs_cell_write_text(struct cell *cell, enum shs_outcome outcome, const char *text) {
@@ -90,23 +104,17 @@ void shs_cell_write_text(struct cell *cell, enum shs_outcome outcome, const char
   memcpy(cell->bytes, text, cell->length);
 }
 
-int shs_cell_read(const struct cell *cell, struct shs_delivery *delivery) {
-  delivery->block = NULL;
-  delivery->bytes = cell->bytes;
-  delivery->length = cell->length;
-  if (!(cell->flags & CELL_SPILLED))
+int shs_cell_read(const struct cell *cell, struct shs_incoming *message) {
+  const char *bytes = cell->bytes + message_offset(cell);
+  if (!(cell->flags & CELL_SPILLED)) {
+    shs_incoming_init(message, bytes, cell->length);
     return 0;
-  int status = shs_reference_resolve(cell->bytes, cell->length, NULL, &delivery->block);
-  if (status < 0)
-    return status;
-  delivery->bytes = delivery->block->base;
-  delivery->length = delivery->block->bytes;
-  return 0;
-}
-
-void shs_delivery_release(struct shs_delivery *delivery) {
-  shs_memory_release(delivery->block);
-  delivery->block = NULL;
+  }
+  struct shs_memory *block = NULL;
+  int status = shs_reference_resolve(bytes, cell->length, NULL, &block);
+  shs_incoming_init(message, status == 0 ? block->base : NULL, status == 0 ? block->bytes : 0);
+  message->block = status == 0 ? block : NULL;
+  return status;
 }
 
 void shs_pool_sound_alarm(struct control *control, uint32_t worker) {

@@ -33,7 +33,7 @@ static void close_counted(int *fd) {
   *fd = -1;
 }
 
-static int keep_init(struct shs_pool *pool, const struct shs_pool_message *init) {
+static int keep_init(struct shs_pool *pool, const struct shs_outgoing *init) {
   if (init->length == 0)
     return 0;
   int status = shs_heap_alloc_beside(pool->block, init->length, &pool->init_block);

@@ -1,7 +1,8 @@
 /* The caller's wait for results, and their delivery. */
+#include <stdio.h>
+
 #include "core/error.h"
 #include "core/heap.h"
-#include "core/message.h"
 #include "ipc/pool/caller.h"
 #include "os/bell.h"
 
@@ -52,34 +53,33 @@ static int receive_descriptors(struct shs_pool *pool, uint64_t number,
   return parcel->loss;
 }
 
-static void release_message(struct shs_result *result) {
-  shs_delivery_release(&result->message);
-  if (result->descriptors.count > 0)
-    shs_os_parcel_close(&result->descriptors);
-}
-
 static void replace_with_text(struct shs_result *result, enum shs_outcome outcome,
                               const char *text) {
-  release_message(result);
+  struct shs_incoming *message = &result->message;
   result->outcome = outcome;
-  result->message.length = strnlen(text, sizeof result->message.room);
-  result->message.bytes = memcpy(result->message.room, text, result->message.length);
+  size_t length = strnlen(text, sizeof message->room);
+  shs_incoming_init(message, memcpy(message->room, text, length), length);
 }
 
+_Static_assert(SHS_POOL_INLINE_BYTES <= SHS_INCOMING_ROOM, "a result is copied out of its cell");
+
+/* A failure leaves an empty message. */
 static int read_message(struct shs_pool *pool, const struct cell *cell, struct shs_result *result) {
-  struct shs_delivery *message = &result->message;
+  struct shs_incoming *message = &result->message;
   int status = shs_cell_read(cell, message);
   /* Decoding may run code that uses the pool, so the message cannot stay in the cell. */
   if (status == 0 && message->block == NULL)
     message->bytes = memcpy(message->room, cell->bytes, message->length);
   bool may_have_sent = (cell->flags & CELL_HAS_DESCRIPTORS) || cell->outcome >= SHS_JOB_DIED;
-  int lost = may_have_sent ? receive_descriptors(pool, cell->number, &result->descriptors) : 0;
+  int lost = may_have_sent ? receive_descriptors(pool, cell->number, &result->parcel) : 0;
+  result->descriptors = (struct shs_descriptors){result->parcel.fds, result->parcel.count, 0};
+  message->descriptors = &result->descriptors;
   if (status < 0) {
     shs_heap_drop_queued(pool->block, (uint32_t)cell->number);
   } else if (lost < 0 && cell->outcome <= SHS_JOB_RAISED) {
-    shs_message_discard(message->bytes, message->length);
+    shs_incoming_commit(message);
     status = shs_fail_system(lost, "the result's %zu descriptors could not be received",
-                             result->descriptors.count);
+                             result->parcel.count);
   }
   return status;
 }
@@ -88,8 +88,7 @@ static void read_result(struct shs_pool *pool, const struct cell *cell, struct s
   uint32_t word = cell->word;
   result->number = cell->number;
   result->worker = cell_worker(word);
-  result->descriptors = (struct shs_os_parcel){0};
-  result->message.block = NULL;
+  result->parcel = (struct shs_os_parcel){0};
   if (cell_state(word) == CELL_FINISHED) {
     result->outcome = cell->outcome;
     if (read_message(pool, cell, result) < 0)
@@ -102,28 +101,99 @@ static void read_result(struct shs_pool *pool, const struct cell *cell, struct s
   }
 }
 
-bool shs_pool_collect(struct shs_pool *pool, struct shs_result *result) {
-  struct shs_job *job = pool->outstanding > 0 ? shs_pool_find_finished(pool) : NULL;
-  if (job == NULL && shs_pool_notice_loss(pool) && pool->outstanding > 0)
-    job = shs_pool_find_finished(pool);
-  if (job == NULL)
-    return false;
+/* NULL if there is no memory for it, and the job then stays as it is. */
+static struct shs_result *take_result(struct shs_pool *pool, struct shs_job *job) {
+  struct shs_result *result = pool->spare != NULL ? pool->spare : shs_os_alloc(sizeof *result);
+  if (result == NULL)
+    return NULL;
+  pool->spare = NULL;
   read_result(pool, cell_of(job), result);
   result->keeper = shs_memory_retain(pool->block);
-  shs_pool_retire(pool, job);
+  result->arguments = job->holding;
+  job->holding.count = 0;
+  return result;
+}
+
+void shs_pool_fail_result(struct shs_result *result, const char *what) {
+  size_t room = SHS_ERROR_ROOM + strlen(what);
+  char *text = shs_os_alloc(room);
+  if (text != NULL)
+    (void)snprintf(text, room, "%s: %s", what, shs_error_message());
+  shs_incoming_commit(&result->message);
+  replace_with_text(result, SHS_JOB_UNDELIVERED, what);
+  if (text != NULL) {
+    shs_incoming_init(&result->message, text, strlen(text));
+    result->message.allocated = text;
+  }
+}
+
+void shs_pool_commit(struct shs_pool *pool, struct shs_result *result) {
+  if (result->outcome <= SHS_JOB_RAISED)
+    shs_incoming_commit(&result->message);
+  else
+    shs_incoming_abort(&result->message);
+  shs_result_clear(result);
+  if (pool->spare == NULL && !pool->has_stopped)
+    pool->spare = result;
+  else
+    shs_os_free(result);
+}
+
+void shs_pool_put_back(struct shs_pool *pool, struct shs_result *result) {
+  result->next = pool->put_back;
+  pool->put_back = result;
+  pool->outstanding++;
+  shs_pool_ring(pool);
+}
+
+/* A loop keeps the failure of its earliest range. */
+static void give_to_loop(struct shs_pool *pool, struct shs_loop *loop, struct shs_result *result) {
+  struct shs_result *other = loop->failure;
+  if (loop->is_abandoned || (other != NULL && other->number < result->number))
+    other = result;
+  else
+    loop->failure = result;
+  if (other != NULL)
+    shs_pool_commit(pool, other);
+}
+
+static bool is_quiet_range(const struct shs_job *job) {
+  const struct cell *cell = cell_of(job);
+  return job->loop != NULL && cell_state(cell->word) == CELL_FINISHED &&
+         cell->outcome == SHS_JOB_RETURNED;
+}
+
+static struct shs_job *next_finished(struct shs_pool *pool) {
+  struct shs_job *job = shs_pool_find_finished(pool);
+  if (job == NULL && shs_pool_notice_loss(pool))
+    job = shs_pool_find_finished(pool);
+  return job;
+}
+
+int shs_pool_collect(struct shs_pool *pool, struct shs_result **result) {
+  *result = NULL;
+  for (struct shs_job *job; *result == NULL && (job = next_finished(pool)) != NULL;) {
+    if (!is_quiet_range(job) && (*result = take_result(pool, job)) == NULL)
+      return shs_fail_system(-ENOMEM, "out of memory: cannot take in a job's result");
+    if (job->loop != NULL && *result != NULL) {
+      give_to_loop(pool, job->loop, *result);
+      *result = NULL;
+    }
+    shs_pool_retire(pool, job);
+  }
+  if (*result == NULL && pool->put_back != NULL) {
+    *result = pool->put_back;
+    pool->put_back = (*result)->next;
+    pool->outstanding--;
+  }
   if (pool->has_stopped && pool->outstanding == 0)
     shs_pool_let_go(pool);
-  return true;
+  return *result != NULL;
 }
 
-void shs_pool_release_result(struct shs_result *result) {
-  release_message(result);
-  shs_memory_release(result->keeper);
-  result->keeper = NULL;
-}
-
-static bool has_finished_job(void *pool) {
-  return shs_pool_find_finished(pool) != NULL;
+static bool has_finished_job(void *context) {
+  struct shs_pool *pool = context;
+  return pool->put_back != NULL || shs_pool_find_finished(pool) != NULL;
 }
 
 /* A worker finishes a cell and then looks at `caller_sleeps`; this does the reverse. */
@@ -167,6 +237,10 @@ int shs_pool_descriptor(struct shs_pool *pool) {
     pool->control->bell_armed = true;
   shs_pool_hush_if_idle(pool);
   return listener;
+}
+
+bool shs_pool_is_watched(const struct shs_pool *pool) {
+  return pool->listener >= 0;
 }
 
 void shs_pool_ring(struct shs_pool *pool) {

@@ -25,6 +25,23 @@ enum cell_flag {
   CELL_SPILLED = 1, /* `bytes` is a reference to a block that holds the message */
   CELL_HAS_MEMORIES = 2,
   CELL_HAS_DESCRIPTORS = 4,
+  CELL_HAS_TERMS = 8, /* they come first in `bytes` */
+};
+
+/* What only some jobs have. */
+struct terms {
+  int64_t time_limit;     /* 0 for the pool's */
+  struct shs_range range; /* zeros unless the job is part of a loop */
+  uint64_t last_number;   /* of that loop's jobs */
+};
+
+/* A message as it goes into a cell: itself, or a reference to the block that it was spilled to. */
+struct payload {
+  const void *bytes;
+  size_t length;
+  uint8_t flags;
+  struct shs_memory *block;
+  char reference[SHS_POOL_INLINE_BYTES - sizeof(struct terms)];
 };
 
 struct cell {
@@ -62,16 +79,21 @@ enum worker_phase {
   PHASE_REPORTED, /* one has, so the next try waits for another job */
 };
 
+/* Whether a worker may have garbage that holds shared memory, and somebody is waiting for it. */
+enum garbage { GARBAGE_NONE, GARBAGE_POSSIBLE, GARBAGE_WANTED };
+
 /* One for each worker id, kept by its replacements. */
 struct post {
   _Alignas(SHS_CACHE_LINE) _Atomic uint64_t anchor; /* of the queue for this worker alone */
   _Atomic uint32_t alarm;                           /* what it sleeps on */
   _Atomic int32_t pid;
-  _Atomic uint32_t phase, restarts;
+  _Atomic uint32_t phase, restarts, garbage;
   /* The cell that it last tried to claim, written before the attempt, and the time before that. */
   _Alignas(SHS_CACHE_LINE) _Atomic uint64_t segment;
   _Atomic uint32_t cell;
-  _Atomic int64_t started_at; /* 0 between jobs, and in a pool without a time limit */
+  _Atomic bool is_busy;
+  _Atomic int64_t started_at; /* 0 between jobs, and while no job has had a time limit */
+  _Atomic int64_t time_limit; /* of the job that it has claimed; 0 for none */
 };
 
 struct worker_set {
@@ -99,6 +121,8 @@ struct control {
   /* Every job reads these, but only sleeping and waking write them. */
   _Alignas(SHS_CACHE_LINE) _Atomic uint32_t order;
   _Atomic uint32_t caller_sleeps;
+  /* The least time limit that a job has had in the place of `job_timeout`, or 0. */
+  _Atomic int64_t least_own_limit;
   /* The supervisor has no time limit to watch, until it is told of a job. */
   _Atomic bool supervisor_dozes;
   /* The next result is to ring the bell; and the bell has been rung. */
@@ -119,6 +143,12 @@ static inline struct post *post_of(struct control *control, uint32_t worker) {
 
 static inline _Atomic uint64_t *anchor_of(struct control *control, uint32_t queue) {
   return queue == 0 ? &control->anchor : &post_of(control, queue)->anchor;
+}
+
+/* No job can be overdue sooner than this after its start. It is 0 while none has had a limit. */
+static inline int64_t least_time_limit(const struct control *control) {
+  int64_t own = control->least_own_limit, usual = control->job_timeout;
+  return own != 0 && (usual == 0 || own < usual) ? own : usual;
 }
 
 static inline uint64_t worker_bit(uint32_t worker) {
@@ -169,17 +199,22 @@ struct cell *shs_cursor_peek(struct cursor *cursor);
 /* Claims the cell that was peeked at, for `worker`. */
 bool shs_cursor_claim(struct cursor *cursor, struct cell *cell, uint32_t worker);
 
-/* Puts a message in a cell. If it spills, `*block` has it, held as `custody` says. */
-int shs_cell_write(struct cell *cell, const void *bytes, size_t length,
-                   const struct shs_custody *custody, struct shs_memory **block);
+/* Spills a message of more than `room` bytes into `payload->block`, held as `custody` says. */
+int shs_payload_make(struct payload *payload, const struct shs_outgoing *message, size_t room,
+                     const struct shs_custody *custody);
+/* `terms` may be NULL. */
+void shs_cell_write(struct cell *cell, const struct terms *terms, const struct payload *payload);
 void shs_cell_write_text(struct cell *cell, enum shs_outcome outcome, const char *text);
-int shs_cell_read(const struct cell *cell, struct shs_delivery *delivery);
+/* The message may still lie in the cell. A failure leaves an empty one. */
+int shs_cell_read(const struct cell *cell, struct shs_incoming *message);
 
 void shs_pool_sound_alarm(struct control *control, uint32_t worker);
 /* The same, and the worker counts as awake at once. */
 void shs_pool_wake_worker(struct control *control, uint32_t worker);
 /* After a cell has finished. */
 void shs_pool_wake_caller(struct control *control);
+/* `asker` is a worker, or 0 for the caller. */
+void shs_pool_ask_for_garbage(struct control *control, uint32_t asker);
 
 _Noreturn void shs_pool_supervise(struct shs_memory *control, shs_worker_main *run, void *context);
 _Noreturn void shs_pool_work(struct shs_memory *control, uint32_t id, shs_worker_main *run,

@@ -1,9 +1,9 @@
 /* A worker's side of a pool: finding jobs, sleeping when there are none, and answering. */
+#include <limits.h>
 #include <stdio.h>
 
 #include "core/error.h"
 #include "core/heap.h"
-#include "core/message.h"
 #include "ipc/pool/shared.h"
 #include "ipc/spin.h"
 #include "os/probe.h"
@@ -20,6 +20,7 @@ struct shs_worker {
   struct cursor common, own;
   struct shs_spin spin;
   struct cell *job;
+  struct terms terms; /* of that job */
   bool lost_race, sent_descriptors, must_end;
   uint64_t jobs_done;
 };
@@ -31,6 +32,8 @@ void shs_pool_work(struct shs_memory *control, uint32_t id, shs_worker_main *run
                               .id = id,
                               .common = {.control = control},
                               .own = {.control = control, .queue = id}};
+  worker.post->is_busy = false;
+  worker.post->garbage = GARBAGE_POSSIBLE;
   char title[24];
   (void)snprintf(title, sizeof title, "shstore-w%u", id);
   shs_os_set_title(title);
@@ -51,11 +54,12 @@ struct shs_worker_identity shs_worker_identity(const struct shs_worker *worker) 
                                       worker->control->scoped};
 }
 
-int shs_worker_begin_init(struct shs_worker *worker, struct shs_delivery *init) {
-  *init = (struct shs_delivery){0};
+int shs_worker_begin_init(struct shs_worker *worker, struct shs_incoming *init) {
+  shs_incoming_init(init, NULL, 0);
   if (worker->control->init_block == 0)
     return 0;
   worker->post->phase = PHASE_IN_INIT;
+  worker->post->is_busy = true;
   int status = shs_heap_open_block(worker->block, worker->control->init_block, &init->block);
   if (status == 0) {
     init->bytes = init->block->base;
@@ -65,19 +69,22 @@ int shs_worker_begin_init(struct shs_worker *worker, struct shs_delivery *init) 
 }
 
 void shs_worker_end_init(struct shs_worker *worker, bool succeeded) {
+  worker->post->is_busy = false;
   worker->post->phase = succeeded ? PHASE_WORKING : PHASE_BROKEN;
   SHS_STEP("pool.worker_ready");
   set_remove(&worker->control->absent, worker->id);
 }
 
 void shs_worker_restart_clock(struct shs_worker *worker) {
-  if (worker->control->job_timeout != 0)
+  if (least_time_limit(worker->control) != 0)
     worker->post->started_at = shs_os_now();
 }
 
 static void stop_clock(struct shs_worker *worker) {
-  if (worker->control->job_timeout != 0)
+  if (least_time_limit(worker->control) != 0) {
+    worker->post->time_limit = 0;
     worker->post->started_at = 0;
+  }
 }
 
 /* The older job of the two queues' first. The common queue is read last, so that a job put there
@@ -89,24 +96,44 @@ static struct cell *peek(struct shs_worker *worker, struct cursor **cursor) {
   return is_own ? own : common;
 }
 
+static void begin_job(struct shs_worker *worker, struct cell *cell) {
+  struct post *post = worker->post;
+  worker->job = cell;
+  worker->terms = (struct terms){0};
+  if (cell->flags & CELL_HAS_TERMS)
+    memcpy(&worker->terms, cell->bytes, sizeof worker->terms);
+  int64_t own = worker->terms.time_limit, limit = own != 0 ? own : worker->control->job_timeout;
+  if (limit != 0 && limit != SHS_FOREVER)
+    post->time_limit = limit;
+  atomic_store_explicit(&post->is_busy, true, memory_order_relaxed);
+  if (post->garbage == GARBAGE_NONE)
+    post->garbage = GARBAGE_POSSIBLE;
+}
+
 static bool claim(struct shs_worker *worker) {
   struct cursor *cursor = NULL;
   for (struct cell *cell; (cell = peek(worker, &cursor)) != NULL;) {
     shs_worker_restart_clock(worker);
     if (shs_cursor_claim(cursor, cell, worker->id)) {
-      worker->job = cell;
+      begin_job(worker, cell);
       return true;
     }
     stop_clock(worker);
-    worker->lost_race = true;
+    worker->lost_race |= cell_state(cell->word) != CELL_DROPPED;
   }
   return false;
 }
 
-/* Losing a race for the only job shows that another worker is spinning, and one is enough. */
+static bool is_garbage_wanted(const struct shs_worker *worker) {
+  return worker->post->garbage == GARBAGE_WANTED;
+}
+
+/* Losing a race for the only job shows that another worker is spinning, and one is enough, except
+ * between loops, the next of which will want every worker. */
 static bool ends_spin(void *context) {
   struct shs_worker *worker = context;
-  return claim(worker) || worker->lost_race;
+  return claim(worker) || (worker->lost_race && worker->terms.range.first == 0) ||
+         is_garbage_wanted(worker);
 }
 
 /* The caller queues a job and then looks for sleepers; this says that it sleeps and then looks for
@@ -119,7 +146,7 @@ static int sleep_once(struct shs_worker *worker, int64_t deadline) {
   SHS_STEP("pool.sleep_announced");
   struct cursor *cursor = NULL;
   int status = 0;
-  if (peek(worker, &cursor) == NULL && control->order == ORDER_NONE) {
+  if (peek(worker, &cursor) == NULL && control->order == ORDER_NONE && !is_garbage_wanted(worker)) {
     bool is_stuck = worker->own.is_stuck || worker->common.is_stuck;
     status = shs_os_wait(&worker->post->alarm, alarm,
                          is_stuck ? shs_os_now() + RETRY_INTERVAL : deadline);
@@ -139,6 +166,8 @@ static void pass_wake_up_on(struct shs_worker *worker) {
 }
 
 static int find_job(struct shs_worker *worker, int64_t deadline) {
+  if (is_garbage_wanted(worker))
+    return -ENOBUFS;
   if (claim(worker))
     return 0;
   if (deadline == 0)
@@ -153,13 +182,15 @@ static int find_job(struct shs_worker *worker, int64_t deadline) {
       pass_wake_up_on(worker);
       return 0;
     }
+    if (is_garbage_wanted(worker))
+      return -ENOBUFS;
     if (status == -ETIMEDOUT && deadline != SHS_FOREVER)
       return status;
   }
   return -EPIPE;
 }
 
-int shs_worker_take(struct shs_worker *worker, int64_t deadline, struct shs_delivery *job) {
+int shs_worker_take(struct shs_worker *worker, int64_t deadline, struct shs_incoming *job) {
   while (!worker->must_end) {
     int status = find_job(worker, deadline);
     if (status < 0)
@@ -167,9 +198,22 @@ int shs_worker_take(struct shs_worker *worker, int64_t deadline, struct shs_deli
     worker->jobs_done += worker->job->length > 0;
     if (shs_cell_read(worker->job, job) == 0)
       return 0;
-    shs_worker_finish(worker, SHS_JOB_UNDELIVERED, shs_error_message(), 0);
+    shs_worker_give_up(worker, shs_error_message());
   }
   return -EPIPE;
+}
+
+struct shs_range shs_worker_range(const struct shs_worker *worker) {
+  return worker->terms.range;
+}
+
+void shs_worker_note_tidy(struct shs_worker *worker) {
+  if (atomic_exchange(&worker->post->garbage, GARBAGE_NONE) == GARBAGE_WANTED)
+    shs_os_wake(&worker->post->garbage, INT_MAX);
+}
+
+void shs_worker_reclaim(struct shs_worker *worker) {
+  shs_pool_ask_for_garbage(worker->control, worker->id);
 }
 
 bool shs_worker_job_has_memories(const struct shs_worker *worker) {
@@ -195,30 +239,20 @@ int shs_worker_send_descriptors(struct shs_worker *worker, const struct shs_desc
   return status;
 }
 
-static void write_result(struct shs_worker *worker, enum shs_outcome outcome, const void *bytes,
-                         size_t length) {
-  struct cell *cell = worker->job;
-  if (outcome == SHS_JOB_UNDELIVERED) {
-    shs_cell_write_text(cell, outcome, bytes);
-    return;
-  }
-  struct shs_custody custody = shs_worker_custody(worker);
-  struct shs_memory *block = NULL;
-  cell->flags = 0;
-  cell->outcome = (uint8_t)outcome;
-  if (shs_cell_write(cell, bytes, length, &custody, &block) < 0) {
-    shs_cell_write_text(cell, SHS_JOB_UNDELIVERED, shs_error_message());
-    shs_message_discard(bytes, length);
-  }
-  shs_memory_release(block);
+/* A caller that waits for a loop has nothing to do before its end. Whoever finishes a range that is
+ * still queued now does so later than this one, and will see to the waking. */
+static bool loop_goes_on(struct shs_worker *worker) {
+  const struct cell *next =
+      worker->terms.range.first != 0 ? shs_cursor_peek(&worker->common) : NULL;
+  return next != NULL && next->number <= worker->terms.last_number;
 }
 
-void shs_worker_finish(struct shs_worker *worker, enum shs_outcome outcome, const void *bytes,
-                       size_t length) {
+static void publish(struct shs_worker *worker) {
   struct control *control = worker->control;
   struct cell *cell = worker->job;
+  bool has_returned = cell->outcome == SHS_JOB_RETURNED;
   shs_os_flush_output();
-  write_result(worker, outcome, bytes, length);
+  atomic_store_explicit(&worker->post->is_busy, false, memory_order_relaxed);
   cell->flags |= worker->sent_descriptors ? CELL_HAS_DESCRIPTORS : 0;
   worker->sent_descriptors = false;
   worker->job = NULL;
@@ -231,7 +265,28 @@ void shs_worker_finish(struct shs_worker *worker, enum shs_outcome outcome, cons
       !atomic_compare_exchange_strong(&cell->word, &running, cell_word(CELL_FINISHED, worker->id));
   SHS_STEP("pool.result_published");
   stop_clock(worker);
-  shs_pool_wake_caller(control);
+  if (!has_returned || !loop_goes_on(worker))
+    shs_pool_wake_caller(control);
   worker->must_end =
       is_broken || is_doomed || (control->max_jobs != 0 && worker->jobs_done >= control->max_jobs);
+}
+
+void shs_worker_give_up(struct shs_worker *worker, const char *reason) {
+  shs_cell_write_text(worker->job, SHS_JOB_UNDELIVERED, reason);
+  publish(worker);
+}
+
+void shs_worker_finish(struct shs_worker *worker, enum shs_outcome outcome,
+                       const struct shs_outgoing *message) {
+  struct shs_custody custody = shs_worker_custody(worker);
+  struct payload payload;
+  if (shs_payload_make(&payload, message, SHS_POOL_INLINE_BYTES, &custody) == 0) {
+    worker->job->outcome = (uint8_t)outcome;
+    shs_cell_write(worker->job, NULL, &payload);
+    shs_memory_release(payload.block);
+  } else {
+    shs_cell_write_text(worker->job, SHS_JOB_UNDELIVERED, shs_error_message());
+    shs_outgoing_abort(message);
+  }
+  publish(worker);
 }

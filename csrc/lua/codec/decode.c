@@ -1,22 +1,17 @@
-/* Builds Lua values from the untrusted body of a message.
- *
- * Storages start as empty objects, and get their memory once the body has been read, or when a hook
- * is about to see them. The holds are used up last, so a failure leaves them. */
+/* Builds Lua values from the untrusted body of a message. */
 #include <math.h>
 
 #include "lua/codec/decoder.h"
 
 /* More storages than this are kept in a table instead of on the stack. */
 #define STORAGES_ON_STACK 16
-/* What the luajit program raises for Ctrl-C, after a position. */
-#define INTERRUPTION "interrupted!"
 
 static inline bool get_value(struct decoder *decoder);
 
 /* Numbers and strings */
 
 static bool get_bytes(struct decoder *decoder, uint64_t length) {
-  const uint8_t *bytes = shs_take(&decoder->message.body, length);
+  const uint8_t *bytes = shs_take(&decoder->body, length);
   if (!is_whole(decoder))
     return false;
   lua_pushlstring(decoder->L, (const char *)bytes, length);
@@ -24,87 +19,93 @@ static bool get_bytes(struct decoder *decoder, uint64_t length) {
 }
 
 static bool get_text(struct decoder *decoder) {
-  return get_bytes(decoder, shs_get_varint(&decoder->message.body));
+  return get_bytes(decoder, shs_get_varint(&decoder->body));
 }
 
 static bool get_int32(struct decoder *decoder) {
   int32_t number;
-  shs_get(&decoder->message.body, &number, sizeof number);
+  shs_get(&decoder->body, &number, sizeof number);
   lua_pushnumber(decoder->L, number);
   return is_whole(decoder);
 }
 
 static bool get_double(struct decoder *decoder) {
   double number;
-  shs_get(&decoder->message.body, &number, sizeof number);
+  shs_get(&decoder->body, &number, sizeof number);
   lua_pushnumber(decoder->L, number);
   return is_whole(decoder);
 }
 
 static bool get_integer(struct decoder *decoder, enum shs_type type) {
   struct shs_scalar integer = {.type = type};
-  shs_get(&decoder->message.body, &integer.as, sizeof integer.as);
+  shs_get(&decoder->body, &integer.as, sizeof integer.as);
   shs_lua_push_cdata(decoder->L, integer);
   return is_whole(decoder);
 }
 
 /* Storages */
 
+static size_t storage_count(const struct decoder *decoder) {
+  return decoder->incoming->message.storage_count;
+}
+
+/* Pushes the object that was made for a storage, or nil. */
 static void push_storage(const struct decoder *decoder, size_t index) {
-  if (decoder->message.storage_count <= STORAGES_ON_STACK)
+  if (storage_count(decoder) <= STORAGES_ON_STACK)
     lua_pushvalue(decoder->L, decoder->storages + (int)index);
   else
     lua_rawgeti(decoder->L, decoder->storages, (int)index + 1);
 }
 
-static struct shs_storage *storage_at(void *context, size_t index) {
-  const struct decoder *decoder = context;
-  push_storage(decoder, index);
-  struct shs_storage *storage = lua_touserdata(decoder->L, -1);
-  lua_pop(decoder->L, 1);
-  return storage;
+static void make_storage(const struct decoder *decoder, size_t index) {
+  lua_State *L = decoder->L;
+  const struct shs_storage *storage = &decoder->incoming->storages[index];
+  struct shs_storage *object = shs_lua_push_typed(L, storage->layout.content, storage->layout.type);
+  *object = *storage;
+  shs_memory_retain(object->memory);
+  shs_lua_note_filled(object);
+  lua_pushvalue(L, -1);
+  if (storage_count(decoder) <= STORAGES_ON_STACK)
+    lua_replace(L, decoder->storages + (int)index);
+  else
+    lua_rawseti(L, decoder->storages, (int)index + 1);
 }
 
-/* Returns how many stack slots they take. */
-static int push_empty_storages(lua_State *L, size_t count) {
-  if (count > STORAGES_ON_STACK)
-    lua_createtable(L, (int)count, 0);
-  for (size_t i = 0; i < count; i++) {
-    shs_lua_push_object(L);
-    if (count > STORAGES_ON_STACK)
-      lua_rawseti(L, -2, (int)i + 1);
-  }
-  return count > STORAGES_ON_STACK ? 1 : (int)count;
-}
-
-/* `open` is shs_message_peek or shs_message_resolve. */
-static bool open_storages(struct decoder *decoder, shs_message_opener *open) {
-  struct shs_message *message = &decoder->message;
-  if (message->storage_count == 0)
-    return true;
-  decoder->status = open(message, decoder->descriptors, storage_at, decoder);
+static bool open_storages(struct decoder *decoder) {
+  /* Any garbage goes first, so that copies can reuse its memory. */
+  if (decoder->incoming->storages == NULL)
+    shs_lua_pace(decoder->L);
+  decoder->status = shs_incoming_open(decoder->incoming);
   if (decoder->status < 0 && shs_lua_collect_for(decoder->L, decoder->status))
-    decoder->status = open(message, decoder->descriptors, storage_at, decoder);
-  if (decoder->status < 0)
-    return false;
-  for (; decoder->sealed < message->storage_count; decoder->sealed++) {
-    push_storage(decoder, decoder->sealed);
-    shs_lua_seal_object(decoder->L);
+    decoder->status = shs_incoming_open(decoder->incoming);
+  return decoder->status == 0;
+}
+
+static void release_storages(const struct decoder *decoder) {
+  for (size_t i = 0; i < storage_count(decoder); i++) {
+    push_storage(decoder, i);
+    if (!lua_isnil(decoder->L, -1))
+      shs_lua_release_object(decoder->L, -1);
     lua_pop(decoder->L, 1);
   }
-  return true;
 }
 
-static void release_storages(struct decoder *decoder) {
-  for (size_t i = 0; i < decoder->message.storage_count; i++)
-    shs_storage_release(storage_at(decoder, i));
+static bool get_storage_index(struct decoder *decoder, size_t *index) {
+  *index = shs_get_varint(&decoder->body);
+  if (decoder->body.failed || *index >= storage_count(decoder))
+    return damaged(decoder, "it refers to a storage that it does not have");
+  return open_storages(decoder);
 }
 
 static bool get_storage(struct decoder *decoder) {
-  uint64_t index = shs_get_varint(&decoder->message.body);
-  if (decoder->message.body.failed || index >= decoder->message.storage_count)
-    return damaged(decoder, "it refers to a storage that it does not have");
+  size_t index;
+  if (!get_storage_index(decoder, &index))
+    return false;
   push_storage(decoder, index);
+  if (lua_isnil(decoder->L, -1)) {
+    lua_pop(decoder->L, 1);
+    make_storage(decoder, index);
+  }
   return true;
 }
 
@@ -112,7 +113,7 @@ static bool get_storage(struct decoder *decoder) {
 
 static bool get_key(struct decoder *decoder) {
   lua_State *L = decoder->L;
-  const uint8_t *tag = decoder->message.body.at;
+  const uint8_t *tag = decoder->body.at;
   if (!get_value(decoder))
     return false;
   if (*tag >= SHS_TAG_SMALL_INTEGER && *tag < SHS_TAG_REPEATED)
@@ -137,9 +138,9 @@ static bool get_metatable(struct decoder *decoder) {
 static bool get_table(struct decoder *decoder, const uint8_t *tag, bool has_metatable) {
   lua_State *L = decoder->L;
   struct shs_table_counts counts;
-  shs_get(&decoder->message.body, &counts, sizeof counts);
+  shs_get(&decoder->body, &counts, sizeof counts);
   uint64_t entries = counts.items + 2 * (uint64_t)counts.pairs;
-  if (decoder->message.body.failed || entries > decoder->entries_left || entries > INT32_MAX)
+  if (decoder->body.failed || entries > decoder->entries_left || entries > INT32_MAX)
     return damaged(decoder, "a table is cut short");
   decoder->entries_left -= entries;
   if (!descend(decoder))
@@ -164,12 +165,6 @@ static bool get_table(struct decoder *decoder, const uint8_t *tag, bool has_meta
 
 /* What travels by name or through a hook */
 
-bool shs_decode_fail_call(struct decoder *decoder, int code) {
-  const char *text = shs_codec_error_text(decoder->L), *found = strstr(text, INTERRUPTION);
-  bool is_interruption = found != NULL && strcmp(found, INTERRUPTION) == 0;
-  return fail(decoder, is_interruption ? EINTR : code, "cannot decode the message: %s", text);
-}
-
 static bool get_registered(struct decoder *decoder) {
   push_hook(decoder, SHS_HOOK_FIND_REGISTERED);
   return get_text(decoder) && call(decoder, 1, 1, ENOENT);
@@ -192,8 +187,7 @@ static bool get_packed(struct decoder *decoder, const uint8_t *tag, bool is_exte
   if (!call(decoder, 3, 2, ENOENT))
     return false;
   lua_pushvalue(L, create);
-  if (!get_value(decoder) || !open_storages(decoder, shs_message_peek) ||
-      !call(decoder, 1, 1, EINVAL))
+  if (!get_value(decoder) || !call(decoder, 1, 1, EINVAL))
     return false;
   remember(decoder, tag);
   lua_pushvalue(L, -1);
@@ -263,7 +257,7 @@ static bool get_tagged(struct decoder *decoder, const uint8_t *tag) {
 }
 
 static inline bool get_value(struct decoder *decoder) {
-  const uint8_t *tag = shs_take(&decoder->message.body, 1);
+  const uint8_t *tag = shs_take(&decoder->body, 1);
   if (tag == NULL)
     return is_whole(decoder);
   if (*tag < SHS_TAG_SMALL_INTEGER || *tag >= SHS_TAG_REPEATED)
@@ -281,35 +275,69 @@ bool shs_decode_value(struct decoder *decoder) {
 /* The message */
 
 static bool get_values(struct decoder *decoder, int *count) {
-  const struct shs_reader *body = &decoder->message.body;
+  const struct shs_reader *body = &decoder->body;
   while (body->at < body->end) {
     if (++*count % SHS_SLOTS_PER_LEVEL == 0 && !shs_codec_check_stack(decoder->L, 0))
       return fail(decoder, E2BIG, "the message has more values than the Lua stack can hold");
     if (!get_value(decoder))
       return false;
   }
-  return open_storages(decoder, shs_message_resolve);
+  return true;
 }
 
-static int decode_once(lua_State *L, const void *bytes, size_t length, bool functions,
-                       const struct shs_descriptors *descriptors) {
-  struct decoder decoder = {
-      .L = L, .start = bytes, .functions = functions, .descriptors = descriptors};
-  int status = shs_message_parse(bytes, length, &decoder.message);
-  if (status < 0)
-    return status;
-  if (decoder.message.body.at == decoder.message.body.end && decoder.message.storage_count == 0)
-    return 0;
+/* Parses the message, and pushes the slots for its storages. */
+static bool begin(struct decoder *decoder) {
+  lua_State *L = decoder->L;
+  struct shs_incoming *incoming = decoder->incoming;
+  if ((decoder->status = shs_incoming_parse(incoming)) < 0)
+    return false;
   if (!lua_checkstack(L, STORAGES_ON_STACK + SHS_STACK_STRIDE))
-    return shs_fail(E2BIG, "the Lua stack has no room for a message");
-  decoder.entries_left = length;
+    return fail(decoder, E2BIG, "the Lua stack has no room for a message");
+  decoder->start = incoming->bytes;
+  decoder->body = incoming->message.body;
+  decoder->entries_left = incoming->length;
+  decoder->storages = lua_gettop(L) + 1;
+  if (storage_count(decoder) > STORAGES_ON_STACK)
+    lua_createtable(L, (int)storage_count(decoder), 0);
+  else if (storage_count(decoder) > 0)
+    lua_settop(L, decoder->storages - 1 + (int)storage_count(decoder));
+  return true;
+}
+
+/* Reads the prefix, if there is one, for what the message repeats of it. */
+static bool get_prefix(struct decoder *decoder) {
+  size_t index;
+  if (decoder->body.at == decoder->body.end || *decoder->body.at != SHS_TAG_PREFIX)
+    return true;
+  decoder->body.at++;
+  if (!get_storage_index(decoder, &index))
+    return false;
+  const struct shs_storage *bytes = &decoder->incoming->storages[index];
+  struct shs_incoming incoming __attribute__((cleanup(shs_incoming_abort)));
+  shs_incoming_init(&incoming, shs_storage_data(bytes), shs_storage_bytes(bytes));
+  struct decoder inner = {.L = decoder->L,
+                          .incoming = &incoming,
+                          .functions = true,
+                          .origin = SHS_IN_PREFIX,
+                          .repeated = decoder->repeated};
+  int top = lua_gettop(decoder->L), count = 0;
+  bool is_read = begin(&inner) && get_values(&inner, &count);
+  lua_settop(decoder->L, top);
+  decoder->prefix = incoming.bytes;
+  decoder->status = inner.status;
+  return is_read;
+}
+
+int shs_lua_decode(lua_State *L, struct shs_incoming *incoming, enum shs_decoding decoding) {
+  struct decoder decoder = {.L = L, .incoming = incoming, .functions = decoding != SHS_DECODE_DATA};
   lua_pushnil(L);
   decoder.repeated = lua_gettop(L);
-  decoder.storages = decoder.repeated + 1;
-  int below = decoder.repeated + push_empty_storages(L, decoder.message.storage_count);
-
-  int count = 0;
-  if (!get_values(&decoder, &count)) {
+  if (!begin(&decoder)) {
+    lua_pop(L, 1);
+    return decoder.status;
+  }
+  int below = lua_gettop(L), count = 0;
+  if ((decoding == SHS_DECODE_JOB && !get_prefix(&decoder)) || !get_values(&decoder, &count)) {
     lua_settop(L, below);
     release_storages(&decoder);
     lua_settop(L, decoder.repeated - 1);
@@ -320,21 +348,10 @@ static int decode_once(lua_State *L, const void *bytes, size_t length, bool func
   return count;
 }
 
-static void interrupt(lua_State *L, lua_Debug *event) {
-  (void)event;
-  lua_sethook(L, NULL, 0, 0);
-  luaL_error(L, INTERRUPTION);
-}
-
-/* Ctrl-C in one of the decoder's Lua functions would be swallowed, and the message lost with it.
- * So the message is decoded again, and the interruption put off until the next instruction. */
-int shs_lua_decode(lua_State *L, const void *bytes, size_t length, bool functions,
-                   const struct shs_descriptors *descriptors) {
-  int count = decode_once(L, bytes, length, functions, descriptors);
-  if (count != -EINTR)
+int shs_lua_decode_one(lua_State *L, struct shs_incoming *incoming, enum shs_decoding decoding) {
+  int count = shs_lua_decode(L, incoming, decoding);
+  if (count < 0 || count == 1)
     return count;
-  count = decode_once(L, bytes, length, functions, descriptors);
-  if (count != -EINTR)
-    lua_sethook(L, interrupt, LUA_MASKCALL | LUA_MASKRET | LUA_MASKCOUNT, 1);
-  return count;
+  lua_pop(L, count);
+  return shs_message_damaged(count == 0 ? "it has no value" : "it has more than one value");
 }

@@ -2,7 +2,7 @@
 #include "lua/codec/decoder.h"
 
 static const char *take_code(struct decoder *decoder, size_t *length) {
-  struct shs_reader *body = &decoder->message.body;
+  struct shs_reader *body = &decoder->body;
   uint64_t place = shs_get_varint(body);
   if (place == 0)
     return shs_wire_take_text(body, length);
@@ -77,8 +77,7 @@ static bool get_closure(struct decoder *decoder, bool is_reusable, int *upvalue_
   if (is_reusable && reuse_closure(L, loaded))
     return true;
   lua_rawgeti(L, LUA_REGISTRYINDEX, loaded->maker);
-  if (!call(decoder, 0, 1, ENOEXEC))
-    return false;
+  lua_call(L, 0, 1);
   /* A finalizer may have decoded other code into the slot during that call. */
   if (is_reusable && holds(loaded, bytes, length)) {
     lua_pushvalue(L, -1);
@@ -94,8 +93,7 @@ static bool get_cell(struct decoder *decoder, const uint8_t *tag) {
   if (*tag == SHS_TAG_REPEAT)
     return get_repeat(decoder, true);
   push_hook(decoder, SHS_HOOK_NEW_CELL);
-  if (!call(decoder, 0, 1, EINVAL))
-    return false;
+  lua_call(decoder->L, 0, 1);
   remember(decoder, tag);
   return true;
 }
@@ -103,7 +101,7 @@ static bool get_cell(struct decoder *decoder, const uint8_t *tag) {
 /* Sets an upvalue of the function on top of the stack. */
 static bool get_upvalue(struct decoder *decoder, int number) {
   lua_State *L = decoder->L;
-  const uint8_t *tag = shs_take(&decoder->message.body, 1);
+  const uint8_t *tag = shs_take(&decoder->body, 1);
   if (tag == NULL || (*tag != SHS_TAG_REPEAT && !is_upvalue(*tag)))
     return damaged(decoder, "an upvalue is missing");
   if (*tag != SHS_TAG_CONSTANT) {

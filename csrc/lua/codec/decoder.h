@@ -6,27 +6,28 @@
 #define SHS_LUA_CODEC_DECODER_H
 
 #include "core/error.h"
+#include "lua/codec/prefix.h"
 #include "lua/codec/state.h"
 
 struct decoder {
   lua_State *L;
+  struct shs_incoming *incoming;
   const uint8_t *start;
-  struct shs_message message;
+  struct shs_reader body;
   bool functions;
-  const struct shs_descriptors *descriptors;
+  /* What is added to this message's places, and the start of its prefix or NULL. */
+  uint64_t origin;
+  const uint8_t *prefix;
   struct shs_codec *codec; /* found when first needed */
-  /* Stack indices: what is repeated, by place (nil until needed), and the storages. */
+  /* Stack indices: what is repeated, by place, and the storages. Each is nil until needed. */
   int repeated, storages;
   /* Each entry of a table takes a byte, which bounds what all tables together may reserve. */
   size_t entries_left;
-  size_t sealed;
   int depth, status;
 };
 
 bool shs_decode_value(struct decoder *decoder);
 bool shs_decode_function(struct decoder *decoder, const uint8_t *tag, bool is_reusable);
-/* Takes the error on top of the stack for the reason, and returns false. */
-bool shs_decode_fail_call(struct decoder *decoder, int code);
 
 #define fail(decoder, code, ...) ((decoder)->status = shs_fail(code, __VA_ARGS__), false)
 
@@ -36,7 +37,7 @@ static inline bool damaged(struct decoder *decoder, const char *how) {
 }
 
 static inline bool is_whole(struct decoder *decoder) {
-  return !decoder->message.body.failed || damaged(decoder, "a value is cut short");
+  return !decoder->body.failed || damaged(decoder, "a value is cut short");
 }
 
 static inline bool allow_code(struct decoder *decoder, const char *what) {
@@ -54,10 +55,10 @@ static inline void push_hook(struct decoder *decoder, enum shs_hook hook) {
   shs_codec_push(decoder->L, codec_of(decoder), hook);
 }
 
-/* An error becomes a failure with `code`, or with EINTR if it is Ctrl-C's. */
+/* An error becomes a failure with `code`. */
 static inline bool call(struct decoder *decoder, int arguments, int results, int code) {
-  int status = shs_codec_call(decoder->L, codec_of(decoder), arguments, results);
-  return status == 0 || shs_decode_fail_call(decoder, status == LUA_ERRMEM ? ENOMEM : code);
+  return shs_codec_call(decoder->L, codec_of(decoder), arguments, results) ||
+         fail(decoder, code, "cannot decode the message: %s", shs_codec_error_text(decoder->L));
 }
 
 static inline bool descend(struct decoder *decoder) {
@@ -76,7 +77,7 @@ static inline void remember(struct decoder *decoder, const uint8_t *tag) {
     lua_newtable(L);
     lua_replace(L, decoder->repeated);
   }
-  lua_pushnumber(L, (double)(tag - decoder->start));
+  lua_pushnumber(L, (double)(decoder->origin + (uint64_t)(tag - decoder->start)));
   lua_pushvalue(L, -2);
   lua_rawset(L, decoder->repeated);
 }
@@ -88,11 +89,13 @@ static inline bool is_upvalue(uint8_t tag) {
 
 static inline bool get_repeat(struct decoder *decoder, bool of_upvalue) {
   lua_State *L = decoder->L;
-  uint64_t place = shs_get_varint(&decoder->message.body);
-  if (lua_istable(L, decoder->repeated)) {
-    lua_pushnumber(L, (double)place);
+  uint64_t place = shs_get_varint(&decoder->body);
+  bool in_prefix = decoder->prefix != NULL && place >= SHS_IN_PREFIX;
+  if (lua_istable(L, decoder->repeated) && (in_prefix || place < decoder->incoming->length)) {
+    lua_pushnumber(L, (double)(decoder->origin + place));
     lua_rawget(L, decoder->repeated);
-    if (!lua_isnil(L, -1) && is_upvalue(decoder->start[place]) == of_upvalue)
+    if (!lua_isnil(L, -1) && is_upvalue(in_prefix ? decoder->prefix[place - SHS_IN_PREFIX]
+                                                  : decoder->start[place]) == of_upvalue)
       return true;
   }
   return damaged(decoder, "it repeats a value that it does not have");

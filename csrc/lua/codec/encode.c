@@ -2,13 +2,19 @@
  * run, so a walk that fails or is abandoned leaves every count as it was. */
 #include "core/error.h"
 #include "lua/codec/encoder.h"
+#include "lua/scope.h"
 
 /* Hooks and finalizers could otherwise free what was seen, and its address be taken for it. */
 static void anchor(struct encoder *encoder, int index) {
+  lua_State *L = encoder->L;
   if (encoder->depth == 0)
     return; /* the caller's stack has it */
-  lua_pushvalue(encoder->L, index);
-  lua_rawseti(encoder->L, encoder->anchors, ++encoder->anchor_count);
+  if (lua_isnil(L, encoder->anchors)) {
+    lua_newtable(L);
+    lua_replace(L, encoder->anchors);
+  }
+  lua_pushvalue(L, index);
+  lua_rawseti(L, encoder->anchors, ++encoder->anchor_count);
 }
 
 /* Numbers and strings */
@@ -36,20 +42,39 @@ static bool put_integer(struct encoder *encoder, int index) {
 
 /* Storages */
 
+static size_t attach(struct encoder *encoder, const struct shs_storage *storage) {
+  struct shs_buffer *list = &encoder->workspace->attachments;
+  struct shs_attachment attachment = {storage, list->length / sizeof attachment};
+  shs_buffer_put(list, &attachment, sizeof attachment);
+  return attachment.index;
+}
+
+/* A storage's own address is noted with its index. A prefix notes its place too, under this one. */
+static const void *address_for_place(const struct shs_storage *storage) {
+  return &storage->offset;
+}
+
+static bool note_place(struct encoder *encoder, const struct shs_storage *storage) {
+  struct shs_sighting *sighting = sighting_of(encoder, address_for_place(storage));
+  if (sighting != NULL)
+    sighting->place = encoder->out->length;
+  return sighting != NULL;
+}
+
 bool shs_encode_storage(struct encoder *encoder, const struct shs_storage *storage) {
   if (storage->memory == NULL)
-    return refuse(encoder, " has been released");
+    return refuse(encoder, " has been released%s", shs_lua_release_note(storage));
   if (encoder->encoding->copy && !shs_content_can_be_copied(storage->layout.content))
     return refuse(encoder, " is a channel, mutex or condition, which cannot be copied");
+  if (put_repeat_of_prefix(encoder, address_for_place(storage)))
+    return true;
+  if (encoder->encoding->anchors != 0 && !note_place(encoder, storage))
+    return false;
   struct shs_sighting *sighting = sighting_of(encoder, storage);
   if (sighting == NULL)
     return false;
-  if (sighting->place == 0) {
-    struct shs_buffer *list = &encoder->workspace->attachments;
-    struct shs_attachment attachment = {storage, list->length / sizeof attachment};
-    shs_buffer_put(list, &attachment, sizeof attachment);
-    sighting->place = attachment.index + 1;
-  }
+  if (sighting->place == 0)
+    sighting->place = attach(encoder, storage) + 1;
   put_tag(encoder, SHS_TAG_STORAGE);
   shs_buffer_put_varint(encoder->out, sighting->place - 1);
   return true;
@@ -114,8 +139,7 @@ static bool put_object(struct encoder *encoder, int index, const void *address) 
 }
 
 static bool put_table(struct encoder *encoder, int index, const void *address) {
-  if (!shs_encoder_scan(encoder, false))
-    return false;
+  shs_encoder_scan(encoder, false);
   enum outcome outcome = shs_encode_name(encoder, index, address);
   if (outcome != NOT_WRITTEN)
     return outcome == WRITTEN;
@@ -198,8 +222,7 @@ static int fail_at(const struct encoder *encoder, int position) {
 static int finish(struct shs_workspace *workspace, const struct shs_encoding *encoding) {
   struct shs_attachment *attachments = (struct shs_attachment *)workspace->attachments.bytes;
   size_t count = workspace->attachments.length / sizeof *attachments;
-  if (workspace->attachments.failed ||
-      !shs_buffer_reserve(&workspace->memories, count * sizeof(struct shs_memory *)))
+  if (workspace->attachments.failed)
     return shs_fail(ENOMEM, "out of memory: there is no room for a message of %zu storages", count);
   for (size_t i = 0; i < count; i++)
     if (attachments[i].storage->memory == NULL)
@@ -207,44 +230,38 @@ static int finish(struct shs_workspace *workspace, const struct shs_encoding *en
 
   struct shs_custody chosen = encoding->custody;
   chosen.copies_arrays = workspace->codec->copies_arrays;
-  const struct shs_custody *custody = encoding->copy ? NULL : &chosen;
-  int status = shs_message_finish(&workspace->message, attachments, count, custody);
-  for (size_t i = 0; i < count && shs_travels_by_reference(attachments[i].storage, custody); i++)
-    if (i == 0 || attachments[i].storage->memory != attachments[i - 1].storage->memory)
-      shs_buffer_put(&workspace->memories, &attachments[i].storage->memory,
-                     sizeof(struct shs_memory *));
-  return status;
+  return shs_message_finish(&workspace->message, attachments, count,
+                            encoding->copy ? NULL : &chosen, &workspace->memories,
+                            &workspace->outgoing);
 }
 
 static void start(struct encoder *encoder) {
   shs_workspace_clear(encoder->workspace);
   encoder->depth = 0;
   encoder->modules_scanned = encoder->members_scanned = false;
+  if (encoder->encoding->prefix != NULL) {
+    put_tag(encoder, SHS_TAG_PREFIX);
+    shs_buffer_put_varint(encoder->out, attach(encoder, &encoder->encoding->prefix->bytes));
+  }
 }
 
-/* The workspace is on top of the stack. */
 static int encode_fully(struct encoder *encoder, int first, int count) {
   lua_State *L = encoder->L;
   if (!shs_codec_check_stack(L, 0))
     return shs_fail(EINVAL, "cannot send %d values: the Lua stack is full", count);
   start(encoder);
-  lua_getfenv(L, -1);
-  encoder->anchors = lua_gettop(L);
+  int top = lua_gettop(L), done = 0;
+  lua_pushnil(L);
+  encoder->anchors = encoder->encoding->anchors != 0 ? encoder->encoding->anchors : top + 1;
   encoder->anchor_count = 0;
-  int done = 0;
   while (done < count && shs_encode_value(encoder, first + done))
     done++;
-  for (int i = 1; i <= encoder->anchor_count; i++) {
-    lua_pushnil(L);
-    lua_rawseti(L, encoder->anchors, i);
-  }
-  lua_settop(L, encoder->anchors - 1);
+  lua_settop(L, top);
   return done < count ? fail_at(encoder, done) : 0;
 }
 
 struct shs_workspace *shs_encode_in_workspace(lua_State *L, int first, int count,
                                               const struct shs_encoding *encoding) {
-
   struct shs_workspace *workspace = shs_workspace_take(L);
   /* Not an initialiser, which would spend time on clearing the path. */
   struct encoder encoder;
@@ -254,7 +271,9 @@ struct shs_workspace *shs_encode_in_workspace(lua_State *L, int first, int count
   encoder.workspace = workspace;
   encoder.out = &workspace->message;
   start(&encoder);
-  bool was_quick = encoder.codec->peeks && shs_encode_quickly(&encoder, first, count);
+  /* The quick walk anchors nothing, and a prefix has to. */
+  bool was_quick =
+      encoder.codec->peeks && encoding->anchors == 0 && shs_encode_quickly(&encoder, first, count);
   int status = was_quick ? 0 : encode_fully(&encoder, first, count);
   /* The storages are no longer anchored, but the collector cannot run from here on. */
   if (status == 0)
@@ -267,11 +286,9 @@ struct shs_workspace *shs_encode_in_workspace(lua_State *L, int first, int count
   return workspace;
 }
 
-void shs_lua_encode(lua_State *L, int first, int count, const struct shs_encoding *encoding,
-                    struct shs_encoded *encoded) {
+const struct shs_outgoing *shs_lua_encode(lua_State *L, int first, int count,
+                                          const struct shs_encoding *encoding) {
   struct shs_workspace *workspace = shs_encode_in_workspace(L, first, count, encoding);
-  *encoded = (struct shs_encoded){workspace->message.bytes, workspace->message.length,
-                                  (struct shs_memory *const *)workspace->memories.bytes,
-                                  workspace->memories.length / sizeof(struct shs_memory *)};
   shs_workspace_return(L, workspace);
+  return &workspace->outgoing;
 }

@@ -48,12 +48,10 @@ static bool put_closure(struct encoder *encoder, int index, const struct shs_cod
 
 bool shs_encode_function(struct encoder *encoder, int index, const void *address) {
   struct shs_code code;
-  bool is_new;
-  if (shs_codec_find_code(encoder->L, encoder->codec, index, &code, &is_new) != 0)
-    return refuse_for_error(encoder);
+  bool is_new = shs_codec_find_code(encoder->L, encoder->codec, index, &code);
   /* Known code with no upvalues means the same whether or not a module has taken it up since. */
-  if ((is_new || code.upvalue_count > 0) && !shs_encoder_scan(encoder, is_new))
-    return false;
+  if (is_new || code.upvalue_count > 0)
+    shs_encoder_scan(encoder, is_new);
   enum outcome outcome = shs_encode_name(encoder, index, address);
   return outcome == NOT_WRITTEN ? put_closure(encoder, index, &code) : outcome == WRITTEN;
 }

@@ -7,7 +7,7 @@ static bool ask(struct encoder *encoder, enum shs_hook hook, int index, int resu
   shs_codec_push(L, encoder->codec, hook);
   lua_pushvalue(L, index);
   lua_pushboolean(L, encoder->encoding->functions);
-  return shs_codec_call(L, encoder->codec, 2, results) == 0 || refuse_for_error(encoder);
+  return shs_codec_call(L, encoder->codec, 2, results) || refuse_for_error(encoder);
 }
 
 static bool refuse_value(struct encoder *encoder, int index) {
@@ -21,14 +21,13 @@ static void put_text(struct encoder *encoder, int index) {
   shs_wire_put_text(encoder->out, text, length);
 }
 
-bool shs_encoder_scan(struct encoder *encoder, bool thorough) {
+void shs_encoder_scan(struct encoder *encoder, bool thorough) {
   if (!encoder->encoding->functions || encoder->members_scanned ||
       (encoder->modules_scanned && !thorough))
-    return true;
+    return;
   encoder->modules_scanned = true;
   encoder->members_scanned = thorough;
-  return shs_codec_scan_modules(encoder->L, encoder->codec, thorough) == 0 ||
-         refuse_for_error(encoder);
+  shs_codec_scan_modules(encoder->L, encoder->codec, thorough);
 }
 
 enum outcome shs_encode_name(struct encoder *encoder, int index, const void *address) {
@@ -92,12 +91,13 @@ enum outcome shs_encode_packed(struct encoder *encoder, int index, const void *a
 }
 
 bool shs_encode_opaque(struct encoder *encoder, int index, const void *address) {
-  if (!shs_encoder_scan(encoder, false))
-    return false;
+  shs_encoder_scan(encoder, false);
   enum outcome outcome = shs_encode_name(encoder, index, address);
   if (outcome == NOT_WRITTEN)
     outcome = shs_encode_packed(encoder, index, address);
-  if (outcome == NOT_WRITTEN)
-    outcome = shs_encoder_scan(encoder, true) ? shs_encode_name(encoder, index, address) : FAILED;
+  if (outcome == NOT_WRITTEN) {
+    shs_encoder_scan(encoder, true);
+    outcome = shs_encode_name(encoder, index, address);
+  }
   return outcome == NOT_WRITTEN ? refuse_value(encoder, index) : outcome == WRITTEN;
 }

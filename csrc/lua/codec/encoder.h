@@ -8,6 +8,7 @@
 #include <math.h>
 
 #include "lua/codec/path.h"
+#include "lua/codec/prefix.h"
 #include "lua/codec/state.h"
 
 /* A string as long as this is written once however often it occurs. */
@@ -21,6 +22,7 @@ struct encoder {
   struct shs_codec *codec;
   struct shs_workspace *workspace;
   struct shs_buffer *out;
+  /* The stack index of a table that keeps what was seen alive, so that no address is reused. */
   int anchors, anchor_count;
   int depth;
   bool modules_scanned, members_scanned;
@@ -45,7 +47,7 @@ enum outcome shs_encode_packed(struct encoder *encoder, int index, const void *a
 bool shs_encode_opaque(struct encoder *encoder, int index, const void *address);
 
 /* Scans the modules, at most once in a message, and only if they may travel. */
-bool shs_encoder_scan(struct encoder *encoder, bool thorough);
+void shs_encoder_scan(struct encoder *encoder, bool thorough);
 
 #define refuse(encoder, ...) (shs_path_end_with(&(encoder)->path, __VA_ARGS__), false)
 #define add_step(encoder, ...) (shs_path_add(&(encoder)->path, __VA_ARGS__), false)
@@ -69,8 +71,23 @@ static inline struct shs_sighting *sighting_of(struct encoder *encoder, const vo
   return sighting;
 }
 
+/* Writes a repeat if the message has a prefix, and that has `address`. */
+static inline bool put_repeat_of_prefix(struct encoder *encoder, const void *address) {
+  const struct shs_prefix *prefix = encoder->encoding->prefix;
+  size_t place = prefix != NULL ? shs_seen_place(&prefix->seen, address) : 0;
+  if (place == 0)
+    return false;
+  /* A worker may be reading it for an earlier message, to which the mark makes no difference. */
+  ((uint8_t *)prefix->bytes.memory->base)[place] |= SHS_TAG_REPEATED;
+  put_tag(encoder, SHS_TAG_REPEAT);
+  shs_buffer_put_varint(encoder->out, SHS_IN_PREFIX + place);
+  return true;
+}
+
 /* Writes a repeat if `address` was seen. Otherwise notes that it is about to be written. */
 static inline enum outcome put_repeat(struct encoder *encoder, const void *address) {
+  if (put_repeat_of_prefix(encoder, address))
+    return WRITTEN;
   struct shs_sighting *sighting = sighting_of(encoder, address);
   struct shs_buffer *out = encoder->out;
   if (sighting == NULL)

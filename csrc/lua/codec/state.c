@@ -60,8 +60,6 @@ static void make_current(lua_State *L) {
 static struct shs_workspace *push_new_workspace(lua_State *L, struct shs_codec *codec) {
   struct shs_workspace *workspace = shs_codec_push_zeroed(L, sizeof *workspace, free_workspace);
   workspace->codec = codec;
-  lua_newtable(L);
-  lua_setfenv(L, -2);
   return workspace;
 }
 
@@ -80,6 +78,8 @@ static void push_witnesses(lua_State *L) {
 }
 
 void shs_codec_install(lua_State *L, int index) {
+  shs_lua_require(L, "shstore.native.guard");
+  lua_pop(L, 1);
   struct shs_codec *codec = shs_codec_push_zeroed(L, sizeof *codec, free_codec);
   luaL_ref(L, LUA_REGISTRYINDEX);
   for (int hook = 0; hook < SHS_HOOK_COUNT; hook++) {
@@ -165,15 +165,28 @@ void shs_codec_mark(lua_State *L, struct shs_codec *codec, const void *address,
   sighting->place |= mark;
 }
 
-int shs_codec_call(lua_State *L, struct shs_codec *codec, int arguments, int results) {
+static void count_down(int **count) {
+  --**count;
+}
+
+bool shs_codec_call(lua_State *L, struct shs_codec *codec, int arguments, int results) {
   if (codec->running_hooks == SHS_MAX_RUNNING_HOOKS) {
     lua_pushfstring(L, "hooks are nested more than %d deep", SHS_MAX_RUNNING_HOOKS);
-    return LUA_ERRRUN;
+    return false;
   }
-  codec->running_hooks++;
-  int status = lua_pcall(L, arguments, results, 0);
-  codec->running_hooks--;
-  return status;
+  int *running __attribute__((cleanup(count_down))) = &codec->running_hooks;
+  ++*running;
+  enum shs_call_status status = shs_lua_protect(L, arguments, results);
+  if (status == SHS_INTERRUPTED)
+    shs_lua_rethrow(L, status);
+  return status == SHS_RETURNED;
+}
+
+void shs_codec_release_memories(struct shs_buffer *list) {
+  struct shs_memory **memories = (struct shs_memory **)list->bytes;
+  for (size_t i = 0; i < list->length / sizeof(struct shs_memory *); i++)
+    shs_memory_release(memories[i]);
+  shs_buffer_free(list);
 }
 
 static size_t bytes_of_entries(const struct peek_table *table) {
@@ -186,9 +199,9 @@ bool shs_codec_modules_are_as_scanned(const struct shs_codec *codec) {
          memcmp(codec->modules->nodes, codec->scanned.bytes, codec->scanned.length) == 0;
 }
 
-int shs_codec_scan_modules(lua_State *L, struct shs_codec *codec, bool thorough) {
+void shs_codec_scan_modules(lua_State *L, struct shs_codec *codec, bool thorough) {
   if (!thorough && shs_codec_modules_are_as_scanned(codec))
-    return 0;
+    return;
   /* The entries are noted first, so that a module loaded by a finalizer counts as a change. */
   codec->scan_is_complete = false;
   shs_buffer_clear(&codec->scanned);
@@ -196,27 +209,22 @@ int shs_codec_scan_modules(lua_State *L, struct shs_codec *codec, bool thorough)
     shs_buffer_put(&codec->scanned, codec->modules->nodes, bytes_of_entries(codec->modules));
   shs_codec_push(L, codec, SHS_HOOK_SCAN_MODULES);
   lua_pushboolean(L, thorough);
-  int status = lua_pcall(L, 1, 0, 0);
-  codec->scan_is_complete = status == 0;
-  return status;
+  lua_call(L, 1, 0);
+  codec->scan_is_complete = true;
 }
 
-int shs_codec_find_code(lua_State *L, struct shs_codec *codec, int index, struct shs_code *code,
-                        bool *is_new) {
+bool shs_codec_find_code(lua_State *L, struct shs_codec *codec, int index, struct shs_code *code) {
   const struct peek_function *function = lua_topointer(L, index);
   const struct shs_code *known = codec->peeks ? shs_codec_known_code(codec, function) : NULL;
-  *is_new = false;
   if (known != NULL) {
     *code = *known;
-    return 0;
+    return false;
   }
   lua_rawgeti(L, LUA_REGISTRYINDEX, codec->witnesses_reference);
   shs_codec_push(L, codec, SHS_HOOK_DESCRIBE);
   lua_pushvalue(L, index);
-  int status = lua_pcall(L, 1, 4, 0);
-  if (status != 0)
-    return status;
-  *is_new = lua_toboolean(L, -1);
+  lua_call(L, 1, 4);
+  bool is_new = lua_toboolean(L, -1);
   code->upvalue_kinds = lua_tolstring(L, -2, &code->upvalue_count);
   code->bytes = lua_tolstring(L, -3, &code->length);
   lua_pop(L, 3);
@@ -227,7 +235,7 @@ int shs_codec_find_code(lua_State *L, struct shs_codec *codec, int index, struct
     lua_rawseti(L, -3, shs_codec_slot(function));
   }
   lua_pop(L, 2);
-  return 0;
+  return is_new;
 }
 
 bool shs_codec_is_registered(lua_State *L, const struct shs_codec *codec, int index) {

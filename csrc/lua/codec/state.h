@@ -7,6 +7,7 @@
 #include "lua/codec.h"
 #include "lua/codec/peek.h"
 #include "lua/codec/seen.h"
+#include "lua/interrupt.h"
 
 #define SHS_MAX_NESTING 200
 /* A hook may encode or decode, and so reach other hooks. Nothing else bounds the C stack then. */
@@ -83,13 +84,13 @@ struct shs_codec {
   struct shs_code code[SHS_CACHED_PROTOTYPES];
 };
 
-/* The memory that an encoder works in. It is a userdata, and its environment table keeps alive
- * what has been seen, so that no address is reused during a walk. */
+/* The memory that an encoder works in. It is a userdata. */
 struct shs_workspace {
   struct shs_codec *codec;
   bool busy, displaced;
   struct shs_buffer message, attachments, memories;
   struct shs_seen seen;
+  struct shs_outgoing outgoing;
 };
 
 /* Makes the state's codec from the table of hooks at `index`. */
@@ -104,7 +105,6 @@ struct shs_workspace *shs_workspace_take(lua_State *L);
 static inline void shs_workspace_clear(struct shs_workspace *workspace) {
   shs_message_begin(&workspace->message);
   shs_buffer_clear(&workspace->attachments);
-  shs_buffer_clear(&workspace->memories);
   shs_seen_clear(&workspace->seen);
 }
 /* Pops it, and leaves its contents until it is next taken. */
@@ -138,17 +138,18 @@ static inline const struct shs_code *shs_codec_known_code(const struct shs_codec
   return is_known ? &codec->code[slot] : NULL;
 }
 
-/* These three give 0, or what lua_pcall gave, with the error on the stack. */
-
-/* Calls what may run the hooks of the program. */
-int shs_codec_call(lua_State *L, struct shs_codec *codec, int arguments, int results);
+/* Calls what may run the hooks of the program. If that raises, it gives false with the error on the
+ * stack. An interruption goes on. */
+bool shs_codec_call(lua_State *L, struct shs_codec *codec, int arguments, int results);
 /* Brings the names of modules up to date with package.loaded. `thorough` also finds what was added
  * to a module since. */
-int shs_codec_scan_modules(lua_State *L, struct shs_codec *codec, bool thorough);
+void shs_codec_scan_modules(lua_State *L, struct shs_codec *codec, bool thorough);
 /* Finds the code of the Lua function at `index`, which stays good while that function lives.
- * `is_new` says that its prototype was never seen before. */
-int shs_codec_find_code(lua_State *L, struct shs_codec *codec, int index, struct shs_code *code,
-                        bool *is_new);
+ * Returns whether its prototype was never seen before. */
+bool shs_codec_find_code(lua_State *L, struct shs_codec *codec, int index, struct shs_code *code);
+
+/* Releases each of a list of memories, and frees the list. */
+void shs_codec_release_memories(struct shs_buffer *list);
 
 /* Pushes a userdata of zeros that has a finalizer. */
 void *shs_codec_push_zeroed(lua_State *L, size_t bytes, lua_CFunction finalizer);

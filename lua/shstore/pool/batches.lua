@@ -1,7 +1,11 @@
---- The pool's methods that run many jobs: map, imap, parallel_for and broadcast.
+--- The pool's methods that run many jobs and wait for them: map, parallel_for and broadcast.
 local check = require "shstore.check"
 local futures = require "shstore.pool.future"
+local guard = require "shstore.native.guard"
+local jobs = require "shstore.pool.jobs"
 local native = require "shstore.native.pool"
+local scope = require "shstore.scope"
+local serializer = require "shstore.native.serializer"
 local worker = require "shstore.pool.worker"
 
 local batches = {}
@@ -12,6 +16,8 @@ local MOST_ITEMS_PER_JOB = 4096
 
 ---@class shstore.Group
 ---@field pool shstore.PoolState
+---@field view shstore.PoolView
+---@field prefix? userdata what all of its jobs are given, encoded once
 ---@field settled integer how many, from the first, have ended well
 ---@field [integer] shstore.Future
 
@@ -45,7 +51,7 @@ end
 ---@param group shstore.Group
 local function withdraw(group)
   for i = #group, 1, -1 do
-    native.withdraw(group.pool.handle, group[i])
+    native.cancel(group.pool.handle, group[i], "waiting")
   end
 end
 
@@ -80,28 +86,64 @@ local function name_item(future)
   end
 end
 
---- Has `add_jobs(group, ...)` submit jobs, waits for them, and raises the first failure.
----@param pool shstore.PoolState
+--- Has the values encoded once, for all the jobs that the group then gets.
+---@param group shstore.Group
+---@param ... any a function and its arguments
+local function share(group, ...)
+  group.prefix = not group.pool.inline and serializer.prefix(...) or nil
+end
+
+--- The future joins the group first, so that no interruption leaves a job queued outside it.
+---@param group shstore.Group
+---@param id integer
+---@param ... any
+---@return shstore.Future
+local function add_job(group, id, ...)
+  local future = futures.new(group.pool)
+  group[#group + 1] = future
+  return jobs.queue(group.view, future, id, group.prefix, ...)
+end
+
+---@param group shstore.Group
 ---@param runs_all boolean
 ---@param add_jobs fun(group: shstore.Group, ...)
 ---@param ... any
----@return shstore.Group
-local function run_group(pool, runs_all, add_jobs, ...)
-  local group = { pool = pool, settled = 0 }
-  local added, problem = pcall(add_jobs, group, ...)
+local function add_and_finish(group, runs_all, add_jobs, ...)
+  local added, problem = guard.try(add_jobs, group, ...)
   if not added then
+    if group[1] and group[#group].job == false then
+      group[#group] = nil
+    end
     withdraw(group)
     finish(group)
     error(problem, 0)
   end
-  -- Ctrl-C should not leave the rest of the jobs queued.
-  local finished, failed = pcall(finish, group, runs_all)
-  if not finished then
-    withdraw(group)
-    error(failed, 0)
-  elseif failed then
+  local failed = finish(group, runs_all)
+  if failed then
     name_item(failed)
     futures.raise(failed)
+  end
+end
+
+--- Has `add_jobs(group, ...)` submit jobs, waits for them, and raises the first failure.
+---@param view shstore.PoolView
+---@param runs_all boolean
+---@param add_jobs fun(group: shstore.Group, ...)
+---@param ... any
+---@return shstore.Group
+local function run_group(view, runs_all, add_jobs, ...)
+  local group = { view = view, pool = view.pool, settled = 0 }
+  -- Ctrl-C should not leave the rest of the jobs queued.
+  guard.finally(function()
+    if group.settled < #group then
+      withdraw(group)
+    end
+    if group.prefix then
+      serializer.end_prefix(group.prefix)
+    end
+  end, add_and_finish, group, runs_all, add_jobs, ...)
+  for _, future in ipairs(group) do
+    scope.adopt(future.members)
   end
   return group
 end
@@ -125,19 +167,22 @@ end
 local function add_item_jobs(group, fn, list)
   local pool, total, first = group.pool, #list, 1
   local shares = math.max(pool.workers, 1) * JOBS_PER_WORKER
+  if total > 0 then
+    share(group, fn)
+  end
   while first <= total do
     local count = math.min(math.ceil((total - first + 1) / shares), pool.most_items)
     local items = {}
     for i = 1, count do
       items[i] = list[first + i - 1]
     end
-    local sent, future = pcall(pool.enqueue_part, pool, 0, worker.run_items, fn, items, count)
+    local sent, future =
+      guard.try(add_job, group, 0, worker.run_items, fn, items, count, pool.is_scoped)
     if not sent then
       blame_item(fn, list, first, first + count - 1)
       error(future, 0)
     end
     future.index, future.items = first, count
-    group[#group + 1] = future
     first = first + count
   end
 end
@@ -156,74 +201,71 @@ function batches.is_list(value)
     or type(value) == "userdata" and rawget(debug.getmetatable(value) or {}, "__len") ~= nil
 end
 
----@param pool shstore.PoolState
+---@param view shstore.PoolView
 ---@param fn function
 ---@param list any[]
 ---@return any[]
-function batches.map(pool, fn, list)
+function batches.map(view, fn, list)
   if not batches.is_list(list) then
     check.refuse(list, "list", "a table")
   end
   local results, done = {}, 0
-  for _, future in ipairs(run_group(pool, false, add_item_jobs, fn, list)) do
+  for _, future in ipairs(run_group(view, false, add_item_jobs, fn, list)) do
     table.move(future[1], 1, future.items, done + 1, results)
     done = done + future.items
   end
   return results
 end
 
---- Queues `fn(...)` inside `run`, which sends back only the results that are wanted.
----@param pool shstore.PoolState
+--- Queues `run(...)`, which sends back only the results that are wanted.
+---@param group shstore.Group
 ---@param id integer
 ---@param run function
 ---@param ... any a function and its arguments
----@return shstore.Future
-local function enqueue_inside(pool, id, run, ...)
-  local sent, future = pcall(pool.enqueue_part, pool, id, run, ...)
+local function add_job_inside(group, id, run, ...)
+  local sent, problem = guard.try(add_job, group, id, run, ...)
   if not sent then
     -- This raises with the caller's own numbers for the arguments.
     native.copy("fn", "argument", ...)
-    error(future, 0)
-  end
-  return future
-end
-
----@param group shstore.Group
----@param n integer
----@param fn function
----@param ... any
-local function add_range_jobs(group, n, fn, ...)
-  local ranges = math.min(n, math.max(group.pool.workers * JOBS_PER_WORKER, 1))
-  local size, longer, last = math.floor(n / ranges), n % ranges, 0
-  for i = 1, ranges do
-    local first = last + 1
-    last = last + size + (i <= longer and 1 or 0)
-    group[i] = enqueue_inside(group.pool, 0, worker.run_for_none, fn, first, last, ...)
+    error(problem, 0)
   end
 end
 
----@param pool shstore.PoolState
----@param n integer
+---@param view shstore.PoolView
+---@param n integer at least 1
 ---@param fn function
 ---@param ... any
-function batches.parallel_for(pool, n, fn, ...)
-  run_group(pool, false, add_range_jobs, n, fn, ...)
+function batches.parallel_for(view, n, fn, ...)
+  local pool = view.pool
+  if pool.workers > 0 then
+    local due_before = #pool.due
+    local failed = native.parallel_for(pool.handle, n, view.timeout, view.caller, fn, ...)
+    futures.leave_callbacks(pool, due_before)
+    if failed then
+      futures.raise(failed)
+    end
+  elseif view.caller then
+    fn(1, n, ...)
+  else
+    run_group(view, false, add_job_inside, 0, worker.run_for_none, fn, 1, n, ...)
+  end
 end
 
 ---@param group shstore.Group
 ---@param ... any a function and its arguments
 local function add_job_for_each(group, ...)
+  share(group, ...)
   for id = 1, math.max(group.pool.workers, 1) do
-    group[id] = enqueue_inside(group.pool, id, worker.run_for_one, ...)
+    add_job_inside(group, id, worker.run_for_one, ...)
   end
 end
 
----@param pool shstore.PoolState
+---@param view shstore.PoolView
 ---@param ... any a function and its arguments
 ---@return any[]
-function batches.broadcast(pool, ...)
+function batches.broadcast(view, ...)
   local results = {}
-  for id, future in ipairs(run_group(pool, true, add_job_for_each, ...)) do
+  for id, future in ipairs(run_group(view, true, add_job_for_each, ...)) do
     results[id] = future[1]
   end
   return results
@@ -232,9 +274,9 @@ end
 --- Waits until every worker has run `init`. The first failure raises without waiting for the rest.
 ---@param pool shstore.PoolState
 function batches.await_start(pool)
-  local group = { pool = pool, settled = 0 }
+  local group = { view = { pool = pool }, pool = pool, settled = 0 }
   for id = 1, pool.workers do
-    group[id] = pool:enqueue_part(id)
+    add_job(group, id)
   end
   futures.await(pool, is_decided, group)
   local failed = find_failure(group)

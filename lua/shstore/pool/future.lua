@@ -1,19 +1,24 @@
 --- Futures, and the collecting of results and running of callbacks that they and their pool share.
+local caller = require("shstore.native.storage").caller
 local check = require "shstore.check"
+local guard = require "shstore.native.guard"
 local native = require "shstore.native.pool"
+local scope = require "shstore.scope"
 
 ---@alias shstore.Status "pending"|"done"|"error"|"died"|"timeout"|"cancelled"
 
---- The binding settles a future: it sets `state` and `count`, and puts the values at 1..count.
+--- The binding settles a future: it puts the values at 1..count, and then sets `state`.
 ---@class shstore.Future
 ---@field pool shstore.PoolState
 ---@field state shstore.Status
----@field job? lightuserdata|false
+---@field job? lightuserdata|false false before it is queued, and nil once it has ended
 ---@field count integer
+---@field members? shstore.Members the storages among the values, until they are handed out
 ---@field worker? integer the worker that failed it, or 0 for none
----@field callbacks? function[]
+---@field callbacks? { called: integer, [integer]: function }
 ---@field items? integer for `map`, how many it stands for
 ---@field index? integer for `map` and `imap`, the first item that it stands for
+---@field [integer] any
 local Future = {}
 Future.__index = Future
 
@@ -25,34 +30,36 @@ function futures.new(pool)
   return setmetatable({ nil, pool = pool, state = "pending", job = false, count = 0 }, Future)
 end
 
---- Runs the callbacks of settled futures. Each leaves its list first, so that one which raises,
---- yields or waits on the pool is not run again.
+--- Runs the callbacks of settled futures. Each is counted first, so that one which raises, yields
+--- or waits on the pool is not run again.
 ---@param pool shstore.PoolState
 local function run_callbacks(pool)
   local due = pool.due
   if due[1] == nil then
     return
   end
-  -- If a callback raises, the descriptor goes on saying that there is work.
-  native.ring(pool.handle)
   while due[pool.next_due] ~= nil do
-    local future = due[pool.next_due]
-    local callback = future and table.remove(future.callbacks, 1)
-    if callback then
+    local place = pool.next_due
+    local future = due[place]
+    local callbacks = future and future.callbacks
+    local callback = callbacks and callbacks[callbacks.called + 1]
+    if callbacks and callback then
       pool.is_calling_back = true
-      callback(future)
+      guard.commit(callbacks, "called", callbacks.called + 1, callback)(future)
       pool.is_calling_back = false
     else
-      due[pool.next_due] = false
-      pool.next_due = pool.next_due + 1
+      due[place] = false
+      pool.next_due = place + 1
     end
   end
-  -- In this order, Ctrl-C leaves only entries that are passed over.
+  -- In this order, an interruption leaves only entries that are passed over.
   pool.next_due = 1
-  for i = #due, 1, -1 do
-    due[i] = nil
+  while due[#due] == false do
+    due[#due] = nil
   end
-  native.hush(pool.handle)
+  if due[1] == nil then
+    native.hush(pool.handle)
+  end
 end
 
 --- Notes that jobs have ended outside `poll`, which is to count them and run their callbacks.
@@ -93,7 +100,14 @@ function futures.collect_until(pool, timeout, is_over, subject)
   return count
 end
 
---- The same with no timeout, for methods that must not run callbacks. Those are left for `poll`.
+--- For a method that has collected, and must not run callbacks: those are left for `poll`.
+---@param pool shstore.PoolState
+---@param due_before integer the length of `pool.due` before it did
+function futures.leave_callbacks(pool, due_before)
+  futures.leave_for_poll(pool, math.max(#pool.due - due_before, 0))
+end
+
+--- As `collect_until` with no timeout, for such a method.
 ---@generic T
 ---@param pool shstore.PoolState
 ---@param is_over fun(subject: T): boolean
@@ -103,7 +117,7 @@ function futures.await(pool, is_over, subject)
     native.wait(pool.handle, math.huge)
     local due_before = #pool.due
     native.collect(pool.handle)
-    futures.leave_for_poll(pool, math.max(#pool.due - due_before, 0))
+    futures.leave_callbacks(pool, due_before)
   end
 end
 
@@ -147,24 +161,31 @@ function Future:wait(timeout)
   return self.state ~= "pending"
 end
 
---- What `get` raises for a future that ended without results.
+--- Why a future has no results: a table from its job, or text.
 ---@param future shstore.Future
 ---@return any
 function futures.failure(future)
   local problem = future[1]
-  if type(problem) == "table" or (future.worker or 0) == 0 then
+  if future.state == "pending" then
+    return "the job's result is being decoded by the code that this call has interrupted"
+  elseif type(problem) == "table" or (future.worker or 0) == 0 then
     return problem
   end
   return ("worker %d%s %s"):format(future.worker, future.state == "error" and ":" or "", problem)
 end
 
+--- What is raised for such a future. Its storages join the running scope.
+---@param future shstore.Future
+---@return any
+function futures.error_for(future)
+  scope.adopt(future.members)
+  local problem = futures.failure(future)
+  return type(problem) == "table" and problem or caller() .. problem
+end
+
 ---@param future shstore.Future
 function futures.raise(future)
-  local problem = futures.failure(future)
-  if type(problem) == "table" then
-    error(problem)
-  end
-  check.raise("%s", problem)
+  error(futures.error_for(future), 0)
 end
 
 --- Waits, and gives the job's results or raises its error.
@@ -173,7 +194,9 @@ function Future:get()
   Future.wait(self)
   if self.state ~= "done" then
     futures.raise(self)
-  elseif self.count == 1 then
+  end
+  scope.adopt(self.members)
+  if self.count == 1 then
     return self[1]
   end
   return unpack(self, 1, self.count)
@@ -196,8 +219,8 @@ function Future:cancel(options)
   if Future.status(self) ~= "pending" then
     return false
   end
-  local was_pending = native.cancel(self.pool.handle, self, kills)
-  futures.leave_for_poll(self.pool, self.callbacks and 1 or 0)
+  local was_pending = native.cancel(self.pool.handle, self, kills and "kill" or "any") or false
+  futures.leave_for_poll(self.pool, was_pending and self.callbacks and 1 or 0)
   return was_pending
 end
 
@@ -207,13 +230,8 @@ end
 function Future:on_done(fn)
   check_future(self)
   check.type(fn, "fn", "function")
-  self.callbacks = self.callbacks or {}
-  table.insert(self.callbacks, fn)
-  if self.state ~= "pending" then
-    table.insert(self.pool.due, self)
-    futures.leave_for_poll(self.pool, 0)
-  end
-  return self
+  self.callbacks = self.callbacks or { called = 0 }
+  return native.add_callback(self.pool.handle, self, fn)
 end
 
 ---@return string

@@ -1,104 +1,170 @@
 --- A lazy map: items are drawn only as their results are taken.
+---
+--- An interruption can come between any two instructions. So each step can be repeated, and an item
+--- is delivered by the one write with which the iterator returns.
 local batches = require "shstore.pool.batches"
 local check = require "shstore.check"
 local futures = require "shstore.pool.future"
+local guard = require "shstore.native.guard"
+local jobs = require "shstore.pool.jobs"
+local scope = require "shstore.scope"
 
----@class shstore.Stream
----@field pool shstore.PoolState
+-- Where a future has its item until it is queued. There is always room, so storing cannot fail.
+local ITEM = 0
+
+---@class shstore.Imap
+---@field view shstore.PoolView
 ---@field fn function
----@field draw? fun(): any nil once the source has ended
+---@field draw? fun(future: shstore.Future) sets its item; nil once the source has ended
 ---@field prefetch integer
----@field drawn integer
----@field delivered integer
----@field ready table<integer, shstore.Future> by the place in which each is to be delivered
+---@field queued integer
+---@field window table<integer, shstore.Future> by the place in which each is to be delivered
+---@field latest shstore.Delivery
 ---@field is_ordered boolean
 
+--- An item was delivered from `place`, which goes to the one that was at the front.
+---@class shstore.Delivery
+---@field count integer how many have been, with this one
+---@field place? integer
+---@field front? shstore.Future
+
+---@param iterator fun(): any
+---@return fun(future: shstore.Future)
+local function drawer_for_iterator(iterator)
+  return function(future)
+    -- Ctrl-C during a read would strike just after it. Only in a coroutine may the iterator yield.
+    if coroutine.isyieldable() then
+      future[ITEM] = iterator()
+    else
+      guard.commit_call(future, ITEM, iterator)
+    end
+  end
+end
+
 ---@param source any
----@return fun(): any
+---@return fun(future: shstore.Future)
 local function drawer(source)
   if type(source) == "function" then
-    return source
+    return drawer_for_iterator(source)
   elseif not batches.is_list(source) then
     check.refuse(source, "list_or_iterator", "a table or a function")
   end
-  local index = 0
-  return function()
-    index = index + 1
-    if index <= #source then
-      return source[index]
+  return function(future)
+    if future.index <= #source then
+      future[ITEM] = source[future.index]
     end
   end
 end
 
----@param stream shstore.Stream
-local function top_up(stream)
-  while stream.draw and stream.drawn - stream.delivered < stream.prefetch do
-    local item = stream.draw()
-    if item == nil then
-      stream.draw = nil
-      return
-    end
-    local future = stream.pool:enqueue_part(0, stream.fn, item)
-    stream.drawn = stream.drawn + 1
-    future.index = stream.drawn
-    stream.ready[stream.drawn] = future
+--- An item that cannot be queued fails in its turn.
+---@param imap shstore.Imap
+---@param future shstore.Future
+local function queue(imap, future)
+  local queued, problem = guard.try(jobs.queue, imap.view, future, 0, nil, imap.fn, future[ITEM])
+  if not queued then
+    local reason = tostring(problem):gsub("^[^\n]-:%d+: ", "", 1)
+    local item = "item " .. future.index
+    local named, count = reason:gsub("^cannot send: argument 1", "cannot send: " .. item)
+    future[1] = count > 0 and named or ("%s was not queued: %s"):format(item, reason)
+    future.state = "error"
   end
 end
 
---- Without order, it moves a finished item to the front. Jobs start in order, so it looks no
---- further than past the running ones.
----@param stream shstore.Stream
+---@param imap shstore.Imap
+local function top_up(imap)
+  while imap.draw and imap.queued - imap.latest.count < imap.prefetch do
+    local index = imap.queued + 1
+    local future = imap.window[index] or futures.new(imap.view.pool)
+    future.index = index
+    imap.window[index] = future
+    if future.state == "pending" and future.job == false then
+      if future[ITEM] == nil then
+        imap.draw(future)
+      end
+      if future[ITEM] == nil then
+        imap.draw = nil
+        return
+      end
+      queue(imap, future)
+    end
+    future[ITEM] = nil
+    imap.queued = index
+  end
+end
+
+--- The place of an item that has ended and may come next. Jobs start in order, so without order it
+--- looks no further than past the running ones.
+---@param imap shstore.Imap
+---@return integer?
+local function find_next(imap)
+  local front = imap.latest.count + 1
+  local reach = imap.is_ordered and 0 or imap.view.pool.workers
+  for place = front, math.min(front + reach, imap.queued) do
+    if imap.window[place].state ~= "pending" then
+      return place
+    end
+  end
+  return nil
+end
+
+---@param imap shstore.Imap
 ---@return boolean
-local function has_next(stream)
-  local ready, front = stream.ready, stream.delivered + 1
-  local reach = stream.is_ordered and 0 or stream.pool.workers
-  for place = front, math.min(front + reach, stream.drawn) do
-    if ready[place].state ~= "pending" then
-      ready[front], ready[place] = ready[place], ready[front]
-      return true
-    end
-  end
-  return false
+local function has_next(imap)
+  return find_next(imap) ~= nil
 end
 
----@param stream shstore.Stream
+---@param imap shstore.Imap
+local function close_gap(imap)
+  local latest = imap.latest
+  if latest.place then
+    imap.window[latest.place] = latest.front
+    imap.window[latest.count] = nil
+    latest.place = nil
+  end
+end
+
+---@param imap shstore.Imap
 ---@return integer? index
 ---@return any result
-local function take_next(stream)
-  top_up(stream)
-  if stream.delivered == stream.drawn then
+local function take_next(imap)
+  close_gap(imap)
+  top_up(imap)
+  if imap.latest.count == imap.queued then
     return nil
   end
-  futures.await(stream.pool, has_next, stream)
-  stream.delivered = stream.delivered + 1
-  local future = stream.ready[stream.delivered]
-  stream.ready[stream.delivered] = nil
+  futures.await(imap.view.pool, has_next, imap)
+  local front = imap.latest.count + 1
+  local place = find_next(imap) or futures.raise(imap.window[front])
+  local future = imap.window[place]
+  local delivery =
+    { count = front, place = place, front = place > front and imap.window[front] or nil }
   if future.state ~= "done" then
-    futures.raise(future)
+    return guard.commit_error(imap, "latest", delivery, futures.error_for(future))
   end
-  return future.index, future[1]
+  scope.adopt(future.members)
+  return guard.commit(imap, "latest", delivery, future.index, future[1])
 end
 
----@param pool shstore.PoolState
+---@param view shstore.PoolView
 ---@param fn function
 ---@param source any[]|fun(): any
 ---@param options? { ordered?: boolean, prefetch?: integer }
 ---@return fun(): integer?, any
-return function(pool, fn, source, options)
+return function(view, fn, source, options)
   options = check.options(options, { "ordered", "prefetch" })
-  local prefetch = check.optional(options.prefetch, "prefetch", "number", 2 * pool.workers + 1)
-  ---@type shstore.Stream
-  local stream = {
-    pool = pool,
+  local prefetch = check.optional(options.prefetch, "prefetch", "number", 2 * view.pool.workers + 1)
+  ---@type shstore.Imap
+  local imap = {
+    view = view,
     fn = fn,
     draw = drawer(source),
     prefetch = check.integer(prefetch, "prefetch", 1),
-    drawn = 0,
-    delivered = 0,
-    ready = {},
+    queued = 0,
+    window = {},
+    latest = { count = 0 },
     is_ordered = check.optional(options.ordered, "ordered", "boolean", true),
   }
   return function()
-    return take_next(stream)
+    return take_next(imap)
   end
 end

@@ -1,7 +1,9 @@
 --- A pool with no workers: jobs run in the caller, on copies of what a worker would be sent.
 local futures = require "shstore.pool.future"
+local guard = require "shstore.native.guard"
 local native = require "shstore.native.pool"
 local random = require "shstore.random"
+local scope = require "shstore.scope"
 local worker = require "shstore.pool.worker"
 
 local inline = {}
@@ -9,87 +11,103 @@ local inline = {}
 ---@class shstore.Inline
 ---@field worker shstore.Worker
 ---@field stream? string its own `math.random` stream, in a pool with a seed
+---@field is_scoped boolean
 
+--- What a job gave: the storages among its values, and then those.
+---@param members shstore.Members?
 ---@param ... any
----@return table
-local function pack(...)
-  return { n = select("#", ...), ... }
+---@return { members: shstore.Members?, count: integer, [integer]: any }
+local function pack(members, ...)
+  return { members = members, count = select("#", ...), ... }
 end
 
 ---@param ... any
 ---@return table
 local function copy_results(...)
-  return pack(native.copy(nil, "result", ...))
+  return pack(guard.apart(native.copy, nil, "result", ...))
+end
+
+---@param caught any
+---@param in_init boolean
+---@return table
+local function copy_error(caught, in_init)
+  local account = worker.account(caught, in_init, true)
+  local sent, members, problem = guard.try(guard.apart, native.copy, nil, "error", account)
+  return sent and pack(members, problem) or pack(nil, worker.account(caught, in_init, false))
 end
 
 ---@param stand_in shstore.Inline
+---@param in_init boolean
 ---@param ... any a function and its arguments
 ---@return boolean ok
----@return any outcome
-local function run_as_worker(stand_in, ...)
+---@return table outcome
+local function run_as_worker(stand_in, in_init, ...)
   local outer_worker, outer_stream = worker.current, stand_in.stream and random.save()
   local function leave()
     random.restore(outer_stream)
     worker.current = outer_worker
   end
-  -- Ctrl-C can raise anywhere in here, and must not leave the caller as a worker.
-  local has_left, ok, outcome = pcall(function(...)
+  return guard.finally(leave, function(...)
     worker.current = stand_in.worker
     random.restore(stand_in.stream)
-    local returned, values = xpcall(worker.run_inline, worker.on_error, copy_results, ...)
+    local ok, outcome = guard.try_with(worker.on_error, worker.run_inline, copy_results, ...)
     stand_in.stream = stand_in.stream and random.save()
-    leave()
-    return returned, values
+    return ok, ok and outcome or copy_error(outcome, in_init)
   end, ...)
-  if not has_left then
-    leave()
-    error(ok, 0)
-  end
-  return ok, outcome
+end
+
+---@param stand_in shstore.Inline
+---@param ... any
+---@return boolean ok
+---@return table outcome
+local function copy_and_run(stand_in, ...)
+  return run_as_worker(stand_in, false, native.copy("fn", "argument", ...))
 end
 
 ---@param future shstore.Future
----@param caught any
----@param in_init boolean
-local function fail(future, caught, in_init)
-  local sent, problem = pcall(native.copy, nil, "error", worker.account(caught, in_init, true))
-  future[1] = sent and problem or worker.account(caught, in_init, false)
-  future.state, future.count, future.worker = "error", 1, 1
+---@param ok boolean
+---@param outcome table
+---@return shstore.Future
+local function settle(future, ok, outcome)
+  table.move(outcome, 1, outcome.count, 1, future)
+  future.count, future.members, future.worker = outcome.count, outcome.members, not ok and 1 or nil
+  return guard.commit(future, "state", ok and "done" or "error", future)
 end
 
---- Runs a job now, and settles its future.
+--- Runs a job now, and settles its future. What the job makes is not the caller's scope's.
 ---@param future shstore.Future
 ---@param ... any a function and its arguments
+---@return shstore.Future
 function inline.run(future, ...)
-  local ok, outcome = run_as_worker(future.pool.inline, native.copy("fn", "argument", ...))
-  if ok then
-    table.move(outcome, 1, outcome.n, 1, future)
-    future.state, future.count = "done", outcome.n
-  else
-    fail(future, outcome, false)
+  local stand_in = assert(future.pool.inline)
+  local members, ok, outcome = guard.apart(copy_and_run, stand_in, ...)
+  if stand_in.is_scoped then
+    scope.release(members)
   end
+  return settle(future, ok, outcome)
 end
 
 --- Sets up the stand-in for a worker, and raises if `init` does.
 ---@param pool shstore.PoolState
 ---@param options shstore.PoolOptions
 function inline.start(pool, options)
-  pool.inline = { worker = { id = 1, restarts = 0 } }
+  pool.inline = { worker = { id = 1, restarts = 0 }, is_scoped = options.scoped == true }
   if options.seed then
     local callers = random.save()
-    math.randomseed(options.seed)
-    pool.inline.stream = random.save()
-    random.restore(callers)
+    guard.finally(function()
+      random.restore(callers)
+    end, function()
+      math.randomseed(options.seed)
+      pool.inline.stream = random.save()
+    end)
   end
   if options.init then
-    local init = native.copy("init", "argument", options.init)
-    local ok, caught = run_as_worker(pool.inline, function()
+    local _, init = guard.apart(native.copy, "init", "argument", options.init)
+    local _, ok, outcome = guard.apart(run_as_worker, pool.inline, true, function()
       init(1)
     end)
     if not ok then
-      local future = futures.new(pool)
-      fail(future, caught, true)
-      futures.raise(future)
+      futures.raise(settle(futures.new(pool), false, outcome))
     end
   end
 end

@@ -1,5 +1,7 @@
 --- The Lua side of a worker: who it is, and how it accounts for an error.
+local guard = require "shstore.native.guard"
 local native = require "shstore.native.worker"
+local scope = require "shstore.scope"
 
 local worker = {}
 
@@ -57,9 +59,10 @@ local Caught = {}
 
 --- The message handler of jobs and of `init`.
 ---@param value any
+---@param skipped? integer frames between this function and the error
 ---@return shstore.Caught
-function worker.on_error(value)
-  return setmetatable({ value = value, traceback = traceback(2) }, Caught)
+function worker.on_error(value, skipped)
+  return setmetatable({ value = value, traceback = traceback(2 + (skipped or 0)) }, Caught)
 end
 
 ---@param value any
@@ -69,7 +72,7 @@ local function describe(value)
     return tostring(value)
   end
   local has_text = type(value) == "table" and rawget(debug.getmetatable(value) or {}, "__tostring")
-  local converted, text = pcall(tostring, value)
+  local converted, text = guard.try(tostring, value)
   if converted and type(text) == "string" and (has_text or type(value) ~= "table") then
     return has_text and text or "the error value is " .. text
   end
@@ -100,7 +103,7 @@ function worker.run_inline(finish, fn, ...)
   return (finish(fn(...)))
 end
 
---- The job behind `pool:parallel_for`.
+--- The job behind `pool:parallel_for`, in a pool with no workers.
 ---@param fn function
 ---@param ... any
 function worker.run_for_none(fn, ...)
@@ -119,13 +122,18 @@ end
 ---@param fn fun(item: any): any
 ---@param items any[]
 ---@param count integer
+---@param is_scoped boolean whether each item's call is a scope
 ---@return any[]
-function worker.run_items(fn, items, count)
-  local restart_clock = require("shstore.pool.worker").restart_clock
+function worker.run_items(fn, items, count, is_scoped)
   local results = {}
   for i = 1, count do
-    restart_clock()
-    results[i] = fn(items[i])
+    worker.restart_clock()
+    if is_scoped then
+      local depth = scope.open()
+      results[i] = scope.close(depth, (fn(items[i])))
+    else
+      results[i] = fn(items[i])
+    end
   end
   return results
 end

@@ -8,6 +8,7 @@
 local bit = require "bit"
 local bytecode = require "shstore.serializer.bytecode"
 local funcinfo = require("jit.util").funcinfo
+local guard = require "shstore.native.guard"
 
 local code = {}
 
@@ -60,7 +61,7 @@ local understood
 --- Whether this LuaJIT's dumps are laid out as expected. If not, each decode reloads its function.
 local function understands_dumps()
   if understood == nil then
-    local ran, passed = pcall(test_factories)
+    local ran, passed = guard.try(test_factories)
     understood = ran and passed
   end
   return understood

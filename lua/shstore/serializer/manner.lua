@@ -1,5 +1,6 @@
 --- How storages and Torch7 tensors travel in the send that is under way. Torch7's threads choose
 --- that by the pool, where the rest of the library goes by whether the memory is shared.
+local guard = require "shstore.native.guard"
 local native = require "shstore.native.serializer"
 
 ---@alias shstore.Manner
@@ -13,22 +14,18 @@ local manner = {}
 manner.current = "usual"
 
 ---@param new shstore.Manner
----@return shstore.Manner old
 function manner.set(new)
-  local old = manner.current
-  if (old == "copy") ~= (new == "copy") then
-    native.copy_arrays(new == "copy")
-  end
+  native.copy_arrays(new == "copy")
   manner.current = new
-  return old
 end
 
-local function restore(old, ok, ...)
-  manner.set(old)
-  if not ok then
-    error((...), 0)
-  end
-  return ...
+---@param chosen shstore.Manner
+---@param send function
+---@param ... any
+---@return any ...
+local function set_and_send(chosen, send, ...)
+  manner.set(chosen)
+  return send(...)
 end
 
 --- Calls `send(...)` in a manner.
@@ -37,7 +34,13 @@ end
 ---@param ... any
 ---@return any ...
 function manner.call(chosen, send, ...)
-  return restore(manner.set(chosen), pcall(send, ...))
+  local old = manner.current
+  if chosen == old then
+    return send(...)
+  end
+  return guard.finally(function()
+    manner.set(old)
+  end, set_and_send, chosen, send, ...)
 end
 
 return manner

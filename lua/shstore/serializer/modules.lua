@@ -1,5 +1,6 @@
 --- The names under which loaded modules, their functions and their classes travel.
 local ffi = require "ffi"
+local guard = require "shstore.native.guard"
 local mark_in_module = require("shstore.native.serializer").mark_in_module
 
 local modules = {}
@@ -122,6 +123,20 @@ function modules.name_of(value)
   end
 end
 
+--- Requires a module on a message's behalf. The storages that it makes belong to no scope, and if
+--- its loading is cut short, the next message tries again.
+---@param module string
+---@return any
+function modules.require(module)
+  local was_absent = loaded[module] == nil
+  local function forget_if_unfinished()
+    if was_absent and type(loaded[module]) == "userdata" and not is_module(loaded[module]) then
+      loaded[module] = nil
+    end
+  end
+  return (select(2, guard.finally(forget_if_unfinished, guard.apart, require, module)))
+end
+
 --- Requires `module`, and gives it or its member `key`.
 ---@param module string
 ---@param key? string
@@ -129,7 +144,7 @@ end
 function modules.find(module, key)
   local contents = loaded[module]
   if not is_module(contents) then
-    contents = require(module)
+    contents = modules.require(module)
   end
   if key == nil then
     return contents

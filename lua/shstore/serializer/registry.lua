@@ -1,6 +1,7 @@
 --- Values that travel under a name of the program's choice, and objects that travel through hooks.
 local check = require "shstore.check"
 local mark_registered = require("shstore.native.serializer").mark_registered
+local modules = require "shstore.serializer.modules"
 
 local registry = {}
 
@@ -104,7 +105,7 @@ function registry.find_maker(name, is_extension, may_require)
     return entry_of(name).decode or error(("%q is registered without hooks"):format(name), 0)
   end
   if not extension_of[name] and may_require then
-    require(name)
+    modules.require(name)
   end
   local extension = extension_of[name] or error(("module %q is not loaded"):format(name), 0)
   return extension.create, extension.fill

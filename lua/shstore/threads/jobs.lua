@@ -116,9 +116,7 @@ end
 ---@param ... any a job of the module `worker`, and its arguments
 function Jobs:enqueue(id, done, ...)
   local queue = self.queues[id]
-  local usual = manner.set(self.codec.manner)
-  local queued, job = pcall(submit, self.pool, id, ...)
-  manner.set(usual)
+  local queued, job = pcall(manner.call, self.codec.manner, submit, self.pool, id, ...)
   if not queued then
     error(renumber(job), 0)
   end

@@ -1,0 +1,12 @@
+/* Messages that this process took off a channel, and put back because it was interrupted while it
+ * read them. The shared queue has no way in at its front, so they wait here. */
+#ifndef SHS_IPC_CHANNEL_UNREAD_H
+#define SHS_IPC_CHANNEL_UNREAD_H
+
+#include "ipc/channel.h"
+
+/* The oldest that this process has put back, or NULL. One load when there are none. */
+struct shs_receipt *shs_unread_take(const struct shs_memory *channel);
+int64_t shs_unread_count(const struct shs_memory *channel);
+
+#endif

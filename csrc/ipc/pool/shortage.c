@@ -1,0 +1,42 @@
+/* Asking workers to drop their garbage, which an idle one with a large Lua heap may be keeping. */
+#include "ipc/pool/caller.h"
+
+/* A worker answers between jobs, so a busy one is not waited for long. An idle one only has to
+ * collect, unless it has been stopped. */
+#define BUSY_PATIENCE (100 * SHS_MILLISECOND)
+#define IDLE_PATIENCE (10 * SHS_SECOND)
+/* How soon a worker that has died or taken a job is noticed. */
+#define NAP (5 * SHS_MILLISECOND)
+
+static void await_answer(struct post *post, int64_t asked_at) {
+  while (post->garbage == GARBAGE_WANTED && post->pid != 0) {
+    int64_t now = shs_os_now();
+    if (now - asked_at >= (post->is_busy ? BUSY_PATIENCE : IDLE_PATIENCE))
+      return;
+    (void)shs_os_wait(&post->garbage, GARBAGE_WANTED, now + NAP);
+  }
+}
+
+void shs_pool_ask_for_garbage(struct control *control, uint32_t asker) {
+  struct worker_set asked = {0};
+  for (uint32_t worker = 1; worker <= control->workers; worker++) {
+    struct post *post = post_of(control, worker);
+    uint32_t found = GARBAGE_POSSIBLE;
+    if (worker == asker)
+      continue;
+    if (atomic_compare_exchange_strong(&post->garbage, &found, GARBAGE_WANTED))
+      shs_pool_sound_alarm(control, worker);
+    /* One that was asked before, and is still busy, is in a long job. */
+    if (found == GARBAGE_POSSIBLE || !post->is_busy)
+      set_add(&asked, worker);
+  }
+  int64_t asked_at = shs_os_now();
+  for (uint32_t worker = 1; worker <= control->workers; worker++)
+    if (set_has(&asked, worker))
+      await_answer(post_of(control, worker), asked_at);
+}
+
+void shs_pool_reclaim(struct shs_pool *pool) {
+  if (pool->control != NULL && !pool->has_stopped && !shs_pool_is_inherited(pool))
+    shs_pool_ask_for_garbage(pool->control, 0);
+}
