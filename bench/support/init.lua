@@ -6,8 +6,12 @@
 local limits = require "bench.support.limits"
 local measure = require "bench.support.measure"
 local report = require "bench.support.report"
+local tables = require "bench.support.tables"
 
 local bench = { limits = limits, now = require("spec.support.posix").now }
+
+-- What is added to every name, and the tables that it speaks of.
+local surroundings = { suffix = "" }
 
 ---@class bench.Case
 ---@field name string
@@ -60,7 +64,7 @@ end
 
 ---@return boolean wanted false if BENCH_FILTER leaves this name out
 function bench.is_wanted(name)
-  return name:find(os.getenv "BENCH_FILTER" or "") ~= nil
+  return (name .. surroundings.suffix):find(os.getenv "BENCH_FILTER" or "") ~= nil
 end
 
 --- Measures, prints a table, and returns what it found.
@@ -69,7 +73,7 @@ function bench.compare(comparison)
   if not bench.is_wanted(comparison.name) then
     return nil
   end
-  local result = { name = comparison.name, cases = {}, targets = {} }
+  local result = { name = comparison.name .. surroundings.suffix, cases = {}, targets = {} }
   result.bytes, result.items = comparison.bytes, comparison.items
   each_case(comparison, "setup")
   local rounds = measure.rounds(comparison.cases, comparison.rounds)
@@ -94,7 +98,21 @@ function bench.figure(figure)
     figure.met = figure.value <= (figure.at_most or math.huge)
       and figure.value >= (figure.at_least or -math.huge)
   end
+  figure.name = figure.name .. surroundings.suffix
   report.figure(figure)
+end
+
+--- Runs a file of benchmarks beside 200 MB of Lua tables, and says so in each name.
+---@param path string
+function bench.run_beside_tables(path)
+  surroundings = { suffix = ", beside 200 MB of tables", records = tables.make(200e6) }
+  dofile(path)
+end
+
+--- Whether that is so now. What does not depend on this process's heap can then be left out.
+---@return boolean
+function bench.is_beside_tables()
+  return surroundings.records ~= nil
 end
 
 --- Reports a benchmark that cannot run here.
