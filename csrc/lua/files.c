@@ -73,6 +73,9 @@ static int begin(struct call *call) {
 static int finish(const struct call *call, int status) {
   if (call->raised)
     return lua_error(call->L);
+  if (status == -EINTR && !can_go_on(call))
+    shs_error_set("cannot %s: the file was closed meanwhile",
+                  call->stream.writing ? "write" : "read");
   if (status == -ENOMEM || (status == -ENOSPC && !call->stream.writing))
     shs_lua_check(call->L, status);
   if (status < 0)

@@ -150,16 +150,26 @@ describe("load with a mode", function()
     assert.equal("4\t5\t6\n", support.start(script, { args = { mapped:share() } }):get())
   end)
 
-  it("refuses big-endian, column-major and misaligned data, whatever its shape", function()
+  it("refuses big-endian, column-major and misaligned data", function()
     local function map(header, options)
       return load_bytes(npy(header, SIX_SHORTS, options), { mode = "read" })
     end
     assert_fails("EOPNOTSUPP", "big%-endian", map(dictionary(">i2", "(6,)")))
     assert_fails("EOPNOTSUPP", "column%-major", map(dictionary("<i2", "(2, 3)", true)))
     assert_fails("EOPNOTSUPP", "align", map(MATRIX, { align = 101 }))
-    assert_fails("EOPNOTSUPP", "column%-major", map(dictionary("<i2", "(6, 1)", true)))
-    assert_fails("EOPNOTSUPP", "big%-endian", map(dictionary(">u1", "(2,)")))
-    assert_is("uint8", { 2 }, { 1, 0 }, map(dictionary("|b1", "(2,)")))
+  end)
+
+  it("takes either order, of elements or of bytes, where the two are the same", function()
+    local function map(...)
+      return load_bytes(npy(dictionary(...), SIX_SHORTS), { mode = "read" })
+    end
+    local values = { 1, 2, 3, 4, 5, 6 }
+    assert_is("int16", { 6 }, values, map("<i2", "(6,)", true))
+    assert_is("int16", { 6, 1 }, values, map("<i2", "(6, 1)", true))
+    assert_is("int16", { 1, 6, 1 }, values, map("<i2", "(1, 6, 1)", true))
+    assert_is("int16", { 2, 0, 3 }, {}, map("<i2", "(2, 0, 3)", true))
+    assert_is("uint8", { 2 }, { 1, 0 }, map(">u1", "(2,)"))
+    assert_is("uint8", { 2 }, { 1, 0 }, map("|b1", "(2,)"))
   end)
 
   it("makes no file where there is none", function()

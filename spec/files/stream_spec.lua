@@ -329,7 +329,7 @@ describe("a debug hook, as a signal handler sets,", function()
     local file = assert(io.open(file_of "", "wb"))
     assert_fails(
       "EINTR",
-      "cannot write",
+      "cannot write: the file was closed",
       select(
         2,
         save_and(function()

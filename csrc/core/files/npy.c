@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "core/files/npy_header.h"
+#include "core/files/transpose.h"
 #include "core/map.h"
 #include "core/map/backing.h"
 #include "os/system.h"
@@ -72,9 +73,9 @@ static int check_mappable(struct shs_stream *stream, const struct shs_stored_arr
   const char *obstacle = NULL;
   if (!stream->regular)
     obstacle = "not a regular file";
-  else if (array->big_endian)
+  else if (array->big_endian && shs_types[array->layout.type].size > 1)
     obstacle = "big-endian";
-  else if (array->column_major)
+  else if (array->column_major && shs_order_matters(&array->layout))
     obstacle = "column-major (Fortran order)";
   else if (stream->consumed % shs_types[array->layout.type].size != 0)
     obstacle = "not padded to align its elements";
