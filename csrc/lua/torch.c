@@ -25,22 +25,41 @@ struct torch_storage {
   struct torch_storage *viewed;
 };
 
-/* The context of our allocator. */
+/* The context of our allocator. Once the storage has grown, `storage` is released and the data is
+ * the plain allocator's. */
 struct attachment {
   struct shs_storage storage;
+  /* The allocator that it had before, if that needs no context; else NULL, and it cannot grow. */
+  const struct torch_allocator *plain;
   /* Where the data was before it moved, and where earlier views still point. */
   uintptr_t former_data;
 };
 
-static void detach(void *context, void *data) {
-  (void)data;
+static void release_data(void *context, void *data) {
   struct attachment *attachment = context;
+  if (attachment->storage.memory == NULL)
+    attachment->plain->release(NULL, data);
   shs_storage_release(&attachment->storage);
   shs_os_free(attachment);
 }
 
-/* Torch7 allocates only to resize, which these storages refuse. */
-static const struct torch_allocator our_allocator = {.release = detach};
+/* Others may be using our memory, so a storage that outgrows it leaves for memory of its own.
+ * Torch7's allocator raises when it fails, and nothing has changed by then. */
+static void *resize_data(void *context, void *data, ptrdiff_t bytes) {
+  struct attachment *attachment = context;
+  if (attachment->storage.memory == NULL)
+    return attachment->plain->reallocate(NULL, data, bytes);
+  size_t old_bytes = shs_storage_bytes(&attachment->storage);
+  if (bytes >= 0 && (size_t)bytes <= old_bytes)
+    return data;
+  void *grown = memcpy(attachment->plain->allocate(NULL, bytes), data, old_bytes);
+  shs_storage_release(&attachment->storage);
+  return grown;
+}
+
+/* Torch7 allocates anew only for an allocator that cannot resize. */
+static const struct torch_allocator our_allocator = {.reallocate = resize_data,
+                                                     .release = release_data};
 
 static struct torch_storage *root_of(struct torch_storage *storage) {
   while (storage->flags & VIEW)
@@ -48,8 +67,16 @@ static struct torch_storage *root_of(struct torch_storage *storage) {
   return storage;
 }
 
+/* NULL unless it is on our memory. */
 static struct attachment *attachment_of(const struct torch_storage *root) {
-  return root->allocator == &our_allocator ? root->context : NULL;
+  struct attachment *attachment = root->allocator == &our_allocator ? root->context : NULL;
+  return attachment != NULL && attachment->storage.memory != NULL ? attachment : NULL;
+}
+
+static const struct torch_allocator *plain_allocator_of(const struct torch_storage *root) {
+  if (root->allocator == &our_allocator)
+    return ((const struct attachment *)root->context)->plain;
+  return root->context == NULL && root->allocator->reallocate != NULL ? root->allocator : NULL;
 }
 
 /* Gives argument 1. If it is a view that a move has stranded, it now follows. */
@@ -72,11 +99,12 @@ static void replace_data(lua_State *L, struct torch_storage *storage,
   if (attachment == NULL)
     shs_lua_raise(L, "out of memory: cannot make a Torch7 storage");
   shs_storage_view(ours, &attachment->storage);
+  attachment->plain = plain_allocator_of(storage);
   attachment->former_data = (uintptr_t)storage->data;
   storage->allocator->release(storage->context, storage->data);
   storage->data = shs_storage_expose(ours);
   storage->count = ours->count;
-  storage->flags = REFCOUNTED | FREES_DATA;
+  storage->flags = REFCOUNTED | FREES_DATA | (attachment->plain != NULL ? RESIZABLE : 0);
   storage->allocator = &our_allocator;
   storage->context = attachment;
 }
@@ -95,6 +123,8 @@ static int attach(lua_State *L) {
 /* find(Torch7 storage, type): a storage on the same bytes, if they are ours. */
 static int find(lua_State *L) {
   enum shs_type type = shs_lua_check_type(L, 2, "type");
+  /* First, since making it may run a finalizer that resizes the Torch7 storage. */
+  struct shs_storage *found = shs_lua_push_object(L);
   struct torch_storage *storage = check_torch_storage(L);
   const struct attachment *attachment = attachment_of(root_of(storage));
   if (attachment == NULL)
@@ -102,7 +132,7 @@ static int find(lua_State *L) {
   struct shs_memory *memory = attachment->storage.memory;
   struct shs_layout layout = shs_flat_layout(type, storage->count);
   size_t offset = (uintptr_t)storage->data - (uintptr_t)memory->base;
-  shs_lua_check(L, shs_storage_on(memory, offset, &layout, false, shs_lua_push_object(L)));
+  shs_lua_check(L, shs_storage_on(memory, offset, &layout, false, found));
   shs_lua_seal_object(L);
   return 1;
 }

@@ -54,7 +54,7 @@ local function check_tensor(tensor)
 end
 
 --- A storage with the tensor's shape, on the same memory. The tensor's Torch7 storage moves to the
---- heap for that, once, and can no longer be resized.
+--- heap for that, and stays there until it grows.
 ---@param tensor any a contiguous tensor
 ---@return shstore.Storage
 function adapter.fromtensor(tensor)

@@ -64,6 +64,17 @@ describe("totensor", function()
     assert.is_nil(next(owners))
   end)
 
+  it("keeps that owner past the end of a scope", function()
+    local owners = setmetatable({}, { __mode = "k" })
+    local tensor = shstore.scope(function()
+      local owner = ffi.new("float[2]", 1, 2)
+      owners[owner] = true
+      return adapter.totensor(shstore.wrap("float32", owner, 2, owner))
+    end)
+    collect()
+    assert.same({ true, 3 }, { next(owners) ~= nil, tensor:sum() })
+  end)
+
   it("stops private memory from moving under the tensor", function()
     local storage = shstore.new("int32", 2, { shared = false })
     adapter.totensor(storage):fill(1)
@@ -101,8 +112,31 @@ describe("fromtensor", function()
     storage[1] = 30
     assert.same({ 1, 30, 5 }, column:totable())
     assert.equal(storage, adapter.fromtensor(whole):slice(2, 2))
-    assert_raises("not resizable", whole.resize, whole, 7)
-    assert.equal(2, whole:resize(2):nElement())
+  end)
+
+  it("stays shared as the storage shrinks, and gets a copy of its own when it grows", function()
+    local tensor = torch.range(1, 4)
+    local old, last = adapter.fromtensor(tensor), tensor:narrow(1, 2, 1)
+    tensor:resize(2):storage():resize(2)
+    tensor[1] = 10
+    tensor:resize(1000)[2] = 20
+    assert.same({ { 10, 2, 3, 4 }, 10, 20 }, { old:totable(), tensor[1], last[1] })
+    local weak = old:weak()
+    old:release()
+    collect()
+    assert.is_true(weak:expired())
+
+    adapter.fromtensor(tensor:resize(2000))[2000] = 30
+    assert.same({ 20, 30 }, { tensor:resize(3000)[2], tensor[2000] })
+    assert.equal(0, tensor:storage():resize(0):size())
+  end)
+
+  it("leaves the storage shared when it cannot grow", function()
+    local tensor = torch.zeros(1)
+    local storage = adapter.fromtensor(tensor)
+    assert_raises("not enough memory", tensor:storage().resize, tensor:storage(), 2 ^ 50)
+    storage[1] = 5
+    assert.equal(5, tensor[1])
   end)
 
   it("moves what a view of a storage looks at, and mends the views that it is given", function()
@@ -221,6 +255,29 @@ helpers.each_start(describe, "tensors in threads", function(new_pool)
     assert_raises("mapped from a file", call, pool, print, mapped_tensor())
     local private = adapter.totensor(shstore.new("int32", 1, { shared = false }))
     assert_raises("on private memory", call, pool, print, private)
+  end)
+
+  it("let a model that a job has shared go on to a larger batch, on either side", function()
+    local has_nn, nn = pcall(require, "nn")
+    if not has_nn then
+      require("spec.support.scope").skip "nn is not installed"
+    end
+    helpers.use_serializer(helpers.SHARING)
+    local model = nn.Sequential():add(nn.Linear(3, 2)):add(nn.Tanh())
+    local expected = model:forward(torch.ones(2, 3))[1]:totable()
+    local pool = new_pool(1, function()
+      require "nn"
+    end)
+    local function last_row(rows)
+      return model:forward(torch.ones(rows, 3))[rows]:totable()
+    end
+    assert.are.near(expected[1], call(pool, last_row, 50)[1], 1e-12)
+    assert.are.near(expected[1], last_row(100)[1], 1e-12)
+    call(pool, function()
+      model:get(1).weight:zero()
+      model:get(1).bias:zero()
+    end)
+    assert.same({ 0, 0 }, last_row(200))
   end)
 
   it("have Torch7 loaded, seeded anew and on one thread before init", function()

@@ -57,7 +57,7 @@ function makers.empty(head)
   return storages.class_of_type[head[2]].Storage()
 end
 
---- In Torch7's own memory, so that it can be resized.
+--- In Torch7's own memory, as a tensor that was read from a file would be.
 function makers.copied(head)
   local source = head[2]
   local elements = storages.class_of_type[source:type()].Storage(#source)

@@ -72,7 +72,8 @@ function storages.on(class, storage)
   if not storage:is_shared() then
     -- A second userdata on the same Torch7 storage, so that the first counts as a user.
     elements:retain()
-    anchors[torch.pushudata(torch.pointer(elements), torch.typename(elements))] = storage:slice()
+    local twin = torch.pushudata(torch.pointer(elements), torch.typename(elements))
+    anchors[twin] = storage:slice():keep()
     if not is_watching then
       watch_anchors()
     end
