@@ -74,6 +74,8 @@ describe('shard = "auto"', function()
       "SLURM_PROCID",
       "SLURM_JOB_ID",
       "SLURM_STEP_NUM_TASKS",
+      "SLURM_PTY_PORT",
+      "SLURM_TASK_PID",
     } do
       env[name] = env[name] or false
     end
@@ -106,6 +108,39 @@ describe('shard = "auto"', function()
   it("gives all the data to the script of sbatch", function()
     local env = environment { SLURM_JOB_ID = 1, SLURM_PROCID = 0, SLURM_NTASKS = 4 }
     assert.matches("^0 of 1", support.start(PROGRAM, env):get())
+  end)
+
+  describe("under srun --pty", function()
+    local function slurm(rank)
+      return environment {
+        SLURM_JOB_ID = 1,
+        SLURM_PROCID = rank,
+        SLURM_NTASKS = 8,
+        SLURM_STEP_NUM_TASKS = 8,
+        SLURM_PTY_PORT = 40000,
+      }
+    end
+
+    local function task_script()
+      local path = support.tmpdir() .. "/task.lua"
+      support.write_file(path, PROGRAM)
+      return ("SLURM_TASK_PID=$$ %s %s"):format(support.luajit, path)
+    end
+
+    it("gives all the data to a program in the shell", function()
+      assert.matches("^0 of 1", support.start(PROGRAM, slurm(0)):get())
+      support.require_program "script"
+      local on_terminal = { "script", "-qec", task_script(), "/dev/null" }
+      assert.matches("^0 of 1", support.start(on_terminal, slurm(0)):get())
+    end)
+
+    it("still shares it among the tasks of a step that the shell starts", function()
+      support.require_program "setsid"
+      for _, rank in ipairs { 0, 3 } do
+        local task = support.start({ "setsid", "--wait", "sh", "-c", task_script() }, slurm(rank))
+        assert.matches(("^%d of 8"):format(rank), task:get())
+      end
+    end)
   end)
 
   it("names a variable that makes no sense", function()

@@ -3,22 +3,50 @@ local check = require "shstore.check"
 
 local shard = {}
 
+---@param name string
+---@return string?
+local function variable(name)
+  local value = os.getenv(name)
+  return value ~= "" and value or nil
+end
+
+--- The script of `sbatch` is one process, but is given rank 0 and the whole job's SLURM_NTASKS. So
+--- within a job only the size of a step counts.
+---@return boolean
+local function is_in_slurm_job()
+  return variable "SLURM_JOB_ID" ~= nil
+end
+
+---@param pid string?
+---@return boolean
+local function lacks_terminal(pid)
+  local file = pid and io.open(("/proc/%s/stat"):format(pid))
+  if not file then
+    return false
+  end
+  local stat = file:read "*a" or ""
+  file:close()
+  return stat:match "^.*%) %S+ %S+ %S+ %S+ (%S+)" == "0"
+end
+
+--- Of the tasks of `srun -n8 --pty bash`, only the first lives on. A step that is started from that
+--- shell inherits SLURM_PTY_PORT, but its tasks have no terminal.
+---@return boolean
+local function is_in_slurm_shell()
+  return variable "SLURM_PTY_PORT" ~= nil
+    and variable "SLURM_PROCID" == "0"
+    and not lacks_terminal(variable "SLURM_TASK_PID")
+end
+
 -- The variables for the rank and the world, innermost launcher first: torchrun may be started by
 -- mpirun, and either by Slurm, whose variables they then pass on.
 local LAUNCHERS = {
   { "RANK", "WORLD_SIZE" }, -- torchrun
   { "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE" }, -- Open MPI
   { "PMI_RANK", "PMI_SIZE" }, -- MPICH and its relatives
-  { "SLURM_PROCID", "SLURM_STEP_NUM_TASKS" }, -- srun
-  { "SLURM_PROCID", "SLURM_NTASKS", unless = "SLURM_JOB_ID" },
+  { "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", unless = is_in_slurm_shell }, -- srun
+  { "SLURM_PROCID", "SLURM_NTASKS", unless = is_in_slurm_job },
 }
-
----@param name? string
----@return string?
-local function variable(name)
-  local value = name and os.getenv(name)
-  return value ~= "" and value or nil
-end
 
 ---@param rank any
 ---@param world any
@@ -31,14 +59,12 @@ local function checked(rank, world, rank_name, world_name)
   return check.integer(rank, rank_name, 0, world - 1), world
 end
 
---- The script of `sbatch` is one process, but is given rank 0 and the whole job's SLURM_NTASKS. So
---- within a job only the size of a step counts.
 ---@return integer rank
 ---@return integer world
 local function from_launcher()
   for _, names in ipairs(LAUNCHERS) do
     local rank, world = variable(names[1]), variable(names[2])
-    if rank and world and not variable(names.unless) then
+    if rank and world and not (names.unless and names.unless()) then
       return checked(tonumber(rank) or rank, tonumber(world) or world, names[1], names[2])
     end
   end
