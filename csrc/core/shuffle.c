@@ -39,3 +39,8 @@ void shs_shuffle_draw(struct shs_shuffle *shuffle, struct shs_storage *slots, in
   }
   shuffle->drawn = at;
 }
+
+int64_t shs_shuffle_choose(struct shs_shuffle *shuffle, int64_t bound) {
+  uint64_t word = shs_random_word(shuffle->key, (uint64_t)shuffle->drawn++);
+  return (int64_t)uniform_below((uint64_t)bound, word);
+}

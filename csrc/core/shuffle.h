@@ -21,5 +21,8 @@ struct shs_shuffle {
 
 /* Makes the first `count` of `slots` final. They are n zeros at first, of type uint32 or int64. */
 void shs_shuffle_draw(struct shs_shuffle *shuffle, struct shs_storage *slots, int64_t count);
+/* The stream's next number from 0 to `bound` - 1, for a shuffle of things whose count is unknown.
+ */
+int64_t shs_shuffle_choose(struct shs_shuffle *shuffle, int64_t bound);
 
 #endif

@@ -1,6 +1,8 @@
-/* The module "shstore.native.loader": shuffling, and the step from one sample of a batch to the
- * next. Only the loader's own modules call it, with arguments that they have checked. */
+/* The module "shstore.native.loader": shuffling, the step from one sample of a batch to the next,
+ * and handing a batch over. Only the loader's own modules call it, with arguments that they have
+ * checked. */
 #include "core/convert.h"
+#include "core/copy.h"
 #include "core/shuffle.h"
 #include "lua/binding.h"
 #include "lua/hot.h"
@@ -10,6 +12,8 @@
 #define STANDARD_ERROR 2
 #define ROWS_AHEAD 3
 #define GENERATOR_WORDS 4
+/* As many as `tostring` and most JSON writers keep. */
+#define FOURTEEN_DIGITS UINT64_C(100000000000000)
 /* LuaJIT's generator sticks at 0 unless each word has a bit set above its lowest 17. */
 #define LEAST_GENERATOR_WORD (UINT64_C(1) << 17)
 
@@ -38,7 +42,7 @@ static uint64_t key_of(lua_State *L, int first) {
   double seed = lua_tonumber(L, first) + 0.0; /* -0 is 0 */
   uint64_t key;
   memcpy(&key, &seed, sizeof key);
-  for (int i = first + 1; i <= lua_gettop(L); i++)
+  for (int i = first + 1; !lua_isnoneornil(L, i); i++)
     key = shs_random_word(key, (uint64_t)lua_tonumber(L, i));
   return key;
 }
@@ -70,10 +74,39 @@ static int shuffle(lua_State *L) {
   return 1;
 }
 
-/* Gives how many are drawn by now. */
-static double draw(void *shuffle, void *slots, double count) {
-  shs_shuffle_draw(shuffle, slots, (int64_t)count);
-  return (double)((struct shs_shuffle *)shuffle)->drawn;
+/* draw(shuffle, slots, count): how many are drawn by now. */
+static int draw(lua_State *L) {
+  struct shs_shuffle *drawing = lua_touserdata(L, 1);
+  shs_shuffle_draw(drawing, shs_lua_check_storage(L, 2, "slots"), (int64_t)lua_tonumber(L, 3));
+  lua_pushnumber(L, (lua_Number)drawing->drawn);
+  return 1;
+}
+
+/* The shuffle's next choice among 1 to `count`, for things that pass through a buffer. */
+static double choose(void *shuffle, double count) {
+  return (double)shs_shuffle_choose(shuffle, (int64_t)count) + 1;
+}
+
+/* digest(string or storage), as docs/formats/loader-state.md defines it. */
+static int digest(lua_State *L) {
+  size_t length;
+  const char *bytes = lua_tolstring(L, 1, &length);
+  if (bytes == NULL) {
+    const struct shs_storage *storage = shs_lua_check_storage(L, 1, "indices");
+    bytes = shs_storage_data(storage);
+    length = shs_storage_bytes(storage);
+  }
+  uint64_t sum = 0;
+  for (size_t at = 0; at < length; at += sizeof sum) {
+    uint64_t word = 0;
+    if (length - at >= sizeof word)
+      memcpy(&word, bytes + at, sizeof word);
+    else
+      memcpy(&word, bytes + at, length - at);
+    sum += shs_random_word(word, at / sizeof word);
+  }
+  lua_pushnumber(L, (lua_Number)(sum % FOURTEEN_DIGITS));
+  return 1;
 }
 
 /* Rows that are zeroed first are in the cache by the time that a sample writes them. */
@@ -157,13 +190,46 @@ static double advance(void *self) {
   return (double)cursor->next;
 }
 
+/* Undoes whatever the running sample did to its views themselves. */
+static void restore_views(void *self) {
+  const struct cursor *cursor = self;
+  for (size_t i = 0; i < cursor->field_count; i++)
+    move_view(&cursor->fields[i], cursor->next - 1, false);
+}
+
+/* Copies a storage to the elements after the first `skipped` of another, with no view made. False
+ * unless that is a plain success. */
+static bool copy_at(void *destination, double skipped, void *source) {
+  const struct shs_storage *from = source;
+  struct shs_storage to = *(struct shs_storage *)destination;
+  if (to.memory == NULL || from->memory == NULL || (int64_t)skipped + from->count > to.count)
+    return false;
+  to.offset += (size_t)skipped * shs_storage_element_size(&to);
+  to.count = from->count;
+  to.layout.dims = 1;
+  to.layout.shape[0] = to.count;
+  return shs_storage_copy(&to, from, NULL) == 0;
+}
+
+/* deliver(loader, before, after, ...): moves the loader's place on, and gives the rest. The
+ * iterator ends in a tail call of this, so no hook can raise between the two. */
+static int deliver(lua_State *L) {
+  lua_pushliteral(L, "place");
+  lua_pushvalue(L, -1);
+  lua_rawget(L, 1);
+  if (!lua_rawequal(L, -1, 2))
+    shs_lua_raise(L, "the loader was moved on by a finalizer while it made a batch");
+  lua_copy(L, 3, -1);
+  lua_rawset(L, 1);
+  return lua_gettop(L) - 3;
+}
+
 static double now(void) {
   return (double)shs_os_now() / (double)SHS_SECOND;
 }
 
-/* Fourteen digits, which is as many as `tostring` and most JSON writers keep. */
 static int fresh_seed(lua_State *L) {
-  lua_pushnumber(L, (lua_Number)(shs_os_random() % UINT64_C(100000000000000)));
+  lua_pushnumber(L, (lua_Number)(shs_os_random() % FOURTEEN_DIGITS));
   return 1;
 }
 
@@ -176,12 +242,17 @@ SHS_LUA_MODULE(loader) {
   static const luaL_Reg functions[] = {{"seed", seed},
                                        {"blank", blank},
                                        {"shuffle", shuffle},
+                                       {"draw", draw},
+                                       {"digest", digest},
                                        {"cursor", cursor},
+                                       {"deliver", deliver},
                                        {"fresh_seed", fresh_seed},
                                        {"errors_go_to_terminal", errors_go_to_terminal},
                                        {NULL, NULL}};
-  static const struct shs_ffi_function fast[] = {SHS_FFI(double, draw, (void *, void *, double)),
+  static const struct shs_ffi_function fast[] = {SHS_FFI(double, choose, (void *, double)),
                                                  SHS_FFI(double, advance, (void *)),
+                                                 SHS_FFI(void, restore_views, (void *)),
+                                                 SHS_FFI(bool, copy_at, (void *, double, void *)),
                                                  SHS_FFI(double, now, (void)),
                                                  {NULL, NULL, NULL}};
   static const char *const marks[] = {[WAITING] = "WAITING",

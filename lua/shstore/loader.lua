@@ -1,21 +1,19 @@
 --- The data loader: workers fill batches in shared memory, ahead of the caller's loop.
 local check = require "shstore.check"
 local check_settings = require "shstore.loader.settings"
-local cuda = require("shstore.cuda").cuda
 local epochs = require "shstore.loader.epoch"
+local feeds = require "shstore.loader.feed"
 local native = require "shstore.native.loader"
-local native_pool = require "shstore.native.pool"
-local new_pool = require("shstore.pool").pool
 local plans = require "shstore.loader.plan"
+local processes = require "shstore.loader.processes"
+local scope = require "shstore.scope"
 local state = require "shstore.loader.state"
-local work = require "shstore.loader.work"
-
--- How long `close` lets the samples that are running go on, before it kills their workers.
-local CLOSING_SECONDS = 1
 
 ---@class shstore.LoaderCore
 ---@field settings shstore.LoaderSettings
 ---@field pool shstore.Pool
+---@field reader? shstore.Pool of one process, for a stream
+---@field last_read? shstore.Future the reader's last job
 ---@field place shstore.Place
 ---@field stragglers table<shstore.Future, true> the jobs of abandoned batches; weak
 ---@field is_closed boolean
@@ -46,46 +44,72 @@ local function open_core_of(loader)
   return core
 end
 
+---@param place shstore.Place
+---@return integer
+local function next_epoch(place)
+  return place.run and place.epoch + 1 or place.epoch
+end
+
+--- The state that the loader was made with applies to its first epoch, if that is the state's own.
+---@param core shstore.LoaderCore
+---@param number integer
+---@return shstore.Plan|shstore.Feed
+local function plan_for(core, number)
+  local settings, place = core.settings, core.place
+  local saved = not place.run and number == place.epoch and settings.resume
+  local from = saved and state.resumption(saved, settings.rank) or nil
+  if settings.stream then
+    return (feeds.new(core, number, from))
+  end
+  return (scope.outside(plans.new, settings, number, from))
+end
+
 --- An iterator over `batch, indices`. It ends the epoch before, if that was left unfinished.
 ---@param number? integer the default is the next, from 1
 ---@return fun(): any, shstore.Storage?
 function Loader:epoch(number)
   local core = open_core_of(self)
-  local place = core.place
   if number == nil then
-    number = place.run and place.epoch + 1 or place.epoch
+    number = next_epoch(core.place)
   end
-  check.integer(number, "epoch", 1)
-  local resumes = not place.run and number == place.epoch
-  local begun = epochs.begin(core, number, resumes and place.done or 0)
-  if place.run then
-    place.run:abandon()
+  local plan = plan_for(core, check.integer(number, "epoch", 1))
+  if core.place.run then
+    core.place.run:abandon()
   end
+  local begun = epochs.begin(core, number, plan)
   local run = begun.run --[[@as shstore.Epoch]]
-  core.place = begun
-  return function()
+  local function iterator()
     return run:next()
   end
+  return native.deliver(core, core.place, begun, iterator)
 end
 
 --- Plain data for the option `resume`.
 ---@return shstore.LoaderState
 function Loader:state()
   local core = core_of(self)
-  local place = core.place
-  if not core.settings.ordered then
+  local place, settings = core.place, core.settings
+  local saved = settings.resume
+  if not settings.ordered then
     check.raise "a loader with ordered = false has no state: its batches come in no fixed order"
-  elseif place.run and place.done == place.run.plan.batches then
-    return state.new(core.settings, place.epoch + 1, 1)
+  elseif not place.run and saved then
+    return (state.check(saved))
+  elseif not place.run or place.done == place.run.plan.batches then
+    return (state.new(settings, next_epoch(place)))
   end
-  return state.new(core.settings, place.epoch, place.done + 1)
+  return (state.within(settings, place.epoch, place.done, place.run.plan))
 end
 
 --- Totals over all epochs.
----@return { samples: integer, skipped: integer, wait_seconds: number }
+---@return { samples: integer, skipped: integer, wait_seconds: number, collect_seconds: number }
 function Loader:stats()
   local place = core_of(self).place
-  return { samples = place.samples, skipped = place.skipped, wait_seconds = place.wait_seconds }
+  return {
+    samples = place.samples,
+    skipped = place.skipped,
+    wait_seconds = place.wait_seconds,
+    collect_seconds = place.collect_seconds,
+  }
 end
 
 ---@return integer rank from 0
@@ -111,13 +135,7 @@ function Loader:close()
   if core.place.run then
     core.place.run:abandon()
   end
-  local deadline = native.now() + CLOSING_SECONDS
-  for future in pairs(core.stragglers) do
-    if not future:wait(math.max(deadline - native.now(), 0)) then
-      future:cancel { kill = true }
-    end
-  end
-  core.pool:close()
+  processes.stop(core)
   return self
 end
 
@@ -126,10 +144,13 @@ end
 ---@return integer
 local function count_batches(core)
   local place = core.place
-  if place.run and not place.run.is_over then
+  if core.settings.stream then
+    return core.settings.batches
+      or check.raise "a stream has no length: give the loader the option batches, to set one"
+  elseif place.run and not place.run.is_over then
     return place.run.plan.batches
   end
-  local plan = plans.new(core.settings, place.run and place.epoch + 1 or place.epoch)
+  local plan = plan_for(core, next_epoch(place))
   plan:release()
   return plan.batches
 end
@@ -139,7 +160,7 @@ end
 local function wrap(core)
   local loader = newproxy(true)
   local metatable = getmetatable(loader)
-  metatable.__index, metatable.loader = Loader, core
+  metatable.__index, metatable.__name, metatable.loader = Loader, "loader", core
   function metatable.__len()
     return (count_batches(core))
   end
@@ -149,84 +170,24 @@ local function wrap(core)
   return loader --[[@as shstore.Loader]]
 end
 
----@param settings shstore.LoaderSettings
----@return shstore.Recipe
-local function recipe_for(settings)
-  local names = settings.fields and {}
-  for i, field in ipairs(settings.fields or {}) do
-    names[i] = field.name
-  end
-  return {
-    init = settings.pool.init,
-    sample = settings.sample,
-    batch = settings.batch,
-    names = names,
-    zero = settings.zero,
-    seed = settings.seed,
-    rank = settings.rank,
-    is_timed = settings.pool.job_timeout ~= nil and settings.pool.workers > 0,
-    is_inline = settings.pool.workers == 0,
-    skips = settings.on_error ~= "raise",
-  }
-end
-
---- Raises for the first of the user's functions that cannot be sent, under its own name.
----@param recipe shstore.Recipe
-local function blame_function(recipe)
-  for _, name in ipairs { "sample", "batch", "init" } do
-    native_pool.copy(name, "argument", recipe[name])
-  end
-end
-
----@param settings shstore.LoaderSettings
----@return shstore.Pool
-local function start_workers(settings)
-  local recipe, begin, options = recipe_for(settings), work.begin, settings.pool
-  options.seed = settings.seed + settings.rank / settings.world
-  function options.init(id)
-    begin(recipe, id)
-  end
-  local started, pool = pcall(new_pool, options)
-  if not started then
-    blame_function(recipe)
-    error(pool, 0)
-  end
-  return pool
-end
-
---- CUDA is first touched here, after the fork.
----@param pool shstore.Pool
-local function require_cuda(pool)
-  local available, reason = cuda.available()
-  if not available then
-    pool:kill()
-    check.raise("pinned needs CUDA, which is not available: %s", reason)
-  end
-end
-
 --- Starts a loader, and returns once every worker has run `init`.
 ---@param options shstore.LoaderOptions
 ---@return shstore.Loader
 local function new_loader(options)
   local settings = check_settings(options)
-  local pool = start_workers(settings)
-  if settings.pinned then
-    require_cuda(pool)
-  end
-  local from = settings.resume or { epoch = 1, batch = 1 }
-  return wrap {
-    settings = settings,
-    pool = pool,
-    place = {
-      epoch = from.epoch,
-      done = from.batch - 1,
-      samples = 0,
-      skipped = 0,
-      wait_seconds = 0,
-    },
-    stragglers = setmetatable({}, { __mode = "k" }),
-    is_closed = false,
+  local place = {
+    epoch = settings.resume and settings.resume.epoch or 1,
+    done = 0,
+    samples = 0,
+    skipped = 0,
+    wait_seconds = 0,
+    collect_seconds = 0,
   }
+  local stragglers = setmetatable({}, { __mode = "k" })
+  local core = { settings = settings, place = place, stragglers = stragglers, is_closed = false }
+  local loader = wrap(core)
+  scope.outside(processes.start, core)
+  return loader
 end
 
 return { loader = new_loader }

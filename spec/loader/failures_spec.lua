@@ -154,6 +154,18 @@ describe("a loader that skips", function()
     assert.equal(1, loader:stats().skipped)
   end)
 
+  it("does not take an error's text for Ctrl-C", function()
+    local function sample(index)
+      return index ~= 2 or error "download interrupted!"
+    end
+    local function stream(source)
+      return source.id == 2 and error "interrupted!" or helpers.count_up(source)
+    end
+    assert.same({ 1, 3, 4 }, helpers.epoch({ workers = 0, on_error = "skip", sample = sample })[1])
+    local batches = helpers.stream_epoch { workers = 0, on_error = "skip", stream = stream }
+    assert.same({ 101, 102, 103, 301 }, batches[1])
+  end)
+
   it("gives each sample the whole of job_timeout", function()
     local loader = new_loader {
       size = 16,

@@ -34,6 +34,52 @@ function helpers.loader(given)
   return loader
 end
 
+--- A stream over a source such as `{ id = 2, count = 3 }`, whose items are then 201, 202 and 203.
+function helpers.count_up(source)
+  local number = 0
+  return function()
+    number = number + 1
+    return number <= source.count and source.id * 100 + number or nil
+  end
+end
+
+--- Sources for `count_up`, with these numbers of items.
+function helpers.sources(...)
+  local sources = {}
+  for id, count in ipairs { ... } do
+    sources[id] = { id = id, count = count }
+  end
+  return sources
+end
+
+--- `given` over the defaults for a stream, whose fields are those of `record`.
+function helpers.streamed(given)
+  local options = { size = "none", stream = helpers.count_up, sources = helpers.sources(3, 5, 2) }
+  for key, value in pairs(given) do
+    options[key] = value
+  end
+  return options
+end
+
+--- What is left of a stream's epoch: each batch's list of items, of draws and of positions.
+function helpers.drain_stream(iterator)
+  local batches, draws, places = {}, {}, {}
+  for batch, positions in iterator do
+    table.insert(batches, batch.index:totable())
+    table.insert(draws, batch.draw:totable())
+    table.insert(places, positions)
+  end
+  return batches, draws, places
+end
+
+--- The first epoch of a new stream.
+function helpers.stream_epoch(given)
+  local loader = helpers.loader(helpers.streamed(given))
+  local batches, draws, places = helpers.drain_stream(loader:epoch())
+  loader:close()
+  return batches, draws, places
+end
+
 --- What is left of an epoch, as each batch's list of indices, and each one's list of draws.
 function helpers.drain(iterator)
   local batches, draws = {}, {}

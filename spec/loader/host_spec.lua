@@ -74,6 +74,14 @@ describe("a loader in its host", function()
       :get()
   end)
 
+  it("is named when a function that is to be sent has captured it", function()
+    local loader = new_loader { workers = 0 }
+    local function sample()
+      return #loader
+    end
+    assert.matches("upvalue loader is a loader", support.error_of(new_loader, { sample = sample }))
+  end)
+
   it("works in a job, and ends with that job's worker", function()
     local pool = pools.maker "fork" { workers = 1 }
     local options = helpers.options {}
@@ -166,6 +174,23 @@ describe("the progress bar", function()
       output
     )
     assert.matches("left\27%[K\r\n$", output)
+  end)
+
+  it("counts the batches of a stream, whose length is unknown", function()
+    support.require_program "script"
+    local path = support.write_file(
+      support.tmpdir() .. "/progress.lua",
+      [[
+      local loader = require("shstore").loader {
+        sources = { "a b c" }, batch_size = 2, workers = 0, progress = true, sample = tostring,
+        stream = function(text) return text:gmatch "%a" end,
+      }
+      for _ in loader:epoch() do end
+    ]]
+    )
+    local output =
+      support.start({ "script", "-qec", support.luajit .. " " .. path, "/dev/null" }):get()
+    assert.matches("\repoch 1: batch 2, [%d.kM]+ samples/s, 0:%d%d\27%[K\r\n$", output)
   end)
 
   it("prints nothing elsewhere", function()

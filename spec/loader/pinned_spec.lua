@@ -45,6 +45,33 @@ describe("a loader with pinned = true", function()
     end)
   )
 
+  it(
+    "copies slices of a mapped data set, and leaves the file unlocked",
+    gpu.case(function()
+      local path = support.write_file(os.tmpname(), "0123456789")
+      local file = assert(shstore.map("uint8", path))
+      local function slice(indices)
+        return file:slice(indices[1], #indices)
+      end
+      local function in_field(index)
+        return { x = file:slice(index, 1) }
+      end
+      local whole = shstore.loader(helpers.options { pinned = true, scoped = true, batch = slice })
+      local listed = shstore.loader(
+        helpers.options { pinned = true, sample = in_field, fields = { x = "value" } }
+      )
+      local iterator = whole:epoch()
+      local batch, value = iterator(), listed:epoch()().x[3]
+      assert.same({ "0123", "2" }, { batch:bytes(), value:bytes() })
+      assert.same({ true, true, false }, { batch:is_pinned(), value:is_pinned(), file:is_pinned() })
+      iterator()
+      assert.matches("scope has ended", support.error_of(batch.bytes, batch))
+      whole:close()
+      listed:close()
+      os.remove(path)
+    end)
+  )
+
   it("raises where there is no CUDA, and leaves no worker", function()
     support
       .fork(function()

@@ -78,16 +78,48 @@ describe("a loader's state", function()
     assert.equal(unbroken, resumed)
   end)
 
-  it("is refused by a loader of another size, batch_size, seed or world", function()
+  it("is refused by a loader that would give another order", function()
     local saved = new_loader({ workers = 0 }):state()
     for expected, options in pairs {
       ["size = 10, but this loader has 11"] = { size = 11 },
       ["batch_size = 4"] = { batch_size = 5 },
       ["seed = 1"] = { seed = 2 },
       ["world = 1"] = { shard = { 0, 2 } },
+      ["shuffle = false, but this loader has true"] = { shuffle = true },
+      ["drop_last = false"] = { drop_last = true },
+      ["sampler = false"] = { sampler = print },
+      ["#sources = nil"] = helpers.streamed {},
     } do
       options.resume = saved
       assert.matches(expected, error_of(new_loader, options))
+    end
+  end)
+
+  it("is refused for another even only where there are several ranks", function()
+    new_loader { workers = 0, even = false, resume = new_loader({ workers = 0 }):state() }
+    local saved = new_loader({ workers = 0, shard = { 0, 3 } }):state()
+    local options = { shard = { 0, 3 }, even = false, resume = saved }
+    assert.matches("even = true, but this loader has false", error_of(new_loader, options))
+  end)
+
+  it("is refused by a sampler that chooses otherwise", function()
+    local function resumed_with(chosen, saved)
+      local function sampler()
+        return chosen
+      end
+      return new_loader { workers = 0, sampler = sampler, resume = saved }
+    end
+    local loader = resumed_with { { 1, 2 }, { 3 }, { 4 } }
+    loader:epoch()()
+    local saved = resumed_with({}, loader:close():state()):state()
+    assert.same({ { 3 }, { 4 } }, (drain(resumed_with({ { 1, 2 }, { 3 }, { 4 } }, saved):epoch())))
+    for _, chosen in ipairs {
+      { { 2, 1 }, { 3 }, { 4 } },
+      { { 1 }, { 2, 3 }, { 4 } },
+      { 1, 2, 3, 4 },
+    } do
+      local other = resumed_with(chosen, saved)
+      assert.matches("the sampler chose other samples for epoch 1", error_of(other.epoch, other))
     end
   end)
 
@@ -105,9 +137,32 @@ describe("a loader's state", function()
     assert.equal(fixture.sampler_draw, drawn)
   end)
 
+  it("of version 2 still means the same batches and draws", function()
+    local fixtures = require "spec.fixtures.loader-state-v2"
+    local function sampler()
+      return { unpack(helpers.range(121), 101) }
+    end
+    local function stream(path)
+      return helpers.count_up { id = tonumber(path:match "%d"), count = math.random(3, 5) }
+    end
+    local paths = { "set/1", "set/2", "set/3", "set/4", "set/5" }
+    for name, options in pairs {
+      elastic = { batch_size = 3, sampler = sampler },
+      stream = { sources = paths, stream = stream, shuffle_buffer = 3, batches = 5 },
+    } do
+      options.size, options.seed, options.shuffle, options.shard = "none", 2024, true, { 1, 2 }
+      options.resume = fixtures[name].state
+      local loader = new_loader(options)
+      local iterator = loader:epoch()
+      assert.same(fixtures[name].state, loader:state())
+      local items, draws = helpers.drain_stream(iterator)
+      assert.same({ fixtures[name].items, fixtures[name].draws }, { items, draws })
+    end
+  end)
+
   it("of a newer version is refused by name", function()
     local newer = assert(shstore.decode(shstore.encode(fixture.state)))
-    newer.version = 2
-    assert.matches("resume has format version 2", error_of(new_loader, { resume = newer }))
+    newer.version = 3
+    assert.matches("resume has format version 3", error_of(new_loader, { resume = newer }))
   end)
 end)

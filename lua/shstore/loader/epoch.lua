@@ -3,13 +3,18 @@
 --- Ctrl-C can raise between any two instructions. So a task is out of the window whenever it is
 --- being changed, one that is missing is made anew, and a delivery is a single write.
 local check = require "shstore.check"
+local collect_seconds = require("shstore.native.storage").collect_seconds
 local delivery = require "shstore.loader.delivery"
 local native = require "shstore.native.loader"
-local plans = require "shstore.loader.plan"
 local progress = require "shstore.loader.progress"
+local scope = require "shstore.scope"
 local tasks = require "shstore.loader.task"
 
 local epochs = {}
+
+-- The reader and the workers cannot be waited for together. While both are behind, the caller waits
+-- for the reader, which keeps the workers busy, and looks at them this often.
+local GLANCE_SECONDS = 0.005
 
 --- How far a loader has got. It is replaced, never changed.
 ---@class shstore.Place
@@ -17,67 +22,94 @@ local epochs = {}
 ---@field done integer batches of that epoch
 ---@field last? integer the number of the latest of them
 ---@field run? shstore.Epoch none until the epoch has been asked for
----@field samples integer in all epochs, as are the next two
+---@field given? shstore.Delivery the latest batch, in a scoped loader
+---@field samples integer in all epochs, as are the rest
 ---@field skipped integer
 ---@field wait_seconds number
+---@field collect_seconds number
 
 ---@class shstore.Epoch
 ---@field loader shstore.LoaderCore
 ---@field number integer
----@field plan shstore.Plan
+---@field plan shstore.Plan|shstore.Feed
+---@field feed? shstore.Feed the plan again, in a stream
 ---@field window table<integer, shstore.Task|false> the batches let in and not delivered, by number
 ---@field admitted integer the last batch that was let in
 ---@field bar? shstore.Bar
+---@field is_stepping? boolean
 ---@field is_over? boolean whether its loop has run to the end
 ---@field is_abandoned? boolean
 local Epoch = {}
 Epoch.__index = Epoch
 
+--- Gives the place at which a new run starts.
 ---@param loader shstore.LoaderCore
 ---@param number integer
----@param done integer batches that an earlier run delivered
+---@param plan shstore.Plan|shstore.Feed
 ---@return shstore.Place
-function epochs.begin(loader, number, done)
-  local plan, before = plans.new(loader.settings, number), loader.place
-  done = math.min(done, plan.batches)
-  local run = { loader = loader, number = number, plan = plan, window = {}, admitted = done }
+function epochs.begin(loader, number, plan)
+  local before = loader.place
+  local run = { loader = loader, number = number, plan = plan, window = {}, admitted = plan.done }
+  run.feed = loader.settings.stream and plan
   local place = {
     epoch = number,
-    done = done,
+    done = plan.done,
     run = setmetatable(run, Epoch),
+    given = before.given,
     samples = before.samples,
     skipped = before.skipped,
     wait_seconds = before.wait_seconds,
+    collect_seconds = before.collect_seconds,
   }
   run.bar = loader.settings.progress and progress.new(place, plan.batches) or nil
   return place
 end
 
+function Epoch:check_current()
+  if self.loader.is_closed then
+    check.raise "the loader is closed"
+  elseif self.is_abandoned or self.loader.place.run ~= self then
+    check.raise(
+      "epoch %d was ended by a later call of epoch(): a loader runs one at a time",
+      self.number
+    )
+  end
+end
+
 ---@param number integer
 ---@return shstore.Task
 function Epoch:task(number)
-  local task, loader = self.window[number], self.loader
+  local task = self.window[number]
   if not task then
-    task = tasks.start(loader.settings, loader.pool, self.number, number, self.plan:indices(number))
+    task = tasks.start(self, number)
     self.window[number] = task
   end
   return task
 end
 
---- Lets in the batch that is wanted now, and `prefetch` more.
+--- Lets in the batch that is wanted now, and `prefetch` more. Returns whether there is room left.
 ---@param done integer
+---@return boolean
 function Epoch:top_up(done)
-  local last = math.min(done + 1 + self.loader.settings.prefetch, self.plan.batches)
-  for number = self.admitted + 1, last do
+  for number = self.admitted + 1, done + 1 + self.loader.settings.prefetch do
+    if not self.plan:has(number) then
+      return true
+    end
     self.window[number] = false
     self.admitted = number
     self:task(number)
   end
+  return false
 end
 
---- The earliest batch whose job has ended.
+--- The earliest batch that may come next and whose job has ended.
+---@param done integer
 ---@return shstore.Task?
-function Epoch:find_ended()
+function Epoch:find_ended(done)
+  if self.loader.settings.ordered then
+    local task = self.admitted > done and self:task(done + 1)
+    return task and task:has_ended() and task or nil
+  end
   local earliest
   for number in pairs(self.window) do
     local task = self:task(number)
@@ -88,93 +120,134 @@ function Epoch:find_ended()
   return earliest
 end
 
----@param done integer
----@return shstore.Task
-function Epoch:await_job(done)
-  if self.loader.settings.ordered then
-    local task = self:task(done + 1)
-    if not task:has_ended() then
-      task.future:wait()
-    end
-    return task
-  end
-  local task = self:find_ended()
-  while not task do
-    self.loader.pool:poll(math.huge)
-    task = self:find_ended()
-  end
-  return task
-end
-
 --- Waits for a batch to be made, and takes it out of the window.
 ---@param done integer
 ---@return shstore.Task
 function Epoch:take(done)
+  local feed, pool = self.feed, self.loader.pool
   while true do
-    local task = self:await_job(done)
-    self.window[task.number] = false
-    if task:settle() then
-      return task
+    self:check_current()
+    local has_room, task = self:top_up(done), self:find_ended(done)
+    if task then
+      self.window[task.number] = false
+      if task:settle() then
+        return task
+      end
+      self.window[task.number] = task
+    elseif feed and self.admitted == done then
+      feed:await()
+    elseif feed and has_room and feed:is_reading() then
+      feed:wait(GLANCE_SECONDS)
+      pool:poll()
+    else
+      pool:poll(math.huge)
     end
-    self.window[task.number] = task
   end
 end
 
---- Delivers one batch, which may have been emptied.
+--- Lets go of what the latest batch needed.
 ---@param place shstore.Place
----@return any batch
----@return shstore.Storage indices
-function Epoch:step(place)
-  local started = native.now()
+function Epoch:clear_after(place)
+  if place.given then
+    delivery.take_back(place.given)
+  end
   if place.last then
     self.window[place.last] = nil
+    if self.feed then
+      self.feed:forget(place.last)
+    end
   end
-  self:top_up(place.done)
+end
+
+--- Ranks that are to stay in step get even a batch that skipping emptied. A stream's end, which is
+--- read as a batch with no items, is not one.
+---@param task shstore.Task
+---@param given shstore.Delivery
+---@return boolean
+local function is_shown(task, given)
+  local keeps_step = task.settings.shard ~= nil or task.settings.batches ~= nil
+  return #given.indices > 0 or keeps_step and (not task.parcel or task.parcel.count > 0)
+end
+
+--- Makes the next batch, and gives the places before and after it. Nothing at the epoch's end.
+---@return shstore.Place? before
+---@return shstore.Place? after
+---@return shstore.Delivery? given unless it was emptied
+function Epoch:step()
+  self:check_current()
+  local place, started, collected = self.loader.place, native.now(), collect_seconds()
+  self:clear_after(place)
+  if place.done == self.plan.batches then
+    return nil
+  end
   local task = self:take(place.done)
-  local batch, indices, skipped = delivery.assemble(task)
+  if self.feed then
+    delivery.report_cuts(task, self.feed:cuts_in(task.number))
+  end
+  local given = delivery.assemble(task)
   self:check_current() -- `on_error` may have used the loader
   local after = {
     epoch = place.epoch,
     done = place.done + 1,
     last = task.number,
     run = self,
-    samples = place.samples + #indices,
-    skipped = place.skipped + skipped,
+    given = self.loader.settings.scoped and given or nil,
+    samples = place.samples + #given.indices,
+    skipped = place.skipped + given.skipped,
     wait_seconds = place.wait_seconds + (native.now() - started),
+    collect_seconds = place.collect_seconds + (collect_seconds() - collected),
   }
   if self.bar then
     self.bar:update(after)
   end
-  self.loader.place = after
-  return batch, indices
+  return place, after, is_shown(task, given) and given or nil
 end
 
-function Epoch:check_current()
-  if self.loader.is_closed then
-    check.raise "the loader is closed"
-  elseif self.is_abandoned then
-    check.raise(
-      "epoch %d was ended by a later call of epoch(): a loader runs one at a time",
-      self.number
-    )
+--- Batches that are made ahead must outlive the caller's scope.
+---@return boolean ok
+---@return any ... what `step` gave or raised
+function Epoch:try_step()
+  self.is_stepping = true
+  local ok, before, after, given = pcall(scope.outside, self.step, self)
+  self.is_stepping = false
+  return ok, before, after, given
+end
+
+--- As `step`, but it refuses to run inside itself, as from a finalizer. The second `pcall` is for
+--- an error that comes just outside the first.
+---@return shstore.Place?, shstore.Place?, shstore.Delivery?
+function Epoch:step_alone()
+  if self.is_stepping then
+    check.raise "the epoch's iterator was called while it was making a batch"
   end
+  local undisturbed, ok, before, after, given = pcall(self.try_step, self)
+  if not undisturbed then
+    self.is_stepping = false
+    error(ok, 0)
+  elseif not ok then
+    if self.is_abandoned then -- perhaps under the step, which then tripped over what was released
+      self:drop_window()
+      self:check_current()
+    end
+    error(before, 0)
+  end
+  return before, after, given
 end
 
 --- The iterator.
 ---@return any batch
----@return shstore.Storage? indices
+---@return shstore.Storage|integer[]|nil indices
 function Epoch:next()
-  local loader = self.loader
   while not self.is_over do
-    self:check_current()
-    if loader.place.done == self.plan.batches then
+    local before, after, given = self:step_alone()
+    if given then
+      delivery.hand_over(given)
+      return native.deliver(self.loader, before, after, given.batch, given.indices)
+    elseif after then
+      native.deliver(self.loader, before, after)
+    else
       self.is_over = true
       self:abandon()
-    else
-      local batch, indices = self:step(loader.place)
-      if #indices > 0 or loader.settings.shard then
-        return batch, indices
-      end
     end
   end
   return nil
@@ -182,19 +255,25 @@ end
 
 -- Ctrl-C raises through a hook, which compiled code never calls.
 jit.off(Epoch.next)
+jit.off(Epoch.take)
 
---- Drops the batches under way, whose jobs the loader remembers until they end. Repeatable.
-function Epoch:abandon()
-  self.is_abandoned = true
+--- The loader remembers the dropped batches' jobs until they end.
+function Epoch:drop_window()
   for number, task in pairs(self.window) do
-    self.window[number] = nil
     if task and not task:has_ended() then
       self.loader.stragglers[task.future] = true
     end
-    if task then
+    if task and self.window[number] then
+      self.window[number] = nil
       task:abandon()
     end
   end
+end
+
+--- Drops the batches under way. Repeatable.
+function Epoch:abandon()
+  self.is_abandoned = true
+  self:drop_window()
   self.plan:release()
   if self.bar then
     self.bar:close()

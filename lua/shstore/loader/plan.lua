@@ -1,11 +1,11 @@
 --- Which samples make up each batch of one epoch on one rank: the sampler's choice, then shuffled,
 --- then sharded. The three work on units, which are samples, or batches if the sampler gave those.
-local ffi = require "ffi"
+local check = require "shstore.check"
 local native = require "shstore.native.loader"
 local sampler = require "shstore.loader.sampler"
 local shard = require "shstore.loader.shard"
 local storage = require "shstore.storage"
-local streams = require "shstore.loader.streams"
+local seeds = require "shstore.loader.seeds"
 
 local plans = {}
 
@@ -18,6 +18,9 @@ local MOST_DRAWN_AT_ONCE = 2 ^ 18
 ---@class shstore.Plan
 ---@field settings shstore.LoaderSettings
 ---@field batches integer
+---@field done integer batches that an earlier run delivered
+---@field offset integer units that were given out before an elastic resume
+---@field order? integer the digest of what the sampler chose
 ---@field samples? integer on this rank, unless the sampler gave batches
 ---@field units integer on all ranks together
 ---@field chosen? shstore.Storage the sampler's indices
@@ -28,25 +31,61 @@ local MOST_DRAWN_AT_ONCE = 2 ^ 18
 local Plan = {}
 Plan.__index = Plan
 
+---@param epoch integer
+function Plan:run_sampler(epoch)
+  local settings = self.settings
+  local result = seeds.run_sampler(settings.sampler, settings.seed, epoch)
+  self.chosen, self.starts = sampler.read(result, settings.size)
+  self.units = self.starts and #self.starts - 1 or #self.chosen
+  self.order = native.digest(self.chosen)
+  if self.starts then
+    self.order = (self.order + native.digest(storage.from("int64", self.starts, PRIVATE))) % 1e14
+  end
+end
+
+--- Ranks take units in turn, so what they have been given together is the start of the order. With
+--- another `world` or `batch_size`, the rest is shared out as an epoch of its own would be.
+---@param from shstore.Resumption
+---@param epoch integer
+function Plan:resume(from, epoch)
+  local settings = self.settings
+  if from.order and from.order ~= self.order then
+    check.raise("resume was saved when the sampler chose other samples for epoch %d", epoch)
+  end
+  local was, is = from.batch_size, settings.batch_size
+  if self.starts then
+    was, is = 1, 1
+  end
+  self.offset, self.done = from.offset, from.done
+  if from.world ~= settings.world or was ~= is then
+    self.offset, self.done = from.offset + from.done * from.world * was, 0
+  end
+  self.offset = math.min(self.offset, self.units)
+end
+
 --- Runs the sampler, if there is one.
 ---@param settings shstore.LoaderSettings
 ---@param epoch integer
+---@param from? shstore.Resumption
 ---@return shstore.Plan
-function plans.new(settings, epoch)
-  local plan = setmetatable({ settings = settings, units = settings.size, drawn = 0 }, Plan)
+function plans.new(settings, epoch, from)
+  local plan = { settings = settings, units = settings.size, done = 0, offset = 0, drawn = 0 }
+  setmetatable(plan, Plan)
   if settings.sampler then
-    local result = streams.run_sampler(settings.sampler, settings.seed, epoch)
-    plan.chosen, plan.starts = sampler.read(result, settings.size)
-    plan.units = plan.starts and #plan.starts - 1 or #plan.chosen
+    plan:run_sampler(epoch)
   end
-  local share = shard.share(settings, plan.units)
+  if from then
+    plan:resume(from, epoch)
+  end
+  local share = shard.share(settings, plan.units - plan.offset)
   if plan.starts then
     plan.batches = share
   else
     plan.batches = (settings.drop_last and math.floor or math.ceil)(share / settings.batch_size)
     plan.samples = share
   end
-  plan.shuffle = settings.shuffle and native.shuffle(settings.seed, streams.SHUFFLE, epoch) or nil
+  plan.done = math.min(plan.done, plan.batches)
+  plan.shuffle = settings.shuffle and native.shuffle(settings.seed, seeds.SHUFFLE, epoch) or nil
   return plan
 end
 
@@ -61,57 +100,56 @@ function Plan:draw(count)
 end
 jit.off(Plan.draw)
 
---- Writes the numbers of this rank's `count` units that come after its first `skipped`.
----@param to ffi.cdata*
+--- The numbers of this rank's `count` units that come after its first `skipped`, in a new shared
+--- storage. A finalizer may release the plan's own, so they are read through their methods.
 ---@param skipped integer
 ---@param count integer
-function Plan:pick(to, skipped, count)
-  local units, world = self.units, self.settings.world
-  local first = skipped * world + self.settings.rank
+---@return shstore.Storage
+function Plan:pick(skipped, count)
+  local offset, world = self.offset, self.settings.world
+  local left, first = self.units - offset, skipped * world + self.settings.rank
+  local picked = storage.new("int64", count, UNZEROED)
+  local to = picked:data()
   for i = 0, count - 1 do
     local place = first + i * world
-    to[i] = place < units and place + 1 or place % units + 1
+    to[i] = offset + (place < left and place or place % left) + 1
   end
   if self.shuffle then
-    self:draw(math.min(first + (count - 1) * world + 1, units))
-    local slots = self.slots:data()
-    for i = 0, count - 1 do
-      to[i] = slots[to[i] - 1]
-    end
+    self:draw(offset + math.min(first + (count - 1) * world + 1, left))
+    picked:gather(self.slots, picked)
   end
+  return picked
 end
 
 ---@param number integer
 ---@return shstore.Storage
 function Plan:listed_batch(number)
-  local picked = ffi.new "int64_t[1]"
-  self:pick(picked, number - 1, 1)
-  local unit = tonumber(picked[0])
-  local first, count = self.starts[unit], self.starts[unit + 1] - self.starts[unit]
-  local indices = storage.new("int64", count, UNZEROED)
-  ffi.copy(indices:data(), self.chosen:data() + first, indices:nbytes())
+  local picked = self:pick(number - 1, 1)
+  local first, after = self.starts[picked[1]], self.starts[picked[1] + 1]
+  local listed = self.chosen:slice(first + 1, after - first)
+  local indices = listed:clone()
+  picked:release()
+  listed:release()
   return indices
 end
 
 --- The indices of one batch, in a new shared storage.
 ---@param number integer
 ---@return shstore.Storage
-function Plan:indices(number)
+function Plan:batch(number)
   if self.starts then
     return (self:listed_batch(number))
   end
   local skipped = (number - 1) * self.settings.batch_size
-  local count = math.min(self.settings.batch_size, self.samples - skipped)
-  local indices = storage.new("int64", count, UNZEROED)
-  local to = indices:data()
-  self:pick(to, skipped, count)
-  if self.chosen then
-    local chosen = self.chosen:data()
-    for i = 0, count - 1 do
-      to[i] = chosen[to[i] - 1]
-    end
-  end
-  return indices
+  local indices = self:pick(skipped, math.min(self.settings.batch_size, self.samples - skipped))
+  return self.chosen and indices:gather(self.chosen, indices) or indices
+end
+
+--- Whether a batch can be started now.
+---@param number integer
+---@return boolean
+function Plan:has(number)
+  return number <= self.batches
 end
 
 --- Lets go of its memory. Only its counts remain of use.

@@ -7,7 +7,7 @@ local WIDTH, REDRAW_SECONDS = 20, 0.1
 
 ---@class shstore.Bar
 ---@field epoch integer
----@field batches integer
+---@field batches? integer unknown for most streams
 ---@field first shstore.Place where it began, which after a resume is not the epoch's start
 ---@field started number
 ---@field due number
@@ -17,7 +17,7 @@ Bar.__index = Bar
 
 --- Nil unless standard error is a terminal.
 ---@param place shstore.Place
----@param batches integer
+---@param batches? integer
 ---@return shstore.Bar?
 function progress.new(place, batches)
   if not native.errors_go_to_terminal() then
@@ -52,6 +52,15 @@ end
 ---@param seconds number
 ---@return string
 function Bar:line(place, seconds)
+  local rate = abbreviate((place.samples - self.first.samples) / seconds)
+  if not self.batches then
+    return ("epoch %d: batch %d, %s samples/s, %s"):format(
+      self.epoch,
+      place.done,
+      rate,
+      clock(seconds)
+    )
+  end
   local filled, left = math.floor(WIDTH * place.done / self.batches), self.batches - place.done
   return ("epoch %d [%s%s] %d/%d, %s samples/s, %s"):format(
     self.epoch,
@@ -59,7 +68,7 @@ function Bar:line(place, seconds)
     (" "):rep(WIDTH - filled),
     place.done,
     self.batches,
-    abbreviate((place.samples - self.first.samples) / seconds),
+    rate,
     left == 0 and "took " .. clock(seconds)
       or clock(seconds * left / (place.done - self.first.done)) .. " left"
   )
@@ -69,7 +78,7 @@ end
 ---@param place shstore.Place
 function Bar:update(place)
   local now = native.now()
-  if now >= self.due or place.done == self.batches then
+  if now >= self.due or place.done == place.run.plan.batches then
     self.due, self.is_open = now + REDRAW_SECONDS, true
     io.stderr:write("\r" .. self:line(place, math.max(now - self.started, 1e-9)) .. "\27[K")
   end

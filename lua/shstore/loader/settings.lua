@@ -1,10 +1,11 @@
 --- Checking a loader's options, and filling in their defaults.
 local check = require "shstore.check"
+local fields = require "shstore.loader.fields"
 local native = require "shstore.native.loader"
 local shard = require "shstore.loader.shard"
+local sources = require "shstore.loader.sources"
 local start = require "shstore.pool.start"
 local state = require "shstore.loader.state"
-local storage = require "shstore.storage"
 
 ---@alias shstore.Out table<string, shstore.Storage> a view for each field
 
@@ -14,24 +15,23 @@ local storage = require "shstore.storage"
 ---@field drop_last? boolean
 ---@field shuffle? boolean
 ---@field fields? table<string, string|any[]> a type, or a type and then one sample's shape
----@field sample? fun(index: integer, out: shstore.Out, epoch: integer): any
----@field batch? fun(indices: shstore.Storage, out: shstore.Out, epoch: integer): any
+---@field sample? fun(index: any, out: shstore.Out, epoch: integer): any
+---@field batch? fun(indices: shstore.Storage|any[], out: shstore.Out, epoch: integer): any
 ---@field zero? boolean
 ---@field sampler? fun(epoch: integer): any
+---@field sources? any[]
+---@field stream? fun(source: any, epoch: integer): ...
+---@field shuffle_buffer? integer
+---@field batches? integer
 ---@field ordered? boolean
 ---@field prefetch? integer
----@field on_error? "raise"|"skip"|fun(index: integer, message: string)
+---@field on_error? "raise"|"skip"|fun(index: any, message: string)
 ---@field shard? integer[]|"auto"
 ---@field even? boolean
 ---@field resume? shstore.LoaderState
+---@field elastic? boolean
 ---@field progress? boolean
 ---@field pinned? boolean
-
----@class shstore.Field
----@field name string|integer
----@field type string
----@field shape integer[] of a batch; the first entry is set for each
----@field bytes integer of one sample
 
 ---@class shstore.LoaderSettings: shstore.LoaderOptions
 ---@field batch_size integer
@@ -39,16 +39,20 @@ local storage = require "shstore.storage"
 ---@field prefetch integer
 ---@field rank integer
 ---@field world integer
----@field fields? shstore.Field[]
+---@field fields? shstore.Fields
+---@field source_count? integer
+---@field source_digest? integer
 ---@field pool shstore.PoolOptions
 
 local POOL_KEYS = { "workers", "init", "start", "luajit", "job_timeout", "max_jobs", "keep_fds" }
 local FLAGS = {
   drop_last = false,
+  elastic = false,
   even = true,
   ordered = true,
   pinned = false,
   progress = false,
+  scoped = false,
   shuffle = false,
   zero = true,
 }
@@ -56,53 +60,15 @@ local FLAGS = {
 local KEYS = {
   "size", "batch_size", "drop_last", "shuffle", "seed", "fields", "sample", "batch", "zero",
   "sampler", "ordered", "prefetch", "on_error", "shard", "even", "resume", "progress", "pinned",
-  unpack(POOL_KEYS),
+  "scoped", "elastic", "sources", "stream", "shuffle_buffer", "batches", unpack(POOL_KEYS),
 }
 
-local MOST_BATCH_SIZE, MOST_PREFETCH, MOST_SAMPLE_DIMS = 2 ^ 31 - 1, 2 ^ 16, 7
-
----@param name any
----@param given any
----@return shstore.Field
-local function check_field(name, given)
-  local what = "fields." .. tostring(name)
-  local spec = type(given) == "string" and { given } or given
-  if type(name) ~= "string" and type(name) ~= "number" then
-    check.refuse(name, "a field's name", "a string")
-  elseif type(spec) ~= "table" or type(spec[1]) ~= "string" then
-    check.refuse(given, what, 'a type, or a type and a shape such as { "float32", 28, 28 }')
-  elseif #spec - 1 > MOST_SAMPLE_DIMS then
-    check.raise("%s has %d dimensions, and the limit is %d", what, #spec - 1, MOST_SAMPLE_DIMS)
-  end
-  local is_type, empty = pcall(storage.new, spec[1], 0, { shared = false })
-  if not is_type then
-    check.refuse(spec[1], what .. "'s type", 'an element type, such as "float32"')
-  end
-  local field = { name = name, type = empty:type(), shape = { 0 }, bytes = empty:element_size() }
-  for dim = 2, #spec do
-    field.shape[dim] = check.integer(spec[dim], ("%s[%d]"):format(what, dim), 0)
-    field.bytes = field.bytes * spec[dim]
-  end
-  return field
-end
-
----@param given any
----@return shstore.Field[]?
-local function check_fields(given)
-  if given == nil then
-    return nil
-  end
-  local fields = {}
-  for name, spec in pairs(check.type(given, "fields", "table")) do
-    fields[#fields + 1] = check_field(name, spec)
-  end
-  return fields
-end
+local MOST_BATCH_SIZE, MOST_PREFETCH, USUAL_SHUFFLE_BUFFER = 2 ^ 31 - 1, 2 ^ 16, 1000
 
 ---@param settings shstore.LoaderSettings
 ---@param given shstore.LoaderOptions
 local function take_functions(settings, given)
-  for _, key in ipairs { "sample", "batch", "sampler" } do
+  for _, key in ipairs { "sample", "batch", "sampler", "stream" } do
     settings[key] = check.optional(given[key], key, "function")
   end
   if (settings.sample == nil) == (settings.batch == nil) then
@@ -113,6 +79,40 @@ local function take_functions(settings, given)
     check.refuse(on_error, "on_error", '"raise", "skip" or a function')
   end
   settings.on_error = on_error
+end
+
+---@param settings shstore.LoaderSettings
+---@param given shstore.LoaderOptions
+local function take_indexed(settings, given)
+  for _, key in ipairs { "sources", "shuffle_buffer", "batches" } do
+    if given[key] ~= nil then
+      check.raise("%s is for a loader with a stream function, and this one has none", key)
+    end
+  end
+  if given.size ~= nil or not settings.sampler then
+    settings.size = check.integer(given.size, "size", 0)
+  end
+end
+
+---@param settings shstore.LoaderSettings
+---@param given shstore.LoaderOptions
+local function take_stream(settings, given)
+  for _, key in ipairs { "size", "sampler", "elastic" } do
+    if given[key] then
+      check.raise("%s is for an indexed loader, and this one has a stream function", key)
+    end
+  end
+  if given.even and not given.batches then
+    check.raise "a stream gives every rank as many batches only with the option batches"
+  end
+  settings.sources = sources.check(given.sources)
+  settings.source_count, settings.source_digest =
+    #settings.sources, sources.digest(settings.sources)
+  settings.batches = given.batches ~= nil and check.integer(given.batches, "batches", 0) or nil
+  local buffer =
+    check.optional(given.shuffle_buffer, "shuffle_buffer", "number", USUAL_SHUFFLE_BUFFER)
+  check.integer(buffer, "shuffle_buffer", 0, MOST_BATCH_SIZE)
+  settings.shuffle_buffer = settings.shuffle and math.max(buffer, 1) or 1
 end
 
 ---@param given shstore.LoaderOptions
@@ -140,8 +140,9 @@ local BYTES_AHEAD_PER_WORKER, FEWEST_PER_WORKER, MOST_PER_WORKER = 4 * 2 ^ 20, 2
 ---@param settings shstore.LoaderSettings
 ---@return integer
 local function default_prefetch(settings)
-  local bytes = settings.fields and 1 or math.huge
-  for _, field in ipairs(settings.fields or {}) do
+  local is_known = settings.fields and #settings.fields.returned == 0 and not settings.stream
+  local bytes = is_known and 1 or math.huge
+  for _, field in ipairs(is_known and settings.fields.fixed or {}) do
     bytes = bytes + field.bytes * settings.batch_size
   end
   local workers = settings.pool.workers --[[@as integer]]
@@ -166,14 +167,13 @@ end
 ---@return shstore.LoaderSettings
 return function(given)
   given = check.options(check.type(given, "options", "table"), KEYS)
-  local settings = { shard = given.shard, fields = check_fields(given.fields) }
+  local settings = { shard = given.shard, fields = fields.check(given.fields) }
   for key, default in pairs(FLAGS) do
     settings[key] = check.optional(given[key], key, "boolean", default)
   end
   take_functions(settings, given)
-  if given.size ~= nil or not settings.sampler then
-    settings.size = check.integer(given.size, "size", 0)
-  end
+  local take_samples = settings.stream and take_stream or take_indexed
+  take_samples(settings, given)
   local batch_size = check.optional(given.batch_size, "batch_size", "number", 1)
   settings.batch_size = check.integer(batch_size, "batch_size", 1, MOST_BATCH_SIZE)
   settings.rank, settings.world = shard.resolve(given.shard)

@@ -1,6 +1,5 @@
 --- One batch on its way. The caller makes its memory, so what a worker had filled in before it died
 --- is still there, with a mark for each sample that says how far it got.
-local check = require "shstore.check"
 local futures = require "shstore.pool.future"
 local native = require "shstore.native.loader"
 local storage = require "shstore.storage"
@@ -17,12 +16,15 @@ local MOST_BLAMELESS_DEATHS = 2
 ---@field pool shstore.Pool
 ---@field epoch integer
 ---@field number integer
+---@field offset integer its plan's
 ---@field indices shstore.Storage
+---@field parcel? shstore.Parcel a stream's items
 ---@field marks shstore.Storage one for each sample, or one in all for a `batch` function
----@field storages shstore.Storage[] one for each field
+---@field storages shstore.Storage[] one for each fixed field
 ---@field future? shstore.Future none once the batch is made
 ---@field messages? table<integer, string> by mark, for those that failed
----@field results? any[] by mark, in a loader without fields
+---@field results? table by mark, or with fields, the other ones by name
+---@field members? shstore.Members the storages in `results`
 ---@field checks_results boolean whether the worker is to find the result that cannot be sent
 ---@field blameless_deaths integer
 local Task = {}
@@ -30,30 +32,30 @@ Task.__index = Task
 
 function Task:submit()
   -- stylua: ignore
-  self.future = self.pool:submit(work.run, self.epoch, self.number, self.checks_results,
-    self.indices, self.marks, unpack(self.storages))
+  self.future = self.pool:submit(work.run, self.epoch, self.number, self.offset,
+    self.checks_results, self.parcel, self.indices, self.marks, unpack(self.storages))
 end
 
 --- Makes the batch's memory and queues its job.
----@param settings shstore.LoaderSettings
----@param pool shstore.Pool
----@param epoch integer
+---@param run shstore.Epoch
 ---@param number integer
----@param indices shstore.Storage
 ---@return shstore.Task
-function tasks.start(settings, pool, epoch, number, indices)
+function tasks.start(run, number)
+  local settings, indices, parcel = run.loader.settings, run.plan:batch(number)
   local count, storages = #indices, {}
-  for i = 1, settings.fields and #settings.fields or 0 do
-    local field = settings.fields[i]
+  for i = 1, settings.fields and #settings.fields.fixed or 0 do
+    local field = settings.fields.fixed[i]
     field.shape[1] = count
     storages[i] = storage.new(field.type, field.shape, UNZEROED)
   end
   local task = setmetatable({
     settings = settings,
-    pool = pool,
-    epoch = epoch,
+    pool = run.loader.pool,
+    epoch = run.number,
     number = number,
+    offset = run.plan.offset,
     indices = indices,
+    parcel = parcel,
     marks = storage.new("uint8", settings.sample and count or 1),
     storages = storages,
     checks_results = false,
@@ -80,9 +82,10 @@ end
 
 --- Queues what was lost with a job: the messages of the samples that raised, and any results.
 function Task:resubmit()
-  local marks = self.marks
+  local marks, fields = self.marks, self.settings.fields
+  local has_results = not fields or #fields.returned > 0
   for row = 1, #marks do
-    if marks[row] == native.FAILED or marks[row] == native.DONE and not self.settings.fields then
+    if marks[row] == native.FAILED or marks[row] == native.DONE and has_results then
       marks[row] = native.WAITING
     end
   end
@@ -92,9 +95,7 @@ end
 ---@param future shstore.Future that ended without results
 function Task:recover(future)
   local problem, row = futures.failure(future), work.running_row(self.marks)
-  if #self.pool == 0 and work.is_interruption(problem) then
-    check.raise "interrupted!"
-  elseif future.state == "error" then
+  if future.state == "error" then
     if self.checks_results or not tostring(problem):find "^[^\n]*cannot send" then
       futures.raise(future)
     end
@@ -118,9 +119,10 @@ function Task:settle()
   local future = self.future
   self.future = nil
   if future and future.state == "done" then
-    self.results = future[2]
-    if future[1] then
-      for row, message in pairs(future[1]) do
+    local messages = future[1]
+    self.members, self.results = future.members, future[2]
+    if messages then
+      for row, message in pairs(messages) do
         self:blame(row, message)
       end
     end

@@ -1,22 +1,22 @@
---- The random streams of a loader. Each is named by the seed, its purpose and a few whole numbers.
+--- A loader's random streams. Each is named by the seed, its purpose and a few whole numbers.
 local ffi = require "ffi"
 local native = require "shstore.native.loader"
 local random = require "shstore.random"
 
-local streams = { SHUFFLE = 0, SAMPLER = 1, SAMPLES = 2 }
+local seeds = { SHUFFLE = 0, SAMPLER = 1, SAMPLES = 2, SOURCES = 3, SOURCE = 4, BUFFER = 5 }
 
 --- What the native module seeds.
-streams.generator = random.generator or native.blank(random.STATE_BYTES)
+seeds.generator = random.generator or native.blank(random.STATE_BYTES)
 
 --- Makes `fn` draw from the stream that was last seeded. Only where the host has replaced
 --- `math.random` does that take anything.
 ---@param fn function
 ---@return function
-function streams.seeded(fn)
+function seeds.seeded(fn)
   if random.generator then
     return fn
   end
-  local words = ffi.cast("uint32_t *", streams.generator)
+  local words = ffi.cast("uint32_t *", seeds.generator)
   return function(...)
     math.randomseed(words[0])
     return fn(...)
@@ -28,12 +28,12 @@ end
 ---@param seed number
 ---@param epoch integer
 ---@return any
-function streams.run_sampler(sampler, seed, epoch)
+function seeds.run_sampler(sampler, seed, epoch)
   local callers = random.save()
   -- The stream is put back inside the `pcall` too, as Ctrl-C may come just after the sampler.
   local ok, result = pcall(function()
-    native.seed(streams.generator, seed, streams.SAMPLER, epoch)
-    local chosen = streams.seeded(sampler)(epoch)
+    native.seed(seeds.generator, seed, seeds.SAMPLER, epoch)
+    local chosen = seeds.seeded(sampler)(epoch)
     random.restore(callers)
     return chosen
   end)
@@ -44,4 +44,4 @@ function streams.run_sampler(sampler, seed, epoch)
   return result
 end
 
-return streams
+return seeds
