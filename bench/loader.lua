@@ -27,7 +27,10 @@ if_wanted("Epoch of ten times Fashion-MNIST", function(name)
     run_usual(10 * n)
   end
   table.insert(comparison.cases, usual)
-  table.insert(comparison.targets, { case = "by batch", against = usual.name, within = 1.5 })
+  table.insert(
+    comparison.targets,
+    { case = "by batch, scoped", against = usual.name, within = 1.5 }
+  )
   comparison.rounds = 5
   bench.compare(comparison)
 end)
@@ -55,7 +58,7 @@ local function peak_megabytes(loader, epochs, before)
 end
 
 if_wanted("Peak heap with batches dropped", function(name)
-  local loader = cases.new_loader(cases.fashion(), "sample")
+  local loader = cases.new_loader(cases.fashion(), "sample", true)
   local before = shstore.stats().live_bytes
   local early, late = peak_megabytes(loader, 10, before), peak_megabytes(loader, 40, before)
   loader:close()

@@ -70,8 +70,9 @@ end
 
 ---@param set bench.DataSet
 ---@param style "batch"|"sample"
+---@param is_dropped? boolean whether batches are left to the collector
 ---@param workers? integer
-function cases.new_loader(set, style, workers)
+function cases.new_loader(set, style, is_dropped, workers)
   local images, labels = set.images, set.labels
   local fillers = {
     batch = function(indices, out)
@@ -90,6 +91,7 @@ function cases.new_loader(set, style, workers)
     shuffle = true,
     seed = 1,
     zero = false,
+    scoped = not is_dropped,
     fields = { image = { "float32", unpack(images:shape(), 2) }, label = "int64" },
     [style] = fillers[style],
   }
@@ -107,26 +109,25 @@ local function check_epoch(set, loader)
   assert(total == #set.labels)
 end
 
-local function run_epochs(loader, n, releases)
+--- Runs `n` epochs, and does nothing with their batches.
+function cases.run_epochs(loader, n)
   for _ = 1, n do
-    for batch in loader:epoch() do
-      if releases then
-        batch.image:release()
-      end
-    end
+    local iterator = loader:epoch()
+    repeat
+    until not iterator()
   end
 end
 
---- Its batches are dropped without `release`, unless `releases`.
+--- The loader is scoped, unless `is_dropped`.
 ---@return bench.Case
-function cases.loader(set, style, releases, workers)
-  local case, loader = { name = "by " .. style .. (releases and ", released" or "") }, nil
+function cases.loader(set, style, is_dropped, workers)
+  local case, loader = { name = "by " .. style .. (is_dropped and ", dropped" or ", scoped") }, nil
   function case.setup()
-    loader = cases.new_loader(set, style, workers)
+    loader = cases.new_loader(set, style, is_dropped, workers)
     check_epoch(set, loader)
   end
   function case.run(n)
-    run_epochs(loader, n, releases)
+    cases.run_epochs(loader, n)
   end
   function case.teardown()
     loader:close()
@@ -145,7 +146,7 @@ function cases.comparison(name, set, style, faster)
     set = set,
     items = #set.labels,
     cases = { cases.loader(set, style), cases.loader(set, style, true), c_loop(set) },
-    targets = { { case = "by " .. style, against = "C loop", faster = faster } },
+    targets = { { case = "by " .. style .. ", scoped", against = "C loop", faster = faster } },
   }
 end
 

@@ -1,6 +1,7 @@
 """PyTorch's ways to make an epoch of shuffled float32 batches, scaled by 1/255, of uint8 images."""
 
 import contextlib
+import ctypes
 import functools
 import gzip
 import math
@@ -16,6 +17,12 @@ SCALE = 1 / 255
 
 # Below this many elements PyTorch uses one thread, and a call costs as much as its work.
 PARALLEL_GRAIN = 32768
+
+# PyTorch is at its best when malloc reuses the pages of large tensors instead of unmapping them.
+# These are MALLOC_TRIM_THRESHOLD_ and MALLOC_MMAP_MAX_, for this process and its workers.
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+assert ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+assert ctypes.CDLL(None).mallopt(M_MMAP_MAX, 0)
 
 
 def new_shared(shape, dtype):
