@@ -60,7 +60,7 @@ static int error_of(struct writer *writer, la_ssize_t status) {
   return writer->error;
 }
 
-/* writer:begin_zip(). As NumPy's, its members are stored, and ready for sizes past 4 GiB. */
+/* writer:begin_zip(). Its members are stored, as numpy.savez has them. */
 static int begin_zip(lua_State *L) {
   struct writer *writer = check_writer(L);
   luaL_argcheck(L, writer->zip == NULL, 1, "a zip already");
@@ -70,7 +70,7 @@ static int begin_zip(lua_State *L) {
   locale_t callers = uselocale(utf8_locale());
   int status = archive_write_set_format_zip(writer->zip);
   if (status == ARCHIVE_OK)
-    status = archive_write_set_options(writer->zip, "compression=store,zip64,hdrcharset=UTF-8");
+    status = archive_write_set_options(writer->zip, "compression=store,hdrcharset=UTF-8");
   uselocale(callers);
   archive_write_set_bytes_per_block(writer->zip, 0);
   if (status == ARCHIVE_OK)

@@ -44,13 +44,50 @@ function helpers.python(directory, source, ...)
   local python = os.getenv "SHSTORE_PYTHON" or "/usr/bin/python3"
   local conditions = { cwd = directory, env = { LD_PRELOAD = false, PYTHONUTF8 = 1 } }
   support.allow_seconds(180)
-  local outcome = support.run({ python, "-c", source, ... }, conditions)
+  local outcome = support.start({ python, "-c", source, ... }, conditions):wait(170)
   local missing = outcome.stderr:match "No module named '([%w_]+)'"
   if outcome.status == 127 or missing then
     require("spec.support.scope").skip(("SHSTORE_PYTHON has no %s"):format(missing or "Python"))
   end
   assert(outcome.ok, outcome.stderr)
   return outcome.stdout
+end
+
+--- A storage as "type shape: values", or a table of them as a table of that.
+function helpers.describe(value)
+  if type(value) == "table" then
+    local described = {}
+    for name, storage in pairs(value) do
+      described[name] = helpers.describe(storage)
+    end
+    return described
+  end
+  local shape, values = table.concat(value:shape(), "x"), table.concat(value:totable(), " ")
+  return ("%s %s: %s"):format(value:type(), shape, values)
+end
+
+--- What `data.load` gives for a file of these bytes.
+function helpers.load(bytes, options)
+  return require("shstore.data").load(helpers.file_of(bytes), options)
+end
+
+--- Every cut of `bytes`, or every `step`th, must be refused by the file's name.
+function helpers.assert_cuts_fail(bytes, step)
+  local path = support.tmpdir() .. "/cut"
+  for length = #bytes - 1, 0, -(step or 1) do
+    support.write_file(path, bytes:sub(1, length))
+    local value, message, code = require("shstore.data").load(path)
+    assert(value == nil and code == "EBADMSG", ("%d bytes: %s"):format(length, message))
+    assert(message:find(path .. ": ", 1, true) == 1, message)
+    assert(message:find "truncated" or message:find "cut at its start", message)
+  end
+end
+
+--- The failure of `data.load` in a process whose heap has no room for a storage.
+function helpers.load_without_memory(path)
+  local script =
+    'local _, message, code = require("shstore.data").load(arg[1]) print(code, message)'
+  return support.start(script, { args = { path }, env = { SHSTORE_HEAP_LIMIT = 2 ^ 20 } }):get()
 end
 
 helpers.STARTS = { "fork", "spawn" }

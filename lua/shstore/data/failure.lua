@@ -13,6 +13,17 @@ function failure.raise(code, format, ...)
   error(setmetatable({ code = code, message = format:format(...) }, Failure))
 end
 
+--- A message of shstore's without the path or the descriptor at its start.
+---@param message string
+---@param path? string
+---@return string
+function failure.cause(message, path)
+  if path and message:sub(1, #path + 2) == path .. ": " then
+    return message:sub(#path + 3)
+  end
+  return (message:gsub("^[%a ]*descriptor %d+: ", ""))
+end
+
 --- Gives the results of a call that returns `nil, message, code`, or raises that failure.
 ---@param result any
 ---@param ... any
@@ -20,8 +31,7 @@ end
 function failure.unless(result, ...)
   if result == nil then
     local message, code = ...
-    -- The core names a file by its descriptor, which would mean nothing to the user.
-    failure.raise(code, "%s", (message:gsub("^[%a ]*descriptor %d+: ", "")))
+    failure.raise(code, "%s", failure.cause(message))
   end
   return result, ...
 end
