@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "core/error.h"
+#include "core/files/foreign.h"
 #include "core/files/npy_header.h"
 #include "core/files/transpose.h"
 #include "core/map.h"
@@ -14,13 +15,10 @@
 #define LONGEST_HEADER (UINT32_C(1) << 20)
 #define DATA_ALIGNMENT 64
 
-static int refuse_other_format(const uint8_t *start) {
-  if (memcmp(start, "PK", 2) == 0)
-    return shs_fail(EOPNOTSUPP,
-                    "this is a .npz (zip) archive: unzip it, and load the .npy files in it");
-  if (memcmp(start, "\x1f\x8b", 2) == 0)
-    return shs_fail(EOPNOTSUPP,
-                    "this is compressed with gzip: decompress it, or load it from a pipe");
+static int refuse_other_format(const struct shs_stream *stream, const uint8_t *start) {
+  struct shs_foreign foreign = shs_foreign_identify(stream, start);
+  if (foreign.advice != NULL)
+    return shs_fail(foreign.container ? EOPNOTSUPP : EBADMSG, "%s", foreign.advice);
   if (start[0] == 0x80 && start[1] >= 2 && start[1] <= 5)
     return shs_fail(EOPNOTSUPP, "this is a Python pickle, not a .npy file");
   return shs_fail(EBADMSG, "not a .npy file: it does not start with the magic string \\x93NUMPY");
@@ -32,7 +30,7 @@ static int read_header_length(struct shs_stream *stream, uint32_t *length) {
   if (status < 0 && (status != -EBADMSG || start[0] == (uint8_t)SHS_NPY_MAGIC[0]))
     return status;
   if (memcmp(start, SHS_NPY_MAGIC, MAGIC_BYTES) != 0)
-    return refuse_other_format(start);
+    return refuse_other_format(stream, start);
 
   int major = start[MAGIC_BYTES], minor = start[MAGIC_BYTES + 1];
   if (major < 1 || major > NEWEST_VERSION || minor != 0)

@@ -1,7 +1,16 @@
 #include "core/files/raw.h"
 
 #include "core/error.h"
+#include "core/files/foreign.h"
 #include "core/files/npy_header.h"
+
+/* The raw form has no signature, so the start of another file may pass for a count that fits. A
+ * file that ends with those elements is taken for raw, whatever they look like. */
+static bool goes_on_after(struct shs_stream *stream, const struct shs_layout *layout) {
+  int64_t count;
+  size_t bytes;
+  return shs_layout_measure(layout, &count, &bytes) == 0 && shs_stream_holds(stream, bytes + 1) > 0;
+}
 
 int shs_raw_read(struct shs_stream *stream, enum shs_type type,
                  const struct shs_placement *placement, struct shs_storage *storage) {
@@ -12,7 +21,13 @@ int shs_raw_read(struct shs_stream *stream, enum shs_type type,
     return status;
   if (memcmp(count, SHS_NPY_MAGIC, sizeof SHS_NPY_MAGIC - 1) == 0)
     return shs_fail(EBADMSG, "this is a .npy file: use shstore.load");
-  return shs_elements_read(stream, &array, placement, storage);
+
+  struct shs_foreign foreign = shs_foreign_identify(stream, (const uint8_t *)count);
+  bool refused = foreign.certain && goes_on_after(stream, &array.layout);
+  status = refused ? -EBADMSG : shs_elements_read(stream, &array, placement, storage);
+  if (status == -EBADMSG && foreign.advice != NULL)
+    return shs_fail(EBADMSG, "%s", foreign.advice);
+  return status;
 }
 
 int shs_raw_write(struct shs_stream *stream, const struct shs_storage *storage) {
