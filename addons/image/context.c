@@ -13,7 +13,7 @@
 /* One huge image should not leave its memory with the process for good. AddressSanitizer can check
  * only the allocations that are made singly. */
 #ifdef __SANITIZE_ADDRESS__
-#define MOST_KEPT ((size_t)0)
+#define MOST_KEPT ((size_t)1)
 #else
 #define MOST_KEPT ((size_t)64 << 20)
 #endif
