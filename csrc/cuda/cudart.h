@@ -16,6 +16,7 @@ typedef struct {
 
 #define SHS_CUDART_CONSTANTS(X)                                                                    \
   X(SUCCESS, cudaSuccess, 0)                                                                       \
+  X(INVALID_VALUE, cudaErrorInvalidValue, 1)                                                       \
   X(OUT_OF_MEMORY, cudaErrorMemoryAllocation, 2)                                                   \
   X(NOT_INITIALIZED, cudaErrorInitializationError, 3)                                              \
   X(STUB_DRIVER, cudaErrorStubLibrary, 34)                                                         \
@@ -23,6 +24,7 @@ typedef struct {
   X(NO_DEVICE, cudaErrorNoDevice, 100)                                                             \
   X(BAD_DEVICE, cudaErrorInvalidDevice, 101)                                                       \
   X(ALREADY_PINNED, cudaErrorHostMemoryAlreadyRegistered, 712)                                     \
+  X(NOT_PINNED, cudaErrorHostMemoryNotRegistered, 713)                                             \
   X(NOT_SUPPORTED, cudaErrorNotSupported, 801)                                                     \
   X(DRIVER_MISMATCH, cudaErrorSystemDriverMismatch, 803)                                           \
   X(ANY_DIRECTION, cudaMemcpyDefault, 4)                                                           \

@@ -54,6 +54,10 @@ static int count_devices(void) {
   shs_cudart_error error = shs_cudart.cudaGetDeviceCount(&count);
   if (error == SHS_CUDART_SUCCESS && count < 1)
     error = SHS_CUDART_NO_DEVICE;
+  /* The count is remembered across a fork, after which only a call to the driver fails. */
+  struct shs_cuda_bus bus;
+  if (error == SHS_CUDART_SUCCESS)
+    error = shs_cudart.cudaDeviceGetPCIBusId(bus.id, sizeof bus.id - 1, 0);
   int status = shs_cuda_check(error, "use CUDA");
   if (status < 0)
     return status;

@@ -1,5 +1,4 @@
-/* Page-locking host memory. Ranges are registered to the byte, not the page: the driver refuses a
- * copy that is only partly registered, which would break a neighbour on the same page.
+/* Page-locking host memory.
  *
  * Registering costs more than the copy that it speeds up, so a heap block stays registered after
  * its release. An anchor makes that safe, and has the heap hand the same block out again. */
@@ -7,6 +6,7 @@
 #include "core/heap.h"
 #include "core/kinds.h"
 #include "cuda/cuda.h"
+#include "cuda/registration.h"
 
 #define MOST_KEPT 128
 #define MOST_IDLE_BYTES (UINT64_C(1) << 30)
@@ -18,6 +18,11 @@ static struct kept_block {
   unsigned users;
 } kept[MOST_KEPT];
 static size_t kept_count;
+
+static struct shs_host_range range_of(const struct shs_memory *memory, size_t bytes) {
+  return (struct shs_host_range){memory->base, memory->base + bytes,
+                                 shs_memory_has(memory, SHS_MEMORY_READONLY)};
+}
 
 static struct kept_block *find_kept(const char *base) {
   for (size_t i = kept_count; i-- > 0;)
@@ -46,7 +51,8 @@ static bool drop_oldest_idle(void) {
     if (block->users > 0)
       continue;
     (void)shs_cuda_wait_all();
-    if (shs_cuda_failed(shs_cudart.cudaHostUnregister(block->base)))
+    struct shs_host_range range = {block->base, block->base + block->anchor.bytes, false};
+    if (!shs_cuda_unregister(range, true))
       return false;
     shs_heap_unanchor(&block->anchor);
     (void)remove_kept(block);
@@ -73,9 +79,12 @@ static void wait_for_copies(struct shs_memory *memory) {
 }
 
 static void unregister(struct shs_memory *memory) {
+  if (!shs_cuda_is_running())
+    return;
   wait_for_copies(memory);
-  if (shs_cuda_is_running())
-    (void)shs_cuda_failed(shs_cudart.cudaHostUnregister(memory->base));
+  shs_cuda_lock();
+  (void)shs_cuda_unregister(range_of(memory, memory->bytes), false);
+  shs_cuda_unlock();
 }
 
 static void leave_kept(struct shs_memory *memory) {
@@ -93,16 +102,27 @@ static void leave_kept(struct shs_memory *memory) {
   shs_cuda_unlock();
 }
 
+static int explain(const struct shs_memory *memory, shs_cudart_error error) {
+  int status = shs_cuda_check(error, "page-lock the storage");
+  if (error == SHS_CUDART_ALREADY_PINNED)
+    return shs_fail(EBUSY, "%s; the program has locked only part of it, so lock all or none",
+                    shs_error_message());
+  if (status < 0 && shs_memory_has(memory, SHS_MEMORY_MAPPING))
+    shs_error_set("%s; many drivers cannot lock a mapped file, so pin a clone",
+                  shs_error_message());
+  return status;
+}
+
 /* 1 if the program has registered the range itself. */
 static int register_range(const struct shs_memory *memory, size_t bytes) {
-  unsigned flags = SHS_CUDART_PIN_PORTABLE;
-  if (shs_memory_has(memory, SHS_MEMORY_READONLY))
-    flags |= SHS_CUDART_PIN_READ_ONLY;
+  struct shs_host_range range = range_of(memory, bytes);
   shs_cudart_error error;
   do
-    error = shs_cudart.cudaHostRegister(memory->base, bytes, flags);
-  while (shs_cuda_failed(error) && error == SHS_CUDART_OUT_OF_MEMORY && drop_oldest_idle());
-  return error == SHS_CUDART_ALREADY_PINNED ? 1 : shs_cuda_check(error, "page-lock the storage");
+    error = shs_cuda_register(range);
+  while (error == SHS_CUDART_OUT_OF_MEMORY && drop_oldest_idle());
+  bool is_theirs = error == SHS_CUDART_ALREADY_PINNED &&
+                   shs_cuda_is_registered_outside(range_of(memory, memory->bytes));
+  return is_theirs ? 1 : explain(memory, error);
 }
 
 static int pin_once(struct shs_memory *memory) {

@@ -1,7 +1,10 @@
 #include "cuda/transfer.h"
 
 #include "core/convert.h"
+#include "core/error.h"
 #include "cuda/region.h"
+#include "cuda/registration.h"
+#include "os/system.h"
 
 /* How much of a fill is made on the host, and how much an overlapping copy stages at a time. */
 #define PATTERN_BYTES ((size_t)16 << 10)
@@ -46,6 +49,36 @@ static int move(int device, char *to, const char *from, size_t bytes) {
   return status;
 }
 
+/* For host memory that the driver will not copy directly. */
+static int copy_through_buffer(char *to, const char *from, size_t bytes, bool is_to_host) {
+  char *buffer = shs_os_alloc(least(bytes, STAGING_BYTES));
+  if (buffer == NULL)
+    return shs_fail_system(-ENOMEM, "out of memory: cannot stage a copy of device memory");
+  int status = 0;
+  for (size_t done = 0; status == 0 && done < bytes; done += STAGING_BYTES) {
+    size_t piece = least(bytes - done, STAGING_BYTES);
+    if (is_to_host)
+      status = finish(queue_copy(buffer, from + done, piece));
+    else
+      status = finish(queue_copy(to + done, memcpy(buffer, from + done, piece), piece));
+    if (is_to_host && status == 0)
+      memcpy(to + done, buffer, piece);
+  }
+  shs_os_free(buffer);
+  return status;
+}
+
+/* Another memory, or the program, may have page-locked part of the host's side. */
+static int copy_with_host(char *to, const char *from, size_t bytes, bool is_to_host) {
+  if (is_to_host &&
+      shs_cuda_is_registered_read_only((struct shs_host_range){to, to + bytes, false}))
+    return copy_through_buffer(to, from, bytes, true);
+  shs_cudart_error error = shs_cudart.cudaMemcpy(to, from, bytes, SHS_CUDART_ANY_DIRECTION);
+  int status = shs_cuda_check(error, "copy device memory");
+  return error == SHS_CUDART_INVALID_VALUE ? copy_through_buffer(to, from, bytes, is_to_host)
+                                           : finish(status);
+}
+
 static bool overlap(const void *a, const void *b, size_t bytes) {
   return (uintptr_t)a < (uintptr_t)b + bytes && (uintptr_t)b < (uintptr_t)a + bytes;
 }
@@ -61,8 +94,12 @@ static int copy(struct shs_memory *to_memory, void *to, struct shs_memory *from_
   int previous = shs_cuda_enter(leader->device);
   if (previous < 0)
     return previous;
-  status = overlap(to, from, bytes) ? move(leader->device, to, from, bytes)
-                                    : finish(queue_copy(to, from, bytes));
+  if (to_memory == NULL || from_memory == NULL)
+    status = copy_with_host(to, from, bytes, to_memory == NULL);
+  else if (overlap(to, from, bytes))
+    status = move(leader->device, to, from, bytes);
+  else
+    status = finish(queue_copy(to, from, bytes));
   return shs_cuda_leave(leader->device, previous, status);
 }
 

@@ -1,10 +1,13 @@
 -- The other specs prove something only as far as the double enforces CUDA's rules.
 local ffi = require "ffi"
 local gpu = require "spec.cuda.gpu"
+local shstore = require "shstore"
 local support = require "spec.support"
 
 local BLOCK, ANY = 2 * gpu.MiB, gpu.ANY_DIRECTION
 local INVALID_VALUE, OUT_OF_MEMORY, NOT_INITIALIZED, INVALID_CONTEXT = 1, 2, 3, 201
+
+local SHARED = { mode = "shared" }
 
 local function case(body)
   return gpu.case({ double = true, untidy = true }, body)
@@ -90,10 +93,11 @@ describe("the test double", function()
   )
 
   it(
-    "fails every call after a fork",
+    "fails every call after a fork, but for the count that it remembers",
     case(function()
       local pointer = allocate()
       local child = support.fork(function()
+        assert.equal(0, gpu.runtime().cudaGetDeviceCount(ffi.new "int[1]"))
         return gpu.runtime().cudaMemset(pointer, 0, 1), gpu.runtime().cudaDeviceSynchronize()
       end)
       assert.same({ NOT_INITIALIZED, NOT_INITIALIZED }, { child:get() })
@@ -118,6 +122,24 @@ describe("the test double", function()
       assert.equal(INVALID_VALUE, gpu.runtime().cudaMemcpy(pointer + BLOCK - 1, host, 2, ANY))
       assert.equal(0, gpu.runtime().cudaHostRegister(host, 128, 0))
       assert.equal(INVALID_VALUE, gpu.runtime().cudaMemcpy(pointer, host, 256, ANY))
+    end)
+  )
+
+  it(
+    "refuses to lock a mapped file, or a range that overlaps a locked one",
+    case(function()
+      local register, path = gpu.runtime().cudaHostRegister, gpu.file "abc"
+      assert.equal(801, register(shstore.map("uint8", path):data(), 3, 8))
+      assert.equal(INVALID_VALUE, register(shstore.map("uint8", path, SHARED):data(), 3, 0))
+      local host = ffi.new "char[256]"
+      assert.same({ 0, 712 }, { register(host, 128, 0), register(host + 127, 129, 0) })
+    end)
+  )
+
+  it(
+    "gives a free size that others change",
+    case(function()
+      assert.not_equal(gpu.free_bytes(), (gpu.free_bytes()))
     end)
   )
 

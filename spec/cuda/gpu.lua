@@ -87,6 +87,11 @@ function gpu.address(storage)
   return tonumber(ffi.cast("uintptr_t", storage:data()))
 end
 
+--- The path of a new file with these bytes, which goes with the run's directory.
+function gpu.file(bytes)
+  return support.write_file(support.tmpdir() .. "/file", bytes)
+end
+
 function gpu.new(element_type, size, device)
   return shstore.new(element_type, size, { device = device or "cuda" })
 end

@@ -5,6 +5,9 @@ local support = require "spec.support"
 
 local cuda, MiB = shstore.cuda, gpu.MiB
 
+local ALREADY_REGISTERED = 712
+local PINS_FILES = { double = true, env = { DOUBLE_PINS_FILES = 1 } }
+
 local function registrations()
   return gpu.calls "cudaHostRegister", gpu.calls "cudaHostUnregister"
 end
@@ -13,6 +16,19 @@ local function round_trip(host, value)
   local device = host:fill(value):to "cuda"
   assert.equal(value, host:fill(0):copy(device)[#host])
   device:release()
+end
+
+--- Whether the runtime has all of a storage in one registration, as the program's own copies need.
+local function is_locked(storage)
+  local runtime, device = gpu.runtime(), gpu.new("uint8", #storage)
+  local registered = runtime.cudaHostRegister(storage:data(), 1, 0)
+  if registered == 0 then
+    runtime.cudaHostUnregister(storage:data())
+  end
+  local copied = runtime.cudaMemcpy(device:data(), storage:data(), #storage, gpu.ANY_DIRECTION)
+  runtime.cudaGetLastError()
+  device:release()
+  return registered == ALREADY_REGISTERED and copied == 0
 end
 
 describe("pinning a storage", function()
@@ -57,11 +73,111 @@ describe("pinning a storage", function()
   )
 
   it(
-    "locks a read-only mapping as read-only",
+    "says what to do about a mapped file that the driver cannot lock",
     gpu.case({ double = true }, function()
-      local path = support.write_file(os.tmpname(), "\1\2")
-      assert.same({ 1, 2 }, shstore.map("uint8", path):pin():to("cuda"):totable())
-      os.remove(path)
+      for _, mode in ipairs { "read", "shared" } do
+        local mapping = shstore.map("uint8", gpu.file "\1\2", { mode = mode })
+        gpu.refuses(function()
+          mapping:pin()
+        end, "cannot page-lock", "pin a clone")
+        assert.same({ false, { 1, 2 } }, { mapping:is_pinned(), mapping:to("cuda"):totable() })
+        assert.is_true(mapping:clone():pin():is_pinned())
+        mapping:release()
+      end
+    end)
+  )
+
+  it(
+    "lets a file be copied, either way, when a read-only mapping of part of it is locked",
+    gpu.case(PINS_FILES, function()
+      local path = gpu.file "\1\2\3\4"
+      local part = shstore.map("uint8", path, { offset = 1, count = 2 }):pin()
+      assert.same({ 1, 2, 3, 4 }, shstore.map("uint8", path):to("cuda"):totable())
+      local whole = shstore.map("uint8", path, { mode = "shared" })
+      round_trip(whole, 7)
+      round_trip(whole:slice(2, 2), 8)
+      round_trip(whole:pin(), 9)
+      assert.is_true(is_locked(whole))
+      assert.same({ 9, 9 }, part:to("cuda"):totable())
+    end)
+  )
+
+  it(
+    "locks all of each memory and no more, in whatever order overlapping ones come and go",
+    gpu.case({ double = true }, function()
+      local bytes, parts, seed = ffi.new "char[16]", {}, 1
+      local function draw(most)
+        seed = seed * 48271 % 2147483647
+        return seed % most + 1
+      end
+      local whole = shstore.wrap("uint8", bytes, 16, bytes)
+      for turn = 1, 300 do
+        local slot, first = draw(4), draw(16)
+        if parts[slot] then
+          parts[slot].storage:release()
+          parts[slot] = nil
+        else
+          local count = draw(math.min(8, 17 - first))
+          local storage = shstore.wrap("uint8", bytes + first - 1, count, bytes):pin()
+          parts[slot] = { storage = storage, first = first, last = first + count - 1 }
+        end
+        local is_covered = {}
+        for _, part in pairs(parts) do
+          assert.is_true(is_locked(part.storage))
+          for i = part.first, part.last do
+            is_covered[i] = true
+          end
+        end
+        local probed = draw(16)
+        assert.equal(is_covered[probed] == true, is_locked(whole:slice(probed, 1)))
+        round_trip(whole, turn % 256)
+      end
+    end)
+  )
+
+  it(
+    "works for a wrap of part of a storage, before or after the storage itself",
+    gpu.case(function()
+      for _, method in ipairs { false, "heap" } do
+        local whole = shstore.new("uint8", 1000, { shared = method })
+        local part = shstore.wrap("uint8", whole:data() + 100, 100, whole):pin()
+        round_trip(whole, 1)
+        assert.is_true(is_locked(whole:pin()))
+        part:release()
+        shstore.wrap("uint8", whole:data() + 500, 100, whole):pin():release()
+        assert.is_true(is_locked(whole))
+        round_trip(whole, 2)
+      end
+    end)
+  )
+
+  it(
+    "keeps the part locked when the driver refuses the whole",
+    gpu.case({ double = true }, function()
+      local whole = shstore.new("uint8", 1000, { shared = false })
+      local part = shstore.wrap("uint8", whole:data() + 100, 100, whole):pin()
+      gpu.runtime().double_fail("cudaHostRegister", 0, 801)
+      gpu.refuses(function()
+        whole:pin()
+      end, "cudaErrorNotSupported")
+      assert.same({ false, true }, { whole:is_pinned(), is_locked(part) })
+    end)
+  )
+
+  it(
+    "refuses memory that the program has locked only in part, and still copies it",
+    gpu.case(function()
+      local bytes = ffi.new "char[100]"
+      local storage = shstore.wrap("uint8", bytes, 100)
+      for _, offset in ipairs { 0, 25, 50 } do
+        assert.equal(0, gpu.runtime().cudaHostRegister(bytes + offset, 50, 0))
+        gpu.refuses(function()
+          storage:pin()
+        end, "cudaErrorHostMemoryAlreadyRegistered", "only part of it")
+        assert.is_false(storage:is_pinned())
+        round_trip(storage, offset + 1)
+        assert.equal(0, gpu.runtime().cudaHostUnregister(bytes + offset))
+      end
     end)
   )
 
@@ -120,9 +236,7 @@ describe("asking for a storage's contents in pinned memory", function()
   it(
     "gives a copy of part of a file mapping, and leaves the file unlocked",
     gpu.case(function()
-      local path = support.write_file(os.tmpname(), "\1\2\3\4\5\6")
-      local file = shstore.map("uint8", path):reshape { 3, 2 }
-      os.remove(path)
+      local file = shstore.map("uint8", gpu.file "\1\2\3\4\5\6"):reshape { 3, 2 }
       local copy = pinned(file:slice(2, 2))
       assert.same({ true, false }, { copy:is_pinned(), file:is_pinned() })
       assert.same({ { 2, 2 }, "\3\4\5\6" }, { copy:shape(), copy:bytes() })

@@ -42,6 +42,13 @@ describe("the harness", function()
     assert_fails("leaked name spec%-", run_spec(body))
   end)
 
+  it("passes over the names that NVIDIA's driver leaves", function()
+    local path = support.write_file("/dev/shm/cuda.shm." .. support.unique_name(), "")
+    local names = support.shm_names()
+    os.remove(path)
+    assert.same({}, names)
+  end)
+
   it("leaves another run's names alone", function()
     local path = support.write_file("/dev/shm/" .. support.unique_name(), "mine")
     assert.is_true(run_spec("assert.same({}, support.shm_names())").ok)

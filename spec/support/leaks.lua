@@ -16,7 +16,9 @@ local SETTLING_SECONDS = tonumber(os.getenv "SPEC_SETTLE") or 5
 function leaks.shm_names()
   local names, is_private = {}, os.getenv "SPEC_PRIVATE_SHM" ~= nil
   for _, name in ipairs(posix.list "/dev/shm") do
-    if name:sub(1, 1) ~= "." and (is_private or name:find(files.name_prefix(), 1, true)) then
+    -- NVIDIA's driver leaves these behind any process that made an interprocess event.
+    local is_ignored = name:sub(1, 1) == "." or name:find "^cuda%.shm%."
+    if not is_ignored and (is_private or name:find(files.name_prefix(), 1, true)) then
       names[#names + 1] = name
     end
   end

@@ -136,7 +136,9 @@ cudaError_t cudaRuntimeGetVersion(int *runtimeVersion) {
 }
 
 cudaError_t cudaGetDeviceCount(int *count) {
-  return CALL(give(count, visible_count));
+  /* The runtime remembers it, and has no handler for a fork. */
+  return is_forked && visible_count > 0 ? give(count, visible_count)
+                                        : CALL(give(count, visible_count));
 }
 
 cudaError_t cudaGetDevice(int *device) {

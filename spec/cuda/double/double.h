@@ -5,7 +5,8 @@
  * late, this finishes it as late as is allowed.
  *
  * DOUBLE_DEVICES (2) and DOUBLE_MEMORY (1 GiB for each device and process) size the machine,
- * DOUBLE_VERSION gives the runtime's version, and CUDA_VISIBLE_DEVICES is obeyed. */
+ * DOUBLE_VERSION gives the runtime's version, DOUBLE_PINS_FILES=1 lets mapped files be page-locked,
+ * and CUDA_VISIBLE_DEVICES is obeyed. */
 #ifndef DOUBLE_H
 #define DOUBLE_H
 

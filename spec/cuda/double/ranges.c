@@ -100,8 +100,17 @@ static cudaError_t measure_device(size_t *free_bytes, size_t *total_bytes) {
   return cudaSuccess;
 }
 
+/* The figure is the whole device's, where other programs take more and more between calls. */
+static cudaError_t measure_busy_device(size_t *free_bytes, size_t *total_bytes) {
+  static size_t calls;
+  measure_device(free_bytes, total_bytes);
+  size_t others = calls++ % 8 * ((size_t)64 << 10);
+  *free_bytes -= others < *free_bytes ? others : *free_bytes;
+  return cudaSuccess;
+}
+
 cudaError_t cudaMemGetInfo(size_t *free, size_t *total) {
-  return CALL(measure_device(free, total));
+  return CALL(measure_busy_device(free, total));
 }
 
 static void label_of(unsigned long long serial, char label[static 32]) {
@@ -261,10 +270,30 @@ static bool has_pages(char *start, size_t size, bool read_only) {
          0;
 }
 
+/* Whether an address is in a shared mapping of a file that is not known to be in memory. */
+static bool maps_a_disk_file(const char *address) {
+  FILE *maps = fopen("/proc/self/maps", "re");
+  char line[4352];
+  bool is_found = false;
+  while (!is_found && maps != NULL && fgets(line, sizeof line, maps) != NULL) {
+    char *rest = NULL;
+    uintptr_t start = strtoull(line, &rest, 16), end = strtoull(rest + 1, &rest, 16);
+    const char *path = strchr(rest, '/');
+    is_found = start <= (uintptr_t)address && (uintptr_t)address < end && rest[4] == 's' &&
+               path != NULL && strncmp(path, "/memfd:", 7) != 0 && strncmp(path, "/dev/", 5) != 0;
+  }
+  if (maps == NULL || fclose(maps) != 0)
+    abort();
+  return is_found;
+}
+
 static cudaError_t register_range(char *start, size_t size, bool read_only) {
   const struct range *overlap = range_over(start, size);
   if (overlap != NULL && overlap->kind == REGISTERED)
     return cudaErrorHostMemoryAlreadyRegistered;
+  /* Some drivers lack the read-only flag, and Linux refuses to keep a disk's pages writable. */
+  if (setting("DOUBLE_PINS_FILES", 0) == 0 && (read_only || maps_a_disk_file(start)))
+    return read_only ? cudaErrorNotSupported : cudaErrorInvalidValue;
   if (size == 0 || !has_pages(start, size, read_only))
     return cudaErrorInvalidValue;
   add_range((struct range){
