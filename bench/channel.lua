@@ -94,10 +94,14 @@ bench.compare {
 bench.compare {
   name = "Channel round trip of a storage",
   cases = {
+    round_trip("a number", 1),
     round_trip("4 KiB", shstore.new("uint8", 2 ^ 12)),
     round_trip("64 MiB", shstore.new("uint8", 2 ^ 26)),
   },
-  targets = { { case = "64 MiB", against = "4 KiB", within = 1.5 } },
+  targets = {
+    { case = "64 MiB", against = "4 KiB", within = 1.5 },
+    { case = "4 KiB", against = "a number", within = 2 },
+  },
 }
 
 bench.compare {

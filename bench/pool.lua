@@ -97,6 +97,88 @@ bench.compare {
   targets = { { case = "parallel_for, 2 workers", against = "plain loop", faster = 1.8 } },
 }
 
+local openmp = ffi.load(support.build .. "/bench/pool/openmp.so")
+ffi.cdef "double bench_openmp(int threads, int64_t loops);"
+
+local function empty_loops(name, workers, caller)
+  return on_pool(name, workers, function(pool, n)
+    pool = pool:with { caller = caller }
+    for _ = 1, n do
+      pool:parallel_for(1000, nothing)
+    end
+  end)
+end
+
+--- In a child, so that OpenMP's threads do not spin beside the other cases.
+local function empty_openmp_loops(n)
+  return support
+    .fork(function()
+      return openmp.bench_openmp(2, n)
+    end)
+    :get()
+end
+
+bench.compare {
+  name = "An empty parallel_for",
+  cases = {
+    empty_loops("1 worker and the caller", 1, true),
+    empty_loops("2 workers", 2, false),
+    { name = "OpenMP, 2 threads", run = empty_openmp_loops },
+    bench.limits.socket_round_trip(),
+  },
+  targets = {
+    { case = "1 worker and the caller", against = "OpenMP, 2 threads", within = 1.5 },
+    { case = "2 workers", against = "Unix socket", within = 1.5 },
+  },
+}
+
+--- How many items the plain loop gets through in `seconds`.
+local function items_in(seconds)
+  local best = math.huge
+  for _ = 1, 5 do
+    local start = bench.now()
+    compute(1, 2000, results)
+    best = math.min(best, bench.now() - start)
+  end
+  return math.floor(2000 * seconds / best + 0.5)
+end
+
+local function compare_frames(name, idle_seconds, target)
+  local items, pause = items_in(100e-6), shstore.new("int32", 1)
+  local function frames(n, work)
+    local seconds = 0
+    for _ = 1, idle_seconds > 0 and 10 or n do
+      if idle_seconds > 0 then
+        pause:wait(1, 0, idle_seconds)
+      end
+      local start = bench.now()
+      work()
+      seconds = seconds + bench.now() - start
+    end
+    return idle_seconds > 0 and seconds / 10 or seconds
+  end
+  local ours = on_pool("1 worker and the caller", 1, function(pool, n)
+    pool = pool:with { caller = true }
+    return frames(n, function()
+      pool:parallel_for(items, compute, results)
+    end)
+  end)
+  local plain = {
+    name = "plain loop",
+    run = function(n)
+      return frames(n, function()
+        compute(1, items, results)
+      end)
+    end,
+  }
+  ours.once, plain.once = idle_seconds > 0, idle_seconds > 0
+  target.case, target.against = ours.name, plain.name
+  bench.compare { name = name, cases = { ours, plain }, targets = { target } }
+end
+
+compare_frames("parallel_for on 100 us of work, back to back", 0, { faster = 1.7 })
+compare_frames("parallel_for on 100 us of work, after 8 ms idle", 0.008, { within = 1.25 })
+
 local function hold_until_set(gate)
   gate:wait(1, 0)
 end
@@ -160,6 +242,31 @@ then
   }
 end
 
+local function private_kibibytes(pid)
+  local rollup = support.read_file(("/proc/%d/smaps_rollup"):format(pid))
+  return tonumber(rollup:match "Private_Dirty:%s*(%d+)")
+end
+
+local function sleep(seconds)
+  shstore.new("int32", 1):wait(1, 0, seconds)
+end
+
+if bench.is_beside_tables() then
+  if bench.is_wanted "A forked worker's private memory" then
+    local pool = shstore.pool { workers = 1 }
+    pool:call(nothing, shstore.new("int32", 1))
+    sleep(0.5)
+    bench.figure {
+      name = "A forked worker's private memory after a job with a small storage",
+      value = private_kibibytes(pool:pids()[1]) * 1024 / 1e6,
+      unit = "MB",
+      at_most = 10,
+    }
+    pool:close()
+  end
+  return
+end
+
 -- These depend on the size of the process, so they are measured in a new one.
 local function in_new_process(source)
   local output = io.popen(("%s -e '%s'"):format(support.luajit, source))
@@ -203,7 +310,7 @@ if bench.is_wanted "An idle pool" then
   local pool = shstore.pool { workers = 2, job_timeout = 0.05, start = "spawn" }
   pool:map(make_and_fill, { 1, 2, 3, 4 })
   local function total_run_after(seconds)
-    shstore.new("int32", 1):wait(1, 0, seconds)
+    sleep(seconds)
     local total = 0
     for _, pid in ipairs(support.descendants()) do
       total = total + nanoseconds_run(pid)
@@ -218,8 +325,7 @@ if bench.is_wanted "An idle pool" then
     unit = "ns",
     at_most = 0,
   }
-  local rollup = support.read_file(("/proc/%d/smaps_rollup"):format(pool:pids()[1]))
-  local private = tonumber(rollup:match "Private_Dirty:%s*(%d+)")
+  local private = private_kibibytes(pool:pids()[1])
   bench.figure { name = "An idle worker's private memory", value = private, unit = "KiB" }
   pool:close()
 end

@@ -16,10 +16,10 @@ cases.nothing, cases.make_and_fill = nothing, make_and_fill
 --- A case with a pool of its own.
 ---@param run fun(pool: table, n: integer): number?
 ---@return bench.Case
-function cases.on_pool(name, workers, run)
+function cases.on_pool(name, workers, run, is_scoped)
   local case, pool = { name = name }, nil
   function case.setup()
-    pool = shstore.pool { workers = workers }
+    pool = shstore.pool { workers = workers, scoped = is_scoped }
   end
   function case.run(n)
     return run(pool, n)
@@ -51,11 +51,13 @@ end
 
 cases.RETURNED = {
   { label = "4 KiB", bytes = 4096 },
-  { label = "1 MiB", bytes = 2 ^ 20 },
+  { label = "1 MiB", bytes = 2 ^ 20, within = 1.3 },
+  { label = "8 MiB", bytes = 2 ^ 23, within = 1.3 },
   { label = "38.5 MB", bytes = 64 * 3 * 224 * 224 * 4, within = 1.25 },
 }
 
---- The caller reads the last byte of each result, and leaves it to the collector.
+--- The caller reads the last byte of each result, and releases it. The pool is scoped. A second
+--- case leaves the results to the collector on both sides.
 ---@param size table one of `cases.RETURNED`
 ---@return bench.Comparison
 function cases.returning(size)
@@ -67,6 +69,13 @@ function cases.returning(size)
       result:release()
     end
     for _ = 1, n do
+      local result = pool:call(make_and_fill, bytes)
+      assert(result[bytes] == 7)
+      result:release()
+    end
+  end, true)
+  local dropped = cases.on_pool("left to the collector", 2, function(pool, n)
+    for _ = 1, n do
       assert(pool:call(make_and_fill, bytes)[bytes] == 7)
     end
   end)
@@ -74,8 +83,11 @@ function cases.returning(size)
     name = "A worker makes, fills and returns " .. size.label,
     bytes = bytes,
     latency = bytes <= 2 ^ 20, -- slower work gives too few samples for a percentile
-    cases = { ours, bench.limits.memset(bytes) },
-    targets = { { case = "pool:call", against = "memset", within = size.within } },
+    cases = { ours, dropped, bench.limits.memset(bytes) },
+    targets = {
+      { case = "pool:call", against = "memset", within = size.within },
+      { case = dropped.name, against = "memset" },
+    },
   }
 end
 
