@@ -19,6 +19,8 @@ struct shs_message {
   /* The first entry of the table whose storages have not been made. */
   const uint8_t *next_entry;
   size_t storage_count;
+  /* If set before it is opened, the memories that it refers to get this `loan`. */
+  uint64_t loan;
 };
 
 /* Checks the header and the whole table, and opens nothing. A version that is not ours gives

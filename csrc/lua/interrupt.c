@@ -169,6 +169,13 @@ static int finally(lua_State *L) {
   return lua_gettop(L) - 1;
 }
 
+/* rethrow(error): for a function that may yield, and so needs Lua's own xpcall. With `note` as the
+ * handler of that, this raises what it caught again, as the kind that it was. */
+static int rethrow(lua_State *L) {
+  lua_settop(L, 1);
+  shs_lua_rethrow(L, classify(L, LUA_ERRRUN));
+}
+
 /* apart(fn, ...): as shs_lua_call_apart. */
 static int apart(lua_State *L) {
   luaL_checkany(L, 1);
@@ -202,14 +209,11 @@ static int commit_call(lua_State *L) {
 }
 
 SHS_LUA_MODULE(guard) {
-  static const luaL_Reg functions[] = {{"try", try_call},
-                                       {"try_with", try_with},
-                                       {"finally", finally},
-                                       {"apart", apart},
-                                       {"commit", commit},
-                                       {"commit_call", commit_call},
-                                       {"commit_error", commit_error},
-                                       {NULL, NULL}};
+  static const luaL_Reg functions[] = {
+      {"try", try_call},     {"try_with", try_with},       {"finally", finally},
+      {"note", note_origin}, {"rethrow", rethrow},         {"apart", apart},
+      {"commit", commit},    {"commit_call", commit_call}, {"commit_error", commit_error},
+      {NULL, NULL}};
   lua_pushlightuserdata(L, &handler_key);
   lua_pushcfunction(L, note_origin);
   lua_rawset(L, LUA_REGISTRYINDEX);

@@ -136,6 +136,29 @@ local function describe_batches(new_pool)
     assert.is_nil(results())
   end)
 
+  it("fails an item of imap that cannot be sent in its turn, by its number", function()
+    local results = new_pool():imap(string.upper, { "a", "b", coroutine.create(print), "d", "e" })
+    assert.same({ { 1, "A" }, { 2, "B" } }, { { results() }, { results() } })
+    assert.matches(
+      "batches_spec.lua:%d+: cannot send: item 3 is a coroutine",
+      error_of(function()
+        results()
+      end)
+    )
+    assert.same({ { 4, "D" }, { 5, "E" } }, { { results() }, { results() } })
+    assert.is_nil(results())
+  end)
+
+  it("names a pool that a job has captured", function()
+    local pool = new_pool()
+    assert.matches(
+      "upvalue pool is a pool",
+      error_of(pool.call, pool, function()
+        return #pool
+      end)
+    )
+  end)
+
   it("gives each item once from an unordered imap", function()
     local seen = {}
     for index, result in new_pool():imap(square, count_to(300), { ordered = false }) do

@@ -110,6 +110,13 @@ describe("the bytes of a message", function()
     assert.equal("EPERM", (failure(shstore.encode(setmetatable({}, { __mode = "k" }), FUNCTIONS))))
   end)
 
+  it("are damaged unless they have exactly one value", function()
+    local header = shstore.encode(true):sub(1, 4)
+    for count, body in pairs { [0] = "", [2] = "\2\2" } do
+      assert.equal("EBADMSG", (failure(header .. string.char(count) .. ("\0"):rep(7) .. body)))
+    end
+  end)
+
   it("never reach LuaJIT's loader with damaged bytecode", function()
     local bytes = shstore.encode(function(a)
       return a + 1

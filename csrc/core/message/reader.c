@@ -108,6 +108,7 @@ int shs_message_parse(const void *bytes, size_t length, struct shs_message *mess
   message->body = shs_reader_on(body, header.body_length);
   message->storage_count = has_table ? shs_get_varint(&reader) : 0;
   message->table = reader;
+  message->loan = 0;
   message->next_entry = reader.at;
   return has_table ? check_table(reader, message->storage_count) : 0;
 }
@@ -195,6 +196,8 @@ static int make_entry(struct shs_message *message, bool keeps_hold,
     status = shs_reference_resolve(entry.bytes, entry.length, descriptors, &memory);
   if (status < 0)
     return status;
+  if (message->loan != 0 && entry.carriage == SHS_BY_REFERENCE)
+    memory->loan = message->loan;
   status = make_views(&table, entry.view_count, memory, storages);
   shs_memory_release(memory);
   if (status == 0)

@@ -21,6 +21,7 @@ struct shs_worker {
   struct shs_spin spin;
   struct cell *job;
   struct terms terms; /* of that job */
+  uint64_t loan;      /* of its memories, which the caller keeps until it has read the result */
   bool lost_race, sent_descriptors, must_end;
   uint64_t jobs_done;
 };
@@ -100,6 +101,7 @@ static void begin_job(struct shs_worker *worker, struct cell *cell) {
   struct post *post = worker->post;
   worker->job = cell;
   worker->terms = (struct terms){0};
+  worker->loan = 0;
   if (cell->flags & CELL_HAS_TERMS)
     memcpy(&worker->terms, cell->bytes, sizeof worker->terms);
   int64_t own = worker->terms.time_limit, limit = own != 0 ? own : worker->control->job_timeout;
@@ -190,14 +192,21 @@ static int find_job(struct shs_worker *worker, int64_t deadline) {
   return -EPIPE;
 }
 
+static void note_loan(struct shs_worker *worker, struct shs_incoming *job) {
+  if (shs_worker_job_has_memories(worker) && shs_incoming_parse(job) == 0)
+    job->message.loan = worker->loan = shs_memory_new_loan();
+}
+
 int shs_worker_take(struct shs_worker *worker, int64_t deadline, struct shs_incoming *job) {
   while (!worker->must_end) {
     int status = find_job(worker, deadline);
     if (status < 0)
       return status;
     worker->jobs_done += worker->job->length > 0;
-    if (shs_cell_read(worker->job, job) == 0)
+    if (shs_cell_read(worker->job, job) == 0) {
+      note_loan(worker, job);
       return 0;
+    }
     shs_worker_give_up(worker, shs_error_message());
   }
   return -EPIPE;
@@ -221,8 +230,10 @@ bool shs_worker_job_has_memories(const struct shs_worker *worker) {
 }
 
 struct shs_custody shs_worker_custody(const struct shs_worker *worker) {
-  return (struct shs_custody){
-      .keeper = SHS_KEEPER_QUEUE, .queue = worker->block, .tag = (uint32_t)worker->job->number};
+  return (struct shs_custody){.keeper = SHS_KEEPER_QUEUE,
+                              .queue = worker->block,
+                              .tag = (uint32_t)worker->job->number,
+                              .loan = worker->loan};
 }
 
 int shs_worker_send_descriptors(struct shs_worker *worker, const struct shs_descriptors *list) {

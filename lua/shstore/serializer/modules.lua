@@ -128,13 +128,16 @@ end
 ---@param module string
 ---@return any
 function modules.require(module)
-  local was_absent = loaded[module] == nil
-  local function forget_if_unfinished()
-    if was_absent and type(loaded[module]) == "userdata" and not is_module(loaded[module]) then
+  local is_unfinished = loaded[module] == nil
+  return guard.finally(function()
+    if is_unfinished and not is_module(loaded[module]) then
       loaded[module] = nil
     end
-  end
-  return (select(2, guard.finally(forget_if_unfinished, guard.apart, require, module)))
+  end, function()
+    local _, contents = guard.apart(require, module)
+    is_unfinished = false
+    return contents
+  end)
 end
 
 --- Requires `module`, and gives it or its member `key`.

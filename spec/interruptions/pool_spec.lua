@@ -1,0 +1,382 @@
+local helpers = require "spec.pool.helpers"
+local interruptions = require "spec.support.interruptions"
+local shstore = require "shstore"
+local support = require "spec.support"
+
+local new_pool, each_error = helpers.maker "fork", interruptions.each_error
+
+local function make_closure(value)
+  local storage = shstore.new("int32", 1):fill(value)
+  return function()
+    return storage[1]
+  end
+end
+
+local Point = { __index = {} }
+shstore.register("interruptions.Point", Point, {
+  encode = function(point)
+    return { point.x }
+  end,
+  decode = function(plain)
+    return setmetatable({ x = plain[1] }, Point)
+  end,
+})
+
+--- A result that takes every path through the decoder, and does not fit in a cell.
+local function make_much()
+  local shared = shstore.new("int32", 1):fill(7)
+  return {
+    closure = make_closure(7),
+    point = setmetatable({ x = shared }, Point),
+    private = shstore.new("int32", 1, { shared = false }):fill(7),
+    descriptor = shstore.new("int32", 1, { shared = "fd" }):fill(7),
+    module = math,
+  },
+    shared
+end
+
+local function assert_much(much, shared)
+  local values = { much.closure(), much.point.x[1], much.private[1], much.descriptor[1], shared[1] }
+  assert.same({ 7, 7, 7, 7, 7 }, values)
+  assert(much.module == math and rawequal(much.point.x, shared))
+end
+
+--- Submits a job, and returns once its result is waiting to be collected.
+local function finish_unseen(pool, ...)
+  pool:poll()
+  local future = pool:submit(...)
+  assert(helpers.is_readable(pool:fd(), 30))
+  return future
+end
+
+local function count(counts, index)
+  counts:atomic_add(index, 1)
+  return index
+end
+
+local function count_range(first, last, counts)
+  for i = first, last do
+    counts:atomic_add(i, 1)
+  end
+end
+
+--- Returns once the jobs that were queued before have ended.
+local function drain(pool)
+  assert.equal(math.max(#pool, 1), #pool:broadcast(type, 1))
+end
+
+local function describe_calls(workers)
+  it("of call leaves a pool that works", function()
+    local pool = new_pool { workers = workers }
+    each_error(function(strike)
+      local ok, closure = strike(pool.call, pool, make_closure, 7)
+      assert.equal(7, (ok and closure or pool:call(make_closure, 7))())
+      assert.is_nil(shstore.worker())
+    end)
+  end)
+
+  for _, method in ipairs { "map", "parallel_for", "broadcast" } do
+    it(("of %s runs nothing twice, and leaves nothing queued"):format(method), function()
+      local pool = new_pool { workers = workers }
+      each_error(function(strike)
+        local counts = shstore.new("int32", 2)
+        local arguments = {
+          map = {
+            function(index)
+              return count(counts, index)
+            end,
+            { 1, 2 },
+          },
+          parallel_for = { 2, count_range, counts },
+          broadcast = { count, counts, 1 },
+        }
+        local ok = strike(pool[method], pool, unpack(arguments[method]))
+        drain(pool)
+        assert(counts[1] <= 1 and counts[2] <= 1)
+        assert(not ok or counts[1] == 1 and (counts[2] == 1 or method == "broadcast"))
+      end)
+    end)
+  end
+
+  for _, ordered in ipairs { true, false } do
+    it(("of imap's iterator (ordered = %s) gives each item once"):format(ordered), function()
+      local pool = new_pool { workers = workers }
+      each_error(function(strike)
+        local results = pool:imap(
+          string.upper,
+          { "a", "b", "c" },
+          { ordered = ordered, prefetch = 2 }
+        )
+        local seen = {}
+        local function note(index, result)
+          seen[#seen + 1] = index and index .. result
+          return index
+        end
+        note(results())
+        local ok, index, result = strike(results)
+        note(ok and index or nil, result)
+        while note(results()) do
+        end
+        if not ordered then
+          table.sort(seen)
+        end
+        assert.same({ "1A", "2B", "3C" }, seen)
+      end)
+    end)
+  end
+
+  it("of imap's iterator loses nothing that its source had given", function()
+    local pool = new_pool { workers = workers }
+    local path = support.tmpdir() .. "/numbers"
+    support.write_file(path, "-5 -6")
+    each_error(function(strike)
+      -- This source is a C function that allocates nothing, so no error strikes inside it.
+      local results = pool:imap(math.abs, io.lines(path, "*n"), { prefetch = 1 })
+      local ok, index, result = strike(results)
+      assert.same({ 1, 5 }, ok and { index, result } or { results() })
+      assert.same({ 2, 6 }, { results() })
+      assert.is_nil(results())
+    end)
+  end)
+end
+
+describe("an error at any moment (no workers)", function()
+  describe_calls(0)
+
+  it("leaves the caller's random numbers as they were", function()
+    local pool = new_pool { workers = 0, seed = 1 }
+    math.randomseed(5)
+    local expected = math.random()
+    each_error(function(strike)
+      math.randomseed(5)
+      strike(pool.call, pool, math.random)
+      assert.equal(expected, math.random())
+    end)
+  end)
+end)
+
+describe("an error at any moment", function()
+  describe_calls(1)
+
+  for _, method in ipairs { "get", "wait", "status" } do
+    it(("of a future's %s loses no result"):format(method), function()
+      local pool = new_pool { workers = 1 }
+      each_error(function(strike)
+        local future = finish_unseen(pool, make_much)
+        strike(future[method], future)
+        assert_much(future:get())
+      end)
+    end)
+  end
+
+  it("of get loses no error", function()
+    local pool = new_pool { workers = 1 }
+    each_error(function(strike)
+      local future = finish_unseen(pool, function()
+        error { shstore.new("int32", 1):fill(7) }
+      end)
+      strike(future.wait, future)
+      assert.equal(7, support.error_of(future.get, future)[1][1])
+    end)
+  end)
+
+  it("of submit runs the job only if it returns", function()
+    local pool = new_pool { workers = 1 }
+    each_error(function(strike)
+      local counts = shstore.new("int32", 1)
+      local ok, future = strike(pool.submit, pool, count, counts, 1, setmetatable({ x = 1 }, Point))
+      drain(pool)
+      assert.equal(ok and 1 or 0, counts[1])
+      assert(not ok or future:get() == 1)
+    end)
+  end)
+
+  it("of poll runs no callback twice, and leaves the others for the next", function()
+    local pool = new_pool { workers = 1 }
+    each_error(function(strike)
+      local future, calls = finish_unseen(pool, make_closure, 7), { 0, 0, 0 }
+      for i = 1, #calls do
+        future:on_done(function()
+          calls[i] = calls[i] + 1
+        end)
+      end
+      strike(pool.poll, pool)
+      assert(calls[3] == 1 or calls[2] == 1 or helpers.is_readable(pool:fd()))
+      pool:poll()
+      table.sort(calls)
+      -- An error inside a callback is that callback's.
+      assert(calls[1] <= 1 and calls[2] == 1 and calls[3] == 1)
+      assert.is_false(helpers.is_readable(pool:fd()))
+    end)
+  end)
+
+  it("of on_done adds the callback only if it returns", function()
+    local pool = new_pool { workers = 1 }
+    each_error(function(strike)
+      local future, calls = pool:submit(type, 1), 0
+      future:wait()
+      local ok = strike(future.on_done, future, function()
+        calls = calls + 1
+      end)
+      pool:poll()
+      assert.equal(ok and 1 or 0, calls)
+    end)
+  end)
+
+  it("of cancel leaves a future that ends", function()
+    local pool = new_pool { workers = 1 }
+    each_error(function(strike)
+      local gate, calls = helpers.gate(), 0
+      pool:submit(helpers.pass, gate)
+      local future = pool:submit(make_closure, 7):on_done(function()
+        calls = calls + 1
+      end)
+      local ok = strike(future.cancel, future)
+      helpers.open(gate)
+      assert.is_true(future:wait())
+      assert(future:status() == "cancelled" or not ok and future:get()() == 7)
+      drain(pool)
+      pool:poll()
+      assert.equal(1, calls)
+    end)
+  end)
+
+  it("of parallel_for with the caller runs no range twice", function()
+    local pool = new_pool({ workers = 1 }):with { caller = true }
+    each_error(function(strike)
+      local counts = shstore.new("int32", 3)
+      local ok = strike(pool.parallel_for, pool, 3, count_range, counts)
+      drain(pool)
+      for i = 1, #counts do
+        assert(counts[i] == 1 or counts[i] == 0 and not ok)
+      end
+    end)
+  end)
+
+  for _, method in ipairs { "close", "kill" } do
+    it(("of %s loses no result, and it can be repeated"):format(method), function()
+      each_error(function(strike)
+        local pool = shstore.pool { workers = 1 }
+        local future = finish_unseen(pool, shstore.from, "int32", { 7 })
+        strike(pool[method], pool)
+        pool[method](pool)
+        assert.equal(7, future:get()[1])
+      end)
+    end)
+  end
+end)
+
+describe("an error of a job's own", function()
+  it("is not taken for Ctrl-C by its text, nor for an interruption inside a finalizer", function()
+    local pool, statuses = new_pool { workers = 0 }, {}
+    local function fail()
+      statuses[#statuses + 1] = pool:submit(error, "download interrupted!"):status()
+    end
+    fail()
+    getmetatable(newproxy(true)).__gc = fail
+    support.collect()
+    assert.same({ "error", "error" }, statuses)
+  end)
+end)
+
+describe("a finalizer at any moment", function()
+  local MEDDLINGS = {
+    closes = function(pool)
+      pool:close()
+    end,
+    kills = function(pool)
+      pool:kill()
+    end,
+    calls = function(pool)
+      assert.equal(3, pool:call(make_closure, 3)())
+    end,
+    cancels = function(_, future)
+      future:cancel()
+    end,
+    gets = function(_, future)
+      local ok, storage = pcall(future.get, future)
+      assert(ok and storage[1] == 7 or storage:find "is being decoded", storage)
+    end,
+  }
+
+  for name, meddle in pairs(MEDDLINGS) do
+    it(("of get that %s loses no result"):format(name), function()
+      local pool
+      interruptions.each_finalizer(function(strike)
+        if not pool or tostring(pool):find "closed" then
+          pool = new_pool { workers = 1 }
+        end
+        local future = finish_unseen(pool, shstore.from, "int32", { 7 })
+        local ok, storage = strike(function()
+          meddle(pool, future)
+        end, future.get, future)
+        assert(ok, storage)
+        assert.equal(7, storage[1])
+      end)
+    end)
+  end
+
+  it("of parallel_for that uses the pool, or releases an argument, runs each range once", function()
+    local pool = new_pool({ workers = 1 }):with { caller = true }
+    interruptions.each_finalizer(function(strike)
+      local counts, inner = shstore.new("int32", 3), shstore.new("int32", 3)
+      local spare = shstore.new("int32", 1)
+      local ok, problem = strike(function()
+        pool:parallel_for(3, count_range, inner)
+        assert.same({ 1, 1, 1 }, inner:totable())
+        spare:release()
+      end, pool.parallel_for, pool, 3, count_range, counts, spare)
+      assert(ok or problem:find "released", problem)
+      assert.same(ok and { 1, 1, 1 } or { 0, 0, 0 }, counts:totable())
+    end)
+  end)
+end)
+
+describe("a result with a storage", function()
+  it("that was finished before the pool was killed is whole", function()
+    local pool = new_pool { workers = 1 }
+    local future = finish_unseen(pool, make_closure, 7)
+    pool:kill()
+    assert.equal(7, future:get()())
+  end)
+
+  it("is whole when a finalizer closes the pool while it is decoded", function()
+    local pool = new_pool { workers = 1 }
+    local future = finish_unseen(pool, function()
+      return setmetatable({}, { __index = math }), shstore.new("int32", 1):fill(7)
+    end)
+    debug.sethook(function()
+      if debug.getinfo(2, "S").source:find "serializer" then
+        debug.sethook()
+        pool:close()
+      end
+    end, "c")
+    assert.equal(7, select(2, future:get())[1])
+    assert.matches("closed", tostring(pool))
+  end)
+end)
+
+describe("finalizers that use a pool", function()
+  it("disturb no other use of it", function()
+    local pool, wrong, runs = new_pool(), 0, 0
+    local function plant()
+      getmetatable(newproxy(true)).__gc = function()
+        runs = runs + 1
+        pool:submit(make_closure, 1):cancel()
+        wrong = wrong + (pool:call(make_closure, -runs)() < 0 and 0 or 1)
+      end
+    end
+    local pause = collectgarbage("setpause", 0)
+    support.defer(function()
+      collectgarbage("setpause", pause)
+    end)
+    collectgarbage()
+    while runs < 200 do
+      plant()
+      local futures = { pool:submit(make_closure, 1), pool:submit(make_closure, 2) }
+      assert(pool:call(make_closure, 3)() + futures[1]:get()() + futures[2]:get()() == 6)
+    end
+    collectgarbage()
+    assert.equal(0, wrong)
+  end)
+end)
