@@ -45,9 +45,9 @@ static bool is_visible(const struct shs_memory *memory) {
 
 void shs_pacing_arrive(struct shs_pacing *pacing, struct shs_memory *memory) {
   if (shs_memory_has(memory, SHS_MEMORY_COUNTED) ||
-      (atomic_fetch_or(&memory->flags, SHS_MEMORY_COUNTED) & SHS_MEMORY_COUNTED) != 0)
+      (shs_local_or(&memory->flags, SHS_MEMORY_COUNTED) & SHS_MEMORY_COUNTED) != 0)
     return;
-  atomic_fetch_add_explicit(&shs_usage.counted, (int64_t)memory->bytes, memory_order_relaxed);
+  shs_local_add(&shs_usage.counted, (int64_t)memory->bytes);
   pacing->visible += is_visible(memory);
 }
 
@@ -96,14 +96,35 @@ static int collect(lua_State *L, struct shs_pacing *pacing, int what, int kibiby
   return result;
 }
 
+/* A cycle that Lua began by itself may have done its marking before the garbage was dropped. So a
+ * piece of garbage is left in a weak table, and only a cycle that takes it counts. */
+static void leave_witness(lua_State *L) {
+  lua_createtable(L, 1, 0);
+  shs_lua_make_weak(L, "v");
+  lua_newtable(L);
+  lua_rawseti(L, -2, 1);
+  shs_lua_set_slot(L, SHS_SLOT_WITNESS);
+}
+
+static bool is_witness_gone(lua_State *L) {
+  shs_lua_push_slot(L, SHS_SLOT_WITNESS);
+  bool is_gone = lua_objlen(L, -1) == 0;
+  lua_pop(L, 1);
+  return is_gone;
+}
+
 /* In steps, so that a large Lua heap makes no long pause. Steps for as many bytes as that heap has
  * are enough for a cycle. */
 static void step(lua_State *L, struct shs_pacing *pacing) {
-  int64_t debt = growth(pacing) - pacing->allowance - pacing->paid + STEP_BYTES;
+  if (pacing->paid == 0)
+    leave_witness(L);
+  int64_t debt = larger(0, growth(pacing) - pacing->allowance - pacing->paid) + STEP_BYTES;
   double rate = (double)(ALLOWANCE_PER_LUA_BYTE * lua_bytes(L)) / (double)(pacing->allowance + 1);
   double kibibytes = (double)debt / 1024 * (rate > 1 ? rate : 1);
+  int size = kibibytes < INT_MAX ? (int)kibibytes : INT_MAX;
   pacing->paid += debt;
-  if (collect(L, pacing, LUA_GCSTEP, kibibytes < INT_MAX ? (int)kibibytes : INT_MAX))
+  if (collect(L, pacing, LUA_GCSTEP, size) &&
+      (is_witness_gone(L) || collect(L, pacing, LUA_GCSTEP, size)))
     note_collection(L, pacing);
 }
 

@@ -13,6 +13,8 @@ enum shs_lua_slot {
   SHS_SLOT_SOURCE_PREFIX,
   /* In a worker, the function below which the stack is a copy of what made the pool. */
   SHS_SLOT_STACK_FLOOR,
+  /* A weak table that tells whether a collection has been thorough. */
+  SHS_SLOT_WITNESS,
   /* By wrapped memory, weakly: the table that holds its owner. */
   SHS_SLOT_ANCHORS,
   /* The module of scopes, its stacks by coroutine, and its lists' metatable.
@@ -109,13 +111,13 @@ void shs_lua_push_metatable(lua_State *L, enum shs_type type);
 /* Pushes a released object with the metatable of the live storage at `index`, and keeps alive what
  * that one does. It is to be filled with a view of that storage, and needs no sealing. */
 struct shs_storage *shs_lua_push_view(lua_State *L, int index);
+/* shs_lua_release_object for a trace. It does nothing, and says so, if that takes the Lua API. */
+bool shs_lua_release_quickly(struct shs_lua_object *object, enum shs_lifetime lifetime);
 /* Makes the objects on the wrapped memory of the unsealed one on top keep the value alive. */
 void shs_lua_anchor_owner(lua_State *L, int owner);
 
 /* Tells the collector of memory that is new to this process. It may run finalizers. */
 void shs_lua_count_memory(lua_State *L, struct shs_memory *memory);
-#define shs_lua_can_collect_ahead shs_lua_is_collection_due
-#define shs_lua_collect_ahead shs_lua_pace
 
 /* shstore.new and the other ways to make a storage; `clone`, `new` and `resize` as methods. */
 extern const luaL_Reg shs_lua_constructors[], shs_lua_constructor_methods[];
