@@ -1,6 +1,7 @@
 --- Indexing, the calls that a loader makes for each sample, and making storages.
 local bench = require "bench.support"
 local shstore = require "shstore"
+local tables = require "bench.support.tables"
 
 local ELEMENTS = 100000
 local LARGE_BYTES = 38.5e6
@@ -62,6 +63,28 @@ do
   }
 end
 
+do
+  local model = newproxy(true)
+  getmetatable(model).__gc = function() end
+  local function make()
+    shstore.new("uint8", 4096)
+  end
+  bench.compare {
+    name = "Making and ending 4 KiB",
+    cases = {
+      loop("new and release", "s.new('uint8', 4096):release()", shstore),
+      loop("with a shape", "s.new('uint8', { 64, 64 }):release()", shstore),
+      loop("new in a scope", "s.scope(t)", shstore, make),
+      loop("an empty scope", "s.scope(t, k)", shstore, math.abs),
+      loop("a userdata with a finalizer", "newproxy(s)", model),
+    },
+    targets = {
+      { case = "new and release", against = "a userdata with a finalizer", within = 3 },
+      { case = "new in a scope", against = "new and release", within = 1.5 },
+    },
+  }
+end
+
 bench.compare {
   name = "Making, filling and dropping 38.5 MB",
   bytes = LARGE_BYTES,
@@ -94,4 +117,35 @@ if bench.is_wanted(GROWTH) then
     unit = "times",
     at_most = 1.5,
   }
+end
+
+--- The cycles that end while 4 GiB of storages are made, in 8 MiB pieces, and given to `finish`.
+local function count_collections(finish)
+  collectgarbage()
+  local cycles, is_counting = -1, true
+  local function count()
+    if is_counting then
+      cycles = cycles + 1
+      getmetatable(newproxy(true)).__gc = count
+    end
+  end
+  count()
+  for _ = 1, 512 do
+    finish(shstore.new("uint8", 2 ^ 23):fill(1))
+  end
+  is_counting = false
+  return cycles
+end
+
+for _, way in ipairs {
+  { name = "dropped", finish = function() end, at_most = 14 },
+  { name = "released", finish = shstore.new("uint8", 0).release, at_most = 0 },
+} do
+  local name = ("Collections for 4 GiB of %s storages, beside 100 MB of tables"):format(way.name)
+  if bench.is_wanted(name) then
+    local records = tables.make(100e6)
+    local value = count_collections(way.finish)
+    bench.figure { name = name, value = value, unit = "collections", at_most = way.at_most }
+    assert(#records > 0)
+  end
 end

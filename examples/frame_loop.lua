@@ -17,8 +17,9 @@ local function generate(x)
   return heights
 end
 
--- A job that crashes or hangs costs one chunk, and the game goes on.
-local pool = shstore.pool { job_timeout = 10 }
+-- A job that crashes or hangs costs one chunk, and the game goes on. Being scoped, a worker lets
+-- go of each chunk as soon as it has sent it.
+local pool = shstore.pool { job_timeout = 10, scoped = true }
 local world, arrived, frame = {}, 0, 0
 
 local function request(x)

@@ -16,18 +16,23 @@ local function root_mean_square(samples)
   return math.sqrt(sum / #samples)
 end
 
+-- Gives false once the channel is closed and nothing is left.
+local function consume_one()
+  local frame, problem, code = frames:receive()
+  if code == "EPIPE" then
+    return false
+  end
+  assert(frame, problem)
+  return assert(levels:send { number = frame.number, level = root_mean_square(frame.samples) })
+end
+
+-- A scope releases what it received or made, so each frame's memory is recycled for a later one.
 local function consume()
   local handled = 0
-  while true do
-    local frame, problem, code = frames:receive()
-    if code == "EPIPE" then -- closed, and nothing is left
-      return handled
-    end
-    assert(frame, problem)
-    assert(levels:send { number = frame.number, level = root_mean_square(frame.samples) })
-    frame.samples:release() -- its memory is recycled for a later frame
+  while shstore.scope(consume_one) do
     handled = handled + 1
   end
+  return handled
 end
 
 local function produce(number)
@@ -37,7 +42,6 @@ local function produce(number)
   end
   -- A channel cannot tell that every consumer has died, hence the timeout.
   assert(frames:send({ number = number, samples = samples }, 30))
-  samples:release() -- the queued message holds it now
 end
 
 local pool = shstore.pool { workers = CONSUMERS }
@@ -47,7 +51,7 @@ for id = 1, CONSUMERS do
 end
 
 for number = 1, FRAMES do
-  produce(number)
+  shstore.scope(produce, number) -- the queued message goes on holding the samples
 end
 frames:close()
 

@@ -9,7 +9,7 @@ local COUNT, SIDE = 64, 28
 -- PyTorch finds memory by name, so the batch has one from the start.
 local batch = shstore.new("float32", { COUNT, SIDE, SIDE }, { shared = "name" })
 
-local pool = shstore.pool { workers = 2 }
+local pool = shstore.pool { workers = 2, scoped = true }
 pool:parallel_for(COUNT, function(first, last)
   for index = first, last do
     batch:row(index):fill(index)

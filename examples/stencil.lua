@@ -26,7 +26,7 @@ local current, following =
 local middle = SIZE / 2
 current:row(middle)[middle] = 1000
 
-local pool = shstore.pool()
+local pool = shstore.pool { scoped = true }
 for _ = 1, STEPS do
   -- The top and bottom rows stay cold, which leaves SIZE - 2 to compute.
   pool:parallel_for(SIZE - 2, diffuse, current, following)

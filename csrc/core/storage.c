@@ -8,16 +8,16 @@
 
 int shs_storage_create(const struct shs_placement *placement, const struct shs_layout *layout,
                        struct shs_storage *storage) {
-  int64_t count;
-  size_t bytes;
-  int status = shs_layout_measure(layout, &count, &bytes);
-  if (status < 0)
-    return status;
   struct shs_memory *memory;
-  status = shs_memory_create(placement, layout, &memory);
+  int status = shs_memory_create(placement, layout, &memory);
   if (status < 0)
     return status;
-  *storage = (struct shs_storage){.memory = memory, .count = count, .layout = *layout};
+  storage->layout = *layout;
+  storage->memory = memory;
+  storage->offset = 0;
+  storage->readonly = storage->is_view = false;
+  /* The layout has been checked, so this cannot overflow. */
+  storage->count = storage->layout.shape[0] * shs_storage_row_length(storage);
   return 0;
 }
 

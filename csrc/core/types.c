@@ -1,6 +1,7 @@
 #include "core/types.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "core/error.h"
 
@@ -15,27 +16,32 @@ const struct shs_type_info shs_types[SHS_TYPE_COUNT] = {
     [SHS_FLOAT32] = {"float32", 4, true, true}, [SHS_FLOAT64] = {"float64", 8, true, true},
 };
 
-static const char *const torch_names[SHS_TYPE_COUNT] = {
-    [SHS_INT8] = "char",  [SHS_UINT8] = "byte",   [SHS_INT16] = "short",   [SHS_INT32] = "int",
-    [SHS_INT64] = "long", [SHS_FLOAT16] = "half", [SHS_FLOAT32] = "float", [SHS_FLOAT64] = "double",
+/* Padded with zeros, so that comparing two is comparing two words. */
+#define NAME_BYTES 8
+static const struct {
+  char name[NAME_BYTES + 1];
+  uint8_t type;
+} spellings[] = {
+    {"float32", SHS_FLOAT32},   {"uint8", SHS_UINT8},     {"int64", SHS_INT64},
+    {"int32", SHS_INT32},       {"float64", SHS_FLOAT64}, {"float16", SHS_FLOAT16},
+    {"bfloat16", SHS_BFLOAT16}, {"int8", SHS_INT8},       {"int16", SHS_INT16},
+    {"uint16", SHS_UINT16},     {"uint32", SHS_UINT32},   {"uint64", SHS_UINT64},
+    {"char", SHS_INT8},         {"byte", SHS_UINT8},      {"short", SHS_INT16},
+    {"int", SHS_INT32},         {"long", SHS_INT64},      {"half", SHS_FLOAT16},
+    {"float", SHS_FLOAT32},     {"double", SHS_FLOAT64},
 };
 
-/* Not strcasecmp, which in a Turkish locale would refuse "INT8". */
-static bool spells(const char *text, const char *lower_case) {
-  for (; *lower_case != '\0'; text++, lower_case++) {
-    int letter = *text >= 'A' && *text <= 'Z' ? *text - 'A' + 'a' : *text;
-    if (letter != *lower_case)
-      return false;
-  }
-  return *text == '\0';
-}
-
 int shs_type_parse(const char *name) {
-  for (int type = 0; type < SHS_TYPE_COUNT; type++) {
-    if (spells(name, shs_types[type].name) ||
-        (torch_names[type] != NULL && spells(name, torch_names[type])))
-      return type;
+  /* Not tolower, which in a Turkish locale would refuse "INT8". */
+  uint64_t word = 0;
+  size_t length = 0;
+  for (; length < NAME_BYTES && name[length] != '\0'; length++) {
+    uint8_t letter = (uint8_t)name[length];
+    word |= (uint64_t)(letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter) << 8 * length;
   }
+  for (size_t i = 0; name[length] == '\0' && i < sizeof spellings / sizeof *spellings; i++)
+    if (memcmp(&word, spellings[i].name, NAME_BYTES) == 0)
+      return spellings[i].type;
   return shs_fail(EINVAL,
                   "unknown type '%.40s' (the types are int8, uint8, int16, uint16, int32, uint32, "
                   "int64, uint64, float16, bfloat16, float32 and float64)",

@@ -18,10 +18,6 @@ static bool is_accessor(lua_State *L, lua_Debug *frame) {
   return found;
 }
 
-static bool is_c_function(lua_State *L, lua_Debug *frame) {
-  return lua_getinfo(L, "S", frame) && frame->what[0] == 'C';
-}
-
 static bool has_self_on(lua_State *L, const lua_Debug *frame, const struct shs_memory *memory) {
   if (lua_getlocal(L, frame, 1) == NULL)
     return false;
@@ -30,12 +26,11 @@ static bool has_self_on(lua_State *L, const lua_Debug *frame, const struct shs_m
   return self != NULL && self->memory == memory;
 }
 
-/* Whether a function of that kind, below the running one, is at work on `memory`. */
-static bool is_in_use(lua_State *L, bool (*is_user)(lua_State *, lua_Debug *),
-                      const struct shs_memory *memory) {
+/* Whether an accessor below the running function is at work on `memory`. */
+static bool is_in_use(lua_State *L, const struct shs_memory *memory) {
   lua_Debug frame;
   for (int level = 1; lua_getstack(L, level, &frame); level++)
-    if (has_self_on(L, &frame, memory) && is_user(L, &frame))
+    if (has_self_on(L, &frame, memory) && is_accessor(L, &frame))
       return true;
   return false;
 }
@@ -59,7 +54,7 @@ void shs_lua_hold_back(lua_State *L, int index) {
   struct shs_lua_state *state = shs_lua_state_of(object);
   /* A finalizer may have resumed this coroutine, whose stack then does not show what it cut into.
    */
-  if (object->memory == NULL || (is_main_thread(L) && !is_in_use(L, is_accessor, object->memory)))
+  if (object->memory == NULL || (is_main_thread(L) && !is_in_use(L, object->memory)))
     return;
   index = shs_lua_absolute(L, index);
   shs_lua_push_slot_of(L, state, SHS_SLOT_HELD_BACK);
@@ -108,8 +103,7 @@ int shs_lua_share(lua_State *L, const struct shs_storage *object, const struct s
   struct shs_memory *memory = object->memory;
   bool must_stay = shs_lua_is_interrupting(shs_lua_state_of(object)) &&
                    !shs_memory_has(memory, SHS_MEMORY_EXPOSED) &&
-                   (is_in_use(L, is_accessor, memory) || is_in_use(L, is_c_function, memory) ||
-                    is_held_back(L, memory));
+                   (is_in_use(L, memory) || is_held_back(L, memory));
   if (!must_stay)
     return shs_share(object, to, handle);
   shs_memory_mark(memory, SHS_MEMORY_EXPOSED);
@@ -130,8 +124,9 @@ static void prepare(lua_State *L, struct shs_lua_state *state) {
   state->hook_flags = shs_lua_find_hook_flags(L);
 }
 
-/* `accessors` is a set of the Lua functions that use a pointer into their first argument. They test
- * `held_back.any` after they have worked the pointer out, and again after using it. */
+/* `accessors` is a set of the functions that keep a pointer into their first argument while
+ * finalizers can run. Those in Lua test `held_back.any` after they have worked the pointer out, and
+ * again after using it. */
 SHS_LUA_MODULE(access) {
   struct shs_lua_state *state = shs_lua_state(L);
   if (state->hook_flags == NULL)

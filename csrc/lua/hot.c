@@ -4,9 +4,9 @@
 #include "lua/hot.h"
 
 #include "core/copy.h"
-#include "lua/state.h"
+#include "lua/access.h"
 
-/* Making a userdata ends a trace, so views are made blank, this many at a time. */
+/* Making a userdata ends a trace, so storages and views are made blank, this many at a time. */
 #define BLANKS 64
 
 _Thread_local struct shs_taken_row shs_lua_taken_row;
@@ -56,18 +56,46 @@ static bool row(void *blank, void *storage, double index) {
   return true;
 }
 
+static bool take_length(double number, int64_t *length) {
+  if (!(number >= 0 && number <= (double)SHS_MAX_EXACT))
+    return false;
+  *length = (int64_t)number;
+  return (double)*length == number;
+}
+
+/* Makes the blank a storage on the heap, with the first `dims` of the lengths as its shape. */
+static bool create(void *blank, bool zero, int dims, double a, double b, double c, double d) {
+  struct shs_storage *storage = blank;
+  struct shs_pacing *pacing = &shs_lua_state_of(storage)->pacing;
+  struct shs_layout layout = {.type = storage->layout.type, .dims = (uint8_t)dims};
+  struct shs_placement placement = {
+      .method = SHS_HEAP, .device = SHS_HOST, .zero = zero, .zero_later = true};
+  if (!is_blank(blank) || !take_length(a, &layout.shape[0]) || !take_length(b, &layout.shape[1]) ||
+      !take_length(c, &layout.shape[2]) || !take_length(d, &layout.shape[3]) ||
+      shs_pacing_is_due(pacing) || shs_storage_create(&placement, &layout, storage) < 0)
+    return false;
+  shs_pacing_arrive(pacing, storage->memory);
+  return true;
+}
+
+static bool release(void *storage) {
+  return shs_lua_release_quickly(storage, SHS_LIFETIME_RELEASED);
+}
+
 /* NULL for a released storage. */
 static void *expose(void *storage) {
   return ((struct shs_storage *)storage)->memory != NULL ? shs_storage_expose(storage) : NULL;
 }
 
-/* Returns a list of released storages with the metatable given. Its length is at index 0. */
+/* Returns a list of released storages of the type named. Its length is at index 0. */
 static int blanks(lua_State *L) {
+  enum shs_type type = shs_lua_check_type(L, 1, "type");
+  shs_lua_push_metatable(L, type);
   struct shs_lua_state *state = shs_lua_state(L);
   lua_createtable(L, BLANKS + 1, 0);
   for (int i = 1; i <= BLANKS; i++) {
-    shs_lua_push_bare(L, state);
-    lua_pushvalue(L, 1);
+    shs_lua_push_bare(L, state)->layout.type = (uint8_t)type;
+    lua_pushvalue(L, -3);
     lua_setmetatable(L, -2);
     lua_rawseti(L, -2, i);
   }
@@ -83,6 +111,8 @@ SHS_LUA_MODULE(hot) {
       SHS_FFI(bool, copy_scaled, (void *, void *, double, double)),
       SHS_FFI(bool, slice, (void *, void *, double, double)),
       SHS_FFI(bool, row, (void *, void *, double)),
+      SHS_FFI(bool, create, (void *, bool, int, double, double, double, double)),
+      SHS_FFI(bool, release, (void *)),
       SHS_FFI(void *, expose, (void *)),
       SHS_FFI(double, shs_float16_to_double, (uint16_t)),
       SHS_FFI(double, shs_bfloat16_to_double, (uint16_t)),

@@ -81,7 +81,11 @@ void shs_lua_define_content(lua_State *L, enum shs_content content) {
 
 struct shs_storage *shs_lua_push_bare(lua_State *L, struct shs_lua_state *state) {
   struct shs_lua_object *object = lua_newuserdata(L, sizeof *object);
-  *object = (struct shs_lua_object){.state = state};
+  /* Copied, since gcc would clear a literal of this size with an instruction that is slow to start.
+   */
+  static const volatile struct shs_lua_object released;
+  memcpy(object, (const void *)&released, sizeof *object);
+  object->state = state;
   return &object->api.value;
 }
 
@@ -183,10 +187,10 @@ int shs_lua_return_opened(lua_State *L, int status) {
 
 struct shs_storage *shs_lua_push_view(lua_State *L, int index) {
   const struct shs_storage *storage = lua_touserdata(L, index);
-  struct shs_storage *view = push_member(
-      L, shs_lua_state_of(storage), metatable_slot(storage->layout.content, storage->layout.type));
+  struct shs_storage *view =
+      push_member(L, shs_lua_state_of(storage), SHS_SLOT_ARRAYS + storage->layout.type);
   if (storage->memory == NULL) /* by a finalizer, during the allocation */
-    shs_lua_check_object(L, index, storage->layout.content, "self");
+    shs_lua_check_storage(L, index, "self");
   if (is_wrapped(storage)) {
     lua_getfenv(L, index);
     lua_setfenv(L, -2);
@@ -194,19 +198,32 @@ struct shs_storage *shs_lua_push_view(lua_State *L, int index) {
   return view;
 }
 
+static void let_go(struct shs_lua_object *object, enum shs_lifetime lifetime) {
+  struct shs_storage *storage = &object->api.value;
+  if (storage->memory == NULL)
+    return;
+  object->lifetime = (uint8_t)lifetime;
+  shs_pacing_depart(&object->state->pacing, storage->memory, false);
+  shs_storage_release(storage);
+}
+
+bool shs_lua_release_quickly(struct shs_lua_object *object, enum shs_lifetime lifetime) {
+  if (is_wrapped(&object->api.value) || shs_lua_is_interrupting(object->state) ||
+      object->state->has_held_back)
+    return false;
+  let_go(object, lifetime);
+  return true;
+}
+
 void shs_lua_release_object(lua_State *L, int index) {
-  struct shs_storage *object = lua_touserdata(L, index);
-  shs_lua_before_change(L, index, shs_lua_state_of(object));
-  if (object->memory != NULL)
-    ((struct shs_lua_object *)object)->lifetime = SHS_LIFETIME_RELEASED;
-  if (is_wrapped(object)) {
+  struct shs_lua_object *object = lua_touserdata(L, index);
+  shs_lua_before_change(L, index, object->state);
+  if (is_wrapped(&object->api.value)) {
     index = shs_lua_absolute(L, index);
     lua_pushvalue(L, LUA_GLOBALSINDEX);
     lua_setfenv(L, index);
-  } else if (object->memory != NULL) {
-    shs_pacing_depart(&shs_lua_state_of(object)->pacing, object->memory, false);
   }
-  shs_storage_release(object);
+  let_go(object, SHS_LIFETIME_RELEASED);
 }
 
 int shs_lua_push_new(lua_State *L, const struct shs_placement *placement,

@@ -55,12 +55,6 @@ static int compact(lua_State *L, int list, int last) {
   int kept = EMPTY;
   for (int i = EMPTY + 1; i <= last; i++) {
     lua_rawgeti(L, list, i);
-    if (lua_isnil(L, -1)) {
-      lua_pop(L, 1);
-      continue;
-    }
-    lua_pushnil(L);
-    lua_rawseti(L, list, i);
     if (is_scoped(lua_touserdata(L, -1)))
       lua_rawseti(L, list, ++kept);
     else
@@ -80,10 +74,19 @@ static void append(lua_State *L, int list) {
   set_integer(L, list, LAST, last + 1);
 }
 
+static bool ends_with_scope(const struct shs_lua_object *object) {
+  return is_scoped(object) && object->api.value.layout.content == SHS_ARRAY &&
+         object->api.value.memory != NULL;
+}
+
+/* For the FFI. It gives false if it could not. */
+static bool release_quickly(void *object) {
+  return !ends_with_scope(object) || shs_lua_release_quickly(object, SHS_LIFETIME_SCOPE_ENDED);
+}
+
 static void release_member(lua_State *L, int index) {
   struct shs_lua_object *object = lua_touserdata(L, index);
-  const struct shs_storage *storage = &object->api.value;
-  if (!is_scoped(object) || storage->layout.content != SHS_ARRAY || storage->memory == NULL)
+  if (release_quickly(object))
     return;
   shs_lua_release_object(L, index);
   object->lifetime = SHS_LIFETIME_SCOPE_ENDED;
@@ -106,7 +109,7 @@ static bool survives(lua_State *L, struct fate fate) {
   return found;
 }
 
-/* Only an heir can make this raise, and the members not yet dealt with are then still listed. */
+/* Only an heir can make this raise, and all the members are then still listed. */
 static void empty(lua_State *L, int list, struct fate fate) {
   for (int i = get_integer(L, list, LAST); i > EMPTY; i--) {
     lua_rawgeti(L, list, i);
@@ -117,8 +120,6 @@ static void empty(lua_State *L, int list, struct fate fate) {
         lua_pushvalue(L, -1);
         append(L, fate.heir);
       }
-      lua_pushnil(L);
-      lua_rawseti(L, list, i);
     }
     lua_pop(L, 1);
   }
@@ -402,10 +403,12 @@ SHS_LUA_MODULE(scope) {
                                        {"take", scope_take},       {"adopt", scope_adopt},
                                        {"stack", scope_stack},     {"keep", storage_keep},
                                        {"release", scope_release}, {NULL, NULL}};
+  static const struct shs_ffi_function fast[] = {SHS_FFI(bool, release_quickly, (void *)),
+                                                 {NULL, NULL, NULL}};
   shs_lua_push_slot(L, SHS_SLOT_SCOPE_MODULE);
   if (lua_istable(L, -1))
     return 1;
-  lua_newtable(L);
+  shs_lua_push_ffi(L, fast);
   luaL_register(L, NULL, functions);
   push_weak_table(L, "k");
   lua_pushvalue(L, -1);

@@ -269,9 +269,9 @@ static int storage_totable(lua_State *L) {
 
 static int storage_bytes(lua_State *L) {
   struct shs_storage *readable = push_readable(L, check_fits_string);
-  lua_replace(L, 1); /* where shs_lua_share looks for it, should a finalizer try to move it */
+  lua_replace(L, 1); /* this is an accessor, since a push runs finalizers before it copies */
   lua_pushlstring(L, shs_storage_data(readable), shs_storage_bytes(readable));
-  shs_storage_release(readable);
+  shs_lua_release_object(L, 1);
   return 1;
 }
 

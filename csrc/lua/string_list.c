@@ -42,16 +42,12 @@ static int list_length(lua_State *L) {
 static int list_get(lua_State *L) {
   shs_lua_drop_held_back(L, shs_lua_state(L));
   int64_t i = shs_lua_check_integer(L, 2, "index", 1, shs_strings_count(check_list(L)));
-  /* Pushing a string runs finalizers before it copies. This view stands in for the list. */
-  struct shs_storage *view = shs_lua_push_view(L, 1);
-  shs_storage_view(check_list(L), view);
-  lua_replace(L, 1);
   size_t length;
-  const char *bytes = shs_strings_get(view, i - 1, &length);
+  const char *bytes = shs_strings_get(check_list(L), i - 1, &length);
   if (bytes == NULL)
     shs_lua_raise(L, "the string list is damaged");
-  lua_pushlstring(L, bytes, length);
-  shs_storage_release(view);
+  lua_pushlstring(L, bytes, length); /* which runs finalizers first, so this is an accessor */
+  shs_lua_drop_held_back(L, shs_lua_state(L));
   return 1;
 }
 

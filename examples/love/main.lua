@@ -7,7 +7,7 @@ local shstore = require "shstore"
 local WIDTH, HEIGHT, BAND = 960, 480, 16
 local WIDEST, SECONDS = 0.006, 60
 
-local pool = shstore.pool() -- before the window, whose driver starts threads
+local pool = shstore.pool { scoped = true } -- before the window, whose driver starts threads
 local canvas = shstore.new("uint8", { HEIGHT, WIDTH, 4 })
 local pixels, image
 local clock, pictures, shown_span = 0, 0, WIDEST

@@ -2,7 +2,7 @@
 local shstore = require "shstore"
 
 local stars = ... -- a row of x, y, vx, vy for each
-local pool = shstore.pool()
+local pool = shstore.pool { scoped = true }
 
 -- The pull falls as 1/r, so that every circular orbit has the same speed, as in a real galaxy.
 local function move(first, last, dt)

@@ -29,7 +29,7 @@ local function picture()
 end
 
 for _ = 1, frames do
-  io.write("\27[H\27[J", picture())
+  io.write("\27[H\27[J", shstore.scope(picture)) -- which releases its counts
   io.flush()
   ffi.C.usleep(100000)
 end

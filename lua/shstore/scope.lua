@@ -1,14 +1,14 @@
 --- Scopes, which release storages at a known moment. csrc/lua/scope.c describes the tables. What is
---- done here is done so that it compiles: adding a member, and a scope that gets none.
+--- done here is done so that it compiles: adding a member, and scopes with no survivors.
 local access = require "shstore.native.access"
 local bit = require "bit"
 local check = require "shstore.check"
 local ffi = require "ffi"
 local native = require "shstore.native.scope"
 
-local band, error, pcall, type = bit.band, error, pcall, type
+local band, error, pcall, select, type = bit.band, error, pcall, select, type
 local hook_flags, HOOK_ACTIVE = ffi.cast("const uint8_t *", access.hook_flags), access.HOOK_ACTIVE
-local stacks, threads = native.stacks, native.threads
+local release_quickly, stacks, threads = native.release_quickly, native.stacks, native.threads
 
 local DEPTH = 0
 local LAST, LIMIT, INTERRUPTS, EMPTY = 0, 1, 2, 2
@@ -66,15 +66,45 @@ function scope.open()
   return (native.open())
 end
 
+--- The running coroutine's stack, if its innermost scope has that depth.
 ---@param depth integer
----@return boolean
-local function close_if_empty(depth)
+---@return table?
+local function stack_at(depth)
   local stack = current_stack()
-  if stack and stack[DEPTH] == depth and stack[depth][LAST] == EMPTY then
-    stack[DEPTH] = depth - 1
+  if stack and stack[DEPTH] == depth then
+    return stack
+  end
+end
+
+--- Releases the last member, unless that takes the native module.
+---@param list table
+---@return boolean
+local function release_last(list)
+  local last = list[LAST]
+  local member = list[last]
+  if member == nil or release_quickly(member) then
+    list[LAST] = last - 1
     return true
   end
   return false
+end
+
+--- A loop here would keep the caller's from being compiled, so more members are left to C.
+---@param list table
+---@return boolean
+local function release_few(list)
+  local count = list[LAST] - EMPTY
+  return count == 0
+    or count <= 3
+      and release_last(list)
+      and (count < 2 or release_last(list))
+      and (count < 3 or release_last(list))
+end
+
+---@param value any
+---@return boolean
+local function is_plain(value)
+  return type(value) ~= "table" and type(value) ~= "userdata"
 end
 
 --- Closes a scope and any deeper one. Members that are in `...` pass to the enclosing scope, and
@@ -83,19 +113,26 @@ end
 ---@param ... any
 ---@return any ...
 function scope.close(depth, ...)
-  if not close_if_empty(depth) then
+  local stack, a, b, c = stack_at(depth), ...
+  local list = stack and stack[depth]
+  local none_survive = select("#", ...) <= 3 and is_plain(a) and is_plain(b) and is_plain(c)
+  if stack and (list[LAST] == EMPTY or none_survive and release_few(list)) then
+    stack[DEPTH] = depth - 1
+  else
     native.close(depth, ...)
   end
-  return ...
+  return select(1, ...) -- a plain return from a vararg function to `pcall` cannot be compiled
 end
 
 --- Closes a scope without releasing its members.
 ---@param depth integer
 ---@return shstore.Members?
 function scope.take(depth)
-  if not close_if_empty(depth) then
+  local stack = stack_at(depth)
+  if not stack or stack[depth][LAST] > EMPTY then
     return (native.take(depth))
   end
+  stack[DEPTH] = depth - 1
 end
 
 --- Hands them to the running coroutine's innermost scope, if there is one.

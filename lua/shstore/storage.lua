@@ -9,7 +9,7 @@ local native = require "shstore.native.storage"
 local scope = require "shstore.scope"
 
 local class_of, expose = hot.class_of, require("shstore.native.hot").expose
-local methods = native.methods
+local methods, try = native.methods, require("shstore.native.guard").try
 
 ---@alias shstore.Size integer|integer[] a count or a shape
 
@@ -59,6 +59,7 @@ for _, part in ipairs { hot.methods, atomics } do
   end
 end
 
+require("shstore.native.access").accessors[methods.bytes] = true
 methods.keep = require("shstore.native.scope").keep
 
 --- LuaJIT can tell a type's kind only through its name.
@@ -75,7 +76,7 @@ local pointer_types = setmetatable({}, { __mode = "k" })
 ---@param ctype any
 ---@return ffi.ctype*
 local function parse_pointer_type(ctype)
-  local ok, parsed = pcall(ffi.typeof, ctype)
+  local ok, parsed = try(ffi.typeof, ctype)
   if not ok and type(ctype) == "string" then
     check.raise("ctype %q is not a C type: %s", ctype, parsed)
   elseif not ok or not is_pointer_type(parsed) then
@@ -118,10 +119,8 @@ end
 ---@return shstore.Storage
 local function wrap(element_type, pointer, size, owner)
   local is_light = type(pointer) == "userdata" and debug.getfenv(pointer) == nil
-  local ok, address = pcall(ffi.cast, "void *", pointer)
-  if not ok and not tostring(address):find "cannot convert" then
-    error(address, 0)
-  elseif not ok or not (is_light or type(pointer) == "cdata") then
+  local ok, address = try(ffi.cast, "void *", pointer)
+  if not ok or not (is_light or type(pointer) == "cdata") then
     check.refuse(pointer, "pointer", "an FFI pointer or array, or a light userdata")
   end
   -- A view of our own, since a scope, `release` or `resize` could end the owner's memory.
@@ -136,7 +135,7 @@ local function is_storage(value)
 end
 
 return {
-  new = native.new,
+  new = hot.new,
   from = native.from,
   from_buffer = native.from_buffer,
   wrap = wrap,

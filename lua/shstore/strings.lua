@@ -26,7 +26,7 @@ function metatable.__index(self, i)
   end
   return (native.get(self, i))
 end
-access.accessors[metatable.__index] = true
+access.accessors[metatable.__index], access.accessors[native.get] = true, true
 
 function metatable.__len(self)
   local length = count(self)

@@ -80,9 +80,9 @@ describe("a loop that makes and drops storages", function()
       'shstore.from_buffer("uint8", s)',
       "shstore.decode(message)",
     } do
-      local setup = 'local s = shstore.new("uint8", 8e6) '
+      local setup = 'local s = shstore.new("uint8", 4e6) '
         .. "local message = shstore.encode(s, { copy = true }) "
-      local peak = run(setup .. CHURN:gsub("shstore.new%b()", make):gsub("100", "30"))
+      local peak = run(setup .. CHURN:gsub("shstore.new%b()", make):gsub("100", "60"))
       assert(peak <= 64e6, make)
     end
   end)

@@ -240,6 +240,14 @@ describe("shstore.scope", function()
         end
       end)
     end)
+    local function double(i)
+      return 2 * i
+    end
+    support.assert_compiled(function()
+      for i = 1, 2000 do
+        outer[1] = shstore.scope(double, i)
+      end
+    end)
     assert.is_not_nil(require("shstore.native.scope").running)
   end)
 end)

@@ -7,7 +7,7 @@ local hot = require "shstore.native.hot"
 local native = require "shstore.native.storage"
 local scope = require "shstore.scope"
 
-local cast, getmetatable, tonumber, type = ffi.cast, getmetatable, tonumber, type
+local cast, getmetatable, next, tonumber, type = ffi.cast, getmetatable, next, tonumber, type
 local enlist, fields_of = scope.enlist, elements.fields_of
 
 local MAX_DIMS = 8
@@ -16,11 +16,12 @@ local MAX_DIMS = 8
 ---@field name string
 ---@field element_size integer
 ---@field pointer ffi.ctype*
----@field metatable table
----@field blanks any[] userdata that are waiting to become views, and at index 0 their number
+---@field blanks any[] userdata that wait to become storages or views, and at 0 their number
 
 ---@type table<table, shstore.Class>
 local classes = {}
+---@type table<string, shstore.Class>
+local class_named = {}
 
 for name, metatable in pairs(native.metatables) do
   local access = elements.access[name]
@@ -28,9 +29,9 @@ for name, metatable in pairs(native.metatables) do
     name = name,
     element_size = access.size,
     pointer = access.pointer,
-    metatable = metatable,
     blanks = { [0] = 0 },
   }
+  class_named[name] = classes[metatable]
 end
 
 --- Nil for anything but a storage, live or released.
@@ -63,7 +64,7 @@ local function take_blank(class)
   local blanks = class.blanks
   local count = blanks[0]
   if count == 0 then
-    blanks = hot.blanks(class.metatable)
+    blanks = hot.blanks(class.name)
     count = blanks[0]
     class.blanks = blanks
   end
@@ -161,4 +162,65 @@ function methods.slice(self, first, count)
   return (general.slice(self, first, count))
 end
 
-return { methods = methods, class_of = class_of }
+function methods.release(self)
+  if class_of(self) and hot.release(self) then
+    return self
+  end
+  return (general.release(self))
+end
+
+--- The option `zero`; nil if there are others.
+---@param options any
+---@return boolean?
+local function zero_option(options)
+  if options == nil then
+    return true
+  elseif type(options) == "table" and getmetatable(options) == nil then
+    local key, zero = next(options)
+    if key == "zero" and type(zero) == "boolean" and next(options, key) == nil then
+      return zero
+    end
+  end
+end
+
+--- The number of dimensions and then four lengths, for a count or a shape that has no more.
+---@param size any
+---@return integer?, any, any, any, any
+local function short_shape(size)
+  if type(size) == "number" then
+    return 1, size, 0, 0, 0
+  elseif type(size) ~= "table" or getmetatable(size) ~= nil then
+    return nil
+  end
+  local dims, a, b, c, d = #size, size[1], size[2], size[3], size[4]
+  local is_short = dims >= 1 and dims <= 4 and next(size, dims) == nil
+  b, c, d = dims < 2 and 0 or b, dims < 3 and 0 or c, dims < 4 and 0 or d
+  if is_short and type(a) == "number" and type(b) == "number" then
+    return type(c) == "number" and type(d) == "number" and dims or nil, a, b, c, d
+  end
+end
+
+---@param element_type string
+---@param size shstore.Size
+---@param options? table
+---@return shstore.Storage
+---@return string? message when the first result is nil, for a name that is taken
+---@return string? code
+local function new(element_type, size, options)
+  local class, zero = class_named[element_type], zero_option(options)
+  if class and zero ~= nil then
+    local dims, a, b, c, d = short_shape(size)
+    local storage = dims and take_blank(class)
+    if storage and hot.create(storage, zero, dims, a, b, c, d) then
+      enlist(storage)
+      return storage
+    end
+  end
+  local storage, message, code = native.new(element_type, size, options)
+  if storage then
+    return storage
+  end
+  return storage, message, code
+end
+
+return { methods = methods, class_of = class_of, new = new }
