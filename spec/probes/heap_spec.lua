@@ -88,6 +88,22 @@ describe("the heap", function()
     end)
   end)
 
+  it("survives a death at any step of filling and leaving a page or a group of holds", function()
+    local witness = shstore.new("uint8", 5000):fill(7)
+    for _, prefix in ipairs { "heap.hold_page_claimed", "heap.group_claimed" } do
+      probes.each_step({ prefix = prefix }, function(probe)
+        probe:run(function()
+          local list = {}
+          for i = 1, 600 do
+            list[i] = shstore.new("int8", 1)
+          end
+          shstore.channel(1):send(list):release()
+        end)
+        assert_sound(witness)
+      end)
+    end
+  end)
+
   it("counts an incref whole or not at all", function()
     probes.each_step({ prefix = "heap.increfs" }, function(probe)
       local storage = shstore.new("int8", 1)

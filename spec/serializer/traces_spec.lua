@@ -50,6 +50,10 @@ local function counter(count)
   end
 end
 
+local function is_loop(trace)
+  return traceinfo(trace).linktype == "loop"
+end
+
 describe("a hot function sent again with other upvalues", function()
   before_each(function()
     jit.flush()
@@ -149,8 +153,12 @@ describe("a hot function sent again with other upvalues", function()
     local recorded_in = {}
     each_job(function(job)
       local copy = send(sum_of_calls(constant(job)))
-      local function listen(event, trace, where)
-        if event == "stop" and where == copy and traceinfo(trace).linktype == "loop" then
+      -- Where LuaJIT has integers, a side trace may loop too, for a sum that starts as one.
+      local is_root
+      local function listen(event, trace, where, _, parent)
+        if event == "start" then
+          is_root = parent == nil
+        elseif event == "stop" and is_root and where == copy and is_loop(trace) then
           recorded_in[#recorded_in + 1] = job
         end
       end
