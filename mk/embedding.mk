@@ -6,7 +6,7 @@ EMBEDDING_HOST := $(BUILD)/spec/embedding/host
 
 # It links the archive and exports nothing, so it shows that a host needs no file of ours.
 test-programs: $(EMBEDDING_HOST)
-$(EMBEDDING_HOST): $(addprefix $(BUILD)/spec/embedding/,host.o values.o guest.o) $(ARCHIVE)
+$(EMBEDDING_HOST): $(addprefix $(BUILD)/spec/embedding/,host.o values.o guest.o workers.o) $(ARCHIVE)
 	$(LINK) -Wl,--no-as-needed $(LUAJIT_LIBS)
 
 test-tsan: ## run a host with a Lua state on each of several threads under ThreadSanitizer

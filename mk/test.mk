@@ -13,7 +13,7 @@ ENV_asan = LD_PRELOAD=$(shell $(CC) -print-file-name=libasan.so) \
 CHECKOUT_ENV = SHSTORE_BUILD=$(abspath $(BUILD)) LUA_CPATH='$(abspath $(BUILD))/?.so;;' \
   LUA_PATH='$(CURDIR)/lua/?.lua;$(CURDIR)/lua/?/init.lua;$(CURDIR)/?.lua;$(CURDIR)/?/init.lua;;'
 
-.PHONY: test test-asan test-aarch64 test-install test-models soak c-tests specs test-programs
+.PHONY: test test-asan test-aarch64 test-install test-starts test-models soak c-tests specs test-programs
 
 test: ## install what the specs need, then run them (SPECS=... picks some)
 	@scripts/need build data image test
@@ -29,6 +29,11 @@ test-aarch64: all ## run the core's C tests on aarch64, under qemu-user
 
 test-install: ## install with make and with LuaRocks into empty trees, and use what is there
 	@$(MAKE) specs SPECS=spec/install
+
+# `make test` has forked loaders, and forked and spawned pools.
+test-starts: ## run the specs of pools and loaders under the other start methods
+	@SHSTORE_START=fresh $(MAKE) specs SPECS="spec/pool spec/loader spec/torch7"
+	@SHSTORE_START=spawn $(MAKE) specs SPECS=spec/loader
 
 test-models: ## check the models of the protocols with Spin
 	@$(MAKE) specs SPECS=spec/models

@@ -8,13 +8,46 @@
 /* The kind registers itself, so a static link would otherwise leave it out. */
 __attribute__((used)) static const struct shs_kind *const linked_in = &shs_cuda_kind;
 
+/* The objects that C code owns, under the process lock. A fresh worker keeps their memories. */
+static struct owned {
+  shstore_storage object;
+  struct owned *next, **link;
+} * first_owned;
+
+static shstore_storage *new_object(void) {
+  struct owned *owned = shs_os_alloc(sizeof *owned);
+  if (owned == NULL)
+    return NULL;
+  shs_process_lock();
+  *owned = (struct owned){{.references = 1}, first_owned, &first_owned};
+  if (first_owned != NULL)
+    first_owned->link = &owned->next;
+  first_owned = owned;
+  shs_process_unlock();
+  return &owned->object;
+}
+
+static void unlist_object(const shstore_storage *object) {
+  const struct owned *owned = (const struct owned *)object;
+  shs_process_lock();
+  *owned->link = owned->next;
+  if (owned->next != NULL)
+    owned->next->link = owned->link;
+  shs_process_unlock();
+}
+
+void shs_api_each_memory(void (*visit)(struct shs_memory *memory, void *context), void *context) {
+  for (const struct owned *owned = first_owned; owned != NULL; owned = owned->next)
+    if (owned->object.value.memory != NULL)
+      visit(owned->object.value.memory, context);
+}
+
 int shs_api_begin(shstore_storage **object) {
   if (object == NULL)
     return shs_fail(EINVAL, "the result pointer is NULL");
-  *object = shs_os_alloc(sizeof **object);
+  *object = new_object();
   if (*object == NULL)
     return shs_fail_system(-ENOMEM, "out of memory: cannot allocate another object");
-  **object = (shstore_storage){.references = 1};
   return 0;
 }
 
@@ -45,6 +78,7 @@ void shstore_storage_release(shstore_storage *storage) {
   if (storage == NULL || atomic_load_explicit(&storage->references, memory_order_relaxed) == 0 ||
       atomic_fetch_sub_explicit(&storage->references, 1, memory_order_acq_rel) != 1)
     return;
+  unlist_object(storage);
   shs_storage_release(&storage->value);
   shs_os_free(storage);
 }

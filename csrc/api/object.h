@@ -24,6 +24,8 @@ struct shstore_channel {
  * after a failure frees the object and sets it to NULL. */
 int shs_api_begin(shstore_storage **object);
 int shs_api_end(int status, shstore_storage **object);
+/* Visits the memory of each object that C code owns. It needs the process lock. */
+void shs_api_each_memory(void (*visit)(struct shs_memory *memory, void *context), void *context);
 
 int shs_api_placement(const shstore_options *options, struct shs_placement *placement);
 int shs_api_deadline(double timeout, int64_t *deadline);

@@ -54,14 +54,24 @@ static int try_beacon(int fd) {
   return was_lit && !shs_os_beacon_is_lit(fd, 0) ? 0 : -EOPNOTSUPP;
 }
 
+static int try_punching(int fd) {
+  int status = shs_os_reserve(fd, 0, shs_os_page_size());
+  return status < 0 ? status : shs_os_punch(fd, 0, shs_os_page_size());
+}
+
 static struct finding check_heap(void) {
   int fd = shs_os_anonymous_file(LABEL);
   if (fd < 0)
     return lacks(FAILED, "sealed anonymous files (memfd_create)", fd);
-  int status = try_beacon(fd);
+  int status = try_beacon(fd), punched = try_punching(fd);
   shs_os_close(fd);
   if (status < 0)
     return lacks(FAILED, "open file description locks", status);
+  if (punched < 0)
+    return lacks(WARNING,
+                 "a heap cannot give freed memory back, or use it for larger storages, without "
+                 "punching holes (fallocate)",
+                 punched);
   return found(GOOD, "up to %s each (SHSTORE_HEAP_LIMIT)", readable_size(shs_heap_limit()).text);
 }
 

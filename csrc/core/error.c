@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "os/descriptor.h"
 #include "os/system.h"
 
 static _Thread_local char message[SHS_ERROR_ROOM];
@@ -42,7 +43,10 @@ void shs_error_set_system(int status, const char *format, ...) {
   char cause[96], limit[96];
   describe_limit(status, limit, sizeof limit);
   /* A long path is cut, so that the cause is not. */
-  shs_error_set("%.800s: %s%s", message, strerror_r(-status, cause, sizeof cause), limit);
+  shs_error_set("%.800s: %s%s", message,
+                status == -SHS_ENOPROC ? "/proc is not mounted"
+                                       : strerror_r(-status, cause, sizeof cause),
+                limit);
 }
 
 void shs_error_set_version(const char *what, uint64_t found, uint64_t known) {

@@ -213,3 +213,8 @@ size_t shs_escrow_collect(void) {
   shs_heap_sweep();
   return settle_until(SIZE_MAX);
 }
+
+void shs_escrow_abandon(void) {
+  for (struct shs_escrow *escrow; (escrow = take_next()) != NULL;)
+    escrow->let_go(escrow);
+}

@@ -51,5 +51,7 @@ void shs_escrow_transfer(struct shs_reader *reference, const struct shs_custody 
 void shs_escrow_poll(void);
 /* Looks at them all, after taking back the holds of dead processes. Returns how many it let go. */
 size_t shs_escrow_collect(void);
+/* Lets go of every closed escrow, in a forked child. Their messages lead to the parent. */
+void shs_escrow_abandon(void);
 
 #endif

@@ -26,6 +26,17 @@ struct lua_State;
  * loads none of them. Call it after luaL_openlibs. */
 SHSTORE_API void shstore_lua_preload(struct lua_State *L);
 
+/* Has each worker of this state's pools with start = "fresh" call `prepare` on its new state,
+ * before `init`, as lua_cpcall would: `context` is a light userdata at index 1. That is where the
+ * host registers its own bindings. If it raises, the worker does not start, and the pool gives the
+ * error. A later call replaces the function, and NULL removes it.
+ *
+ * Such a worker is a fork, so `context` and the host's other data are there as they were when the
+ * pool was made. So are the storages and channels that C code owned then, which the pool holds
+ * until it ends. Those that only Lua states held are not. */
+SHSTORE_API void shstore_lua_on_fresh_worker(struct lua_State *L,
+                                             int (*prepare)(struct lua_State *L), void *context);
+
 /* Pushes a value with a reference of its own, so the caller may release its one. If the state has
  * not required "shstore" yet, this does. */
 SHSTORE_API void shstore_lua_push_storage(struct lua_State *L, const shstore_storage *storage);

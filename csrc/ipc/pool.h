@@ -73,11 +73,16 @@ typedef void shs_worker_main(struct shs_worker *worker, void *context);
 /* The caller's side. */
 
 int shs_pool_create(const struct shs_pool_settings *settings, struct shs_pool **made);
-/* Starts the supervisor as a copy of this process. */
-int shs_pool_fork(struct shs_pool *pool, shs_worker_main *run, void *context);
+/* Starts the supervisor as a copy of this process. If there is a `disown`, the supervisor first
+ * calls it to let go of inherited memories, apart from `kept`. */
+int shs_pool_fork(struct shs_pool *pool, shs_worker_main *run, void *context,
+                  int (*disown)(const struct shs_memory *kept));
 /* Starts it as a program instead, which passes the invitation to shs_pool_accept. */
 int shs_pool_invite(const struct shs_pool *pool, char invitation[SHS_POOL_INVITATION_ROOM]);
 int shs_pool_spawn(struct shs_pool *pool, const char *const arguments[]);
+/* Waits for that program to accept. -EINTR when it is time to look for signals. If the program ends
+ * instead, the message has what it wrote to standard error. */
+int shs_pool_await_acceptance(struct shs_pool *pool);
 /* Returns only if it fails. */
 int shs_pool_accept(const char *invitation, shs_worker_main *run, void *context);
 /* Ends the workers, by SIGKILL or by letting idle ones flush their output, and waits for that. Jobs
@@ -88,6 +93,8 @@ void shs_pool_free(struct shs_pool *pool);
 
 /* Whether this process is a forked copy of the pool's maker. It may then only free the pool. */
 bool shs_pool_is_inherited(const struct shs_pool *pool);
+/* Whether it is this process's, and has been started and not stopped. */
+bool shs_pool_is_running(const struct shs_pool *pool);
 /* 0 while the worker is being replaced. */
 int32_t shs_pool_pid(const struct shs_pool *pool, uint32_t worker);
 /* The jobs that shs_pool_collect has yet to give. */
@@ -162,6 +169,8 @@ struct shs_worker_identity {
   bool scoped;
 };
 struct shs_worker_identity shs_worker_identity(const struct shs_worker *worker);
+/* Ends this worker before its init, and has a job told why. */
+_Noreturn void shs_pool_fail_start(const char *why);
 /* Gives the message of `init`, which may be empty. A death from here on is blamed on it. */
 int shs_worker_begin_init(struct shs_worker *worker, struct shs_incoming *init);
 /* A worker whose `init` failed takes one job, to answer it with that failure. */

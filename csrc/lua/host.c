@@ -4,6 +4,7 @@
 #include "api/object.h"
 #include "core/kinds.h"
 #include "lua/embedded.h"
+#include "lua/forked.h"
 #include "lua/state.h"
 #include "shstore_lua.h"
 
@@ -18,6 +19,7 @@ static int load_embedded(lua_State *L) {
 }
 
 void shstore_lua_preload(lua_State *L) {
+  shs_lua_note_main_thread(L);
   /* This is package.preload, even where the host has hidden `package` from its scripts. */
   luaL_findtable(L, LUA_REGISTRYINDEX, "_PRELOAD", 0);
   luaL_register(L, NULL, shs_lua_natives);

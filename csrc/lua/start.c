@@ -1,6 +1,10 @@
 /* Making a pool, and starting its processes. */
 #include <limits.h>
 
+#include "api/disown.h"
+#include "lua/forked.h"
+#include "lua/fresh.h"
+#include "lua/interrupt.h"
 #include "lua/pool.h"
 #include "lua/state.h"
 #include "os/descriptor.h"
@@ -83,46 +87,74 @@ static int create(lua_State *L) {
   return 1;
 }
 
-/* live(child module, worker) */
+/* live(child module, worker, is fresh) */
 static int live(lua_State *L) {
   struct shs_worker *worker = lua_touserdata(L, 2);
   struct shs_worker_identity identity = shs_worker_identity(worker);
-  lua_gc(L, LUA_GCRESTART, -1);
   lua_getfield(L, 1, "begin");
   lua_pushinteger(L, identity.id);
   lua_pushinteger(L, identity.restarts);
   lua_pushnumber(L, (lua_Number)(identity.seed >> 11));
   lua_call(L, 3, 0);
+  if (lua_toboolean(L, 3))
+    shs_lua_prepare_fresh(L);
   lua_settop(L, 0);
   shs_lua_require(L, "shstore.pool.worker");
   shs_lua_serve(L, worker);
   return 0;
 }
 
-/* A shs_worker_main for a Lua state that has the module "shstore.pool.child" on top. */
-static void be_worker(struct shs_worker *worker, void *state) {
-  lua_State *L = state;
-  /* Whatever happens, this must not unwind into the code that made the pool. */
+/* The module "shstore.pool.child" is on top. Whatever happens, this must not unwind into the code
+ * that made the pool. */
+static void live_in(lua_State *L, struct shs_worker *worker, bool is_fresh) {
   lua_pushcfunction(L, live);
   lua_pushvalue(L, -1);
   shs_lua_set_slot(L, SHS_SLOT_STACK_FLOOR);
   lua_insert(L, -2);
   lua_pushlightuserdata(L, worker);
-  shs_os_leave(lua_pcall(L, 2, 0, 0) == 0 ? 0 : 1);
+  lua_pushboolean(L, is_fresh);
+  if (lua_pcall(L, 3, 0, 0) != 0)
+    shs_pool_fail_start(lua_isstring(L, -1) ? lua_tostring(L, -1) : "its preparation raised");
+}
+
+static void be_forked_worker(struct shs_worker *worker, void *L) {
+  live_in(shs_lua_abandon_context(L), worker, false);
+}
+
+static void be_fresh_worker(struct shs_worker *worker, void *L) {
+  live_in(L, worker, true);
+}
+
+/* Whether the frames below a function's are those that made the pool. */
+static int is_floor(lua_State *L) {
+  lua_pushboolean(L, lua_tocfunction(L, 1) == live);
+  return 1;
 }
 
 /* accept(invitation, child module): becomes the supervisor of the pool that ran this program. */
 static int accept(lua_State *L) {
   const char *invitation = luaL_checkstring(L, 1);
   lua_settop(L, 2);
-  shs_lua_check(L, shs_pool_accept(invitation, be_worker, L));
+  shs_lua_check(L, shs_pool_accept(invitation, be_forked_worker, L));
   return 0;
 }
 
 /* fork(handle, child module) */
 static int fork_supervisor(lua_State *L) {
   lua_settop(L, 2);
-  shs_lua_check(L, shs_pool_fork(shs_lua_check_pool(L), be_worker, L));
+  shs_lua_check(L, shs_pool_fork(shs_lua_check_pool(L), be_forked_worker, L, NULL));
+  return 0;
+}
+
+/* fresh(handle, a script that gives the child module). The state is made before the fork, where a
+ * failure can simply raise, and no lock can belong to a thread that is gone. */
+static int fork_fresh_supervisor(lua_State *L) {
+  lua_State *fresh = NULL;
+  struct shs_pool *pool = shs_lua_check_pool(L);
+  shs_lua_check(L, shs_lua_open_fresh(L, lua_tostring(L, 2), &fresh));
+  int status = shs_pool_fork(pool, be_fresh_worker, fresh, shs_api_disown_memories);
+  lua_close(fresh);
+  shs_lua_check(L, status);
   return 0;
 }
 
@@ -138,7 +170,17 @@ static int spawn_supervisor(lua_State *L) {
   const char *arguments[] = {shs_lua_check_string(L, 2, "luajit"), "-E", "-e", lua_tostring(L, 3),
                              NULL};
   shs_lua_check(L, shs_pool_spawn(shs_lua_check_pool(L), arguments));
+  int status;
+  while ((status = shs_pool_await_acceptance(shs_lua_check_pool(L))) == -EINTR)
+    shs_lua_run_hook(L);
+  shs_lua_check(L, status);
   return 0;
+}
+
+static int is_running(lua_State *L) {
+  const struct shs_pool *pool = *(struct shs_pool **)lua_touserdata(L, 1);
+  lua_pushboolean(L, pool != NULL && shs_pool_is_running(pool));
+  return 1;
 }
 
 static int usable_cpus(lua_State *L) {
@@ -161,6 +203,9 @@ static int is_collecting(lua_State *L) {
 SHS_LUA_MODULE(start) {
   static const luaL_Reg functions[] = {{"create", create},
                                        {"fork", fork_supervisor},
+                                       {"fresh", fork_fresh_supervisor},
+                                       {"is_floor", is_floor},
+                                       {"is_running", is_running},
                                        {"invitation", invitation},
                                        {"spawn", spawn_supervisor},
                                        {"accept", accept},
@@ -168,6 +213,7 @@ SHS_LUA_MODULE(start) {
                                        {"program_path", program_path},
                                        {"is_collecting", is_collecting},
                                        {NULL, NULL}};
+  shs_lua_note_main_thread(L);
   luaL_newmetatable(L, HANDLE);
   lua_pushcfunction(L, collect_handle);
   lua_setfield(L, -2, "__gc");

@@ -2,11 +2,15 @@
 #ifndef SHS_OS_DESCRIPTOR_H
 #define SHS_OS_DESCRIPTOR_H
 
+#include <errno.h>
 #include <stdbool.h>
 #include <stddef.h>
 
 /* Not /proc/self, which is empty once the first thread of a process has ended. */
 #define SHS_OWN_DESCRIPTORS "/proc/thread-self/fd"
+#define SHS_STANDARD_ERROR 2
+/* The errno that stands for a missing /proc. */
+#define SHS_ENOPROC ENOMEDIUM
 /* Room for a path in /proc that has a pid and a descriptor in it. */
 #define SHS_PROC_PATH_ROOM 48
 
@@ -24,8 +28,7 @@ bool shs_os_is_open(int fd);
 /* A path that leads to the file behind one of this process's descriptors. */
 void shs_os_descriptor_path(int fd, char path[static SHS_PROC_PATH_ROOM]);
 
-/* Puts a descriptor that nothing can be done with in the place of each pipe and socket above 2,
- * apart from `kept`. Its number then stays in use, so a stale write cannot reach another file. */
-int shs_os_drop_pipes_and_sockets(const int *kept, size_t count);
+/* The status of a failure to open a path in /proc, which is -SHS_ENOPROC if that is not mounted. */
+int shs_os_proc_failure(int status);
 
 #endif

@@ -41,7 +41,7 @@ int shs_os_file_open(const char *path, int flags) {
 int shs_os_file_reopen(int fd, int flags) {
   char path[SHS_PROC_PATH_ROOM];
   shs_os_descriptor_path(fd, path);
-  return shs_os_file_open(path, flags);
+  return shs_os_proc_failure(shs_os_file_open(path, flags));
 }
 
 bool shs_os_file_allows(int fd, bool writing) {

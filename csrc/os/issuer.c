@@ -39,20 +39,26 @@ bool shs_os_issuer_is_gone(const struct shs_os_issuer *issuer) {
     return false;
   /* Signal 0 only asks, and comes last in case the process is reaped in between. EPERM means that
    * the pid now belongs to another user. */
-  return issuer->pid <= 0 || shs_os_is_exiting(issuer->pid) || kill(issuer->pid, 0) != 0;
+  return issuer->pid <= 0 || shs_os_live_thread(issuer->pid) == 0 || kill(issuer->pid, 0) != 0;
+}
+
+/* -ESTALE only if the thread's descriptors can be seen, and that one is not among them. */
+static int pin_through(int32_t thread, const void *fd) {
+  char path[SHS_PROC_PATH_ROOM];
+  int directory_length = snprintf(path, sizeof path, "/proc/%d/fd/", thread);
+  (void)snprintf(path + directory_length, sizeof path - (size_t)directory_length, "%d",
+                 *(const int *)fd);
+  int pinned = shs_os_proc_failure(shs_os_file_open(path, SHS_OPEN_PIN));
+  if (pinned != -ENOENT && pinned != -ESRCH && pinned != -EACCES && pinned != -EPERM)
+    return pinned;
+  /* ENOENT is also what a hidden process gives. */
+  path[directory_length] = '\0';
+  return pinned == -ENOENT && access(path, F_OK) == 0 ? -ESTALE : -EACCES;
 }
 
 int shs_os_issuer_pin(const struct shs_os_issuer *issuer, int fd) {
   if (!is_near(issuer))
-    return -EACCES;
-  char path[SHS_PROC_PATH_ROOM];
-  int directory_length = snprintf(path, sizeof path, "/proc/%d/fd/", issuer->pid);
-  (void)snprintf(path + directory_length, sizeof path - (size_t)directory_length, "%d", fd);
-  int pinned = shs_os_file_open(path, SHS_OPEN_PIN);
-  if (pinned != -ENOENT && pinned != -ESRCH && pinned != -EACCES && pinned != -EPERM)
-    return pinned;
-  /* ENOENT is also what a hidden process gives, or a missing /proc. */
-  path[directory_length] = '\0';
-  bool is_closed = pinned == -ENOENT && access(path, F_OK) == 0;
-  return is_closed || shs_os_issuer_is_gone(issuer) ? -ESTALE : -EACCES;
+    return shs_os_proc_failure(-ENOENT) == -SHS_ENOPROC ? -SHS_ENOPROC : -EACCES;
+  int pinned = shs_os_through_live_thread(issuer->pid, pin_through, &fd);
+  return pinned == -EACCES && shs_os_issuer_is_gone(issuer) ? -ESTALE : pinned;
 }

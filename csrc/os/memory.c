@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "os/probe.h"
+#include "os/procfs.h"
 
 /* A signal undoes a whole fallocate, so a process under a fast timer needs small steps. */
 #define LARGEST_STEP (UINT64_C(64) << 20)
@@ -30,8 +31,10 @@ static int check_label(const char *path, const char *label) {
   char expected[320], found[320];
   int length = snprintf(expected, sizeof expected, "/memfd:%s (deleted)", label);
   ssize_t found_length = readlink(path, found, sizeof found);
-  if (found_length < 0)
-    return errno == ENOENT || errno == ESRCH ? -ESTALE : -errno;
+  if (found_length < 0) {
+    int status = shs_os_proc_failure(-errno);
+    return status == -ENOENT || status == -ESRCH ? -ESTALE : status;
+  }
   return found_length == length && memcmp(found, expected, (size_t)length) == 0 ? 0 : -ESTALE;
 }
 
@@ -45,10 +48,16 @@ static int check_anonymous_file(int fd, const char *label) {
   return status == 0 && info.uid != geteuid() ? -EACCES : status;
 }
 
-int shs_os_open_anonymous_file(int32_t pid, int fd, const char *label) {
+struct labelled_file {
+  int fd;
+  const char *label;
+};
+
+static int open_through(int32_t thread, const void *context) {
+  const struct labelled_file *file = context;
   char path[SHS_PROC_PATH_ROOM];
-  (void)snprintf(path, sizeof path, "/proc/%d/fd/%d", pid, fd);
-  int status = check_label(path, label);
+  (void)snprintf(path, sizeof path, "/proc/%d/fd/%d", thread, file->fd);
+  int status = check_label(path, file->label);
   if (status < 0)
     return status;
   /* The number may be reused after that check. O_PATH fixes the file without opening it, which
@@ -56,11 +65,15 @@ int shs_os_open_anonymous_file(int32_t pid, int fd, const char *label) {
   int pinned = shs_os_file_open(path, SHS_OPEN_PIN);
   if (pinned < 0)
     return pinned == -ENOENT || pinned == -ESRCH ? -ESTALE : pinned;
-  status = check_anonymous_file(pinned, label);
+  status = check_anonymous_file(pinned, file->label);
   if (status == 0)
     status = shs_os_file_reopen(pinned, SHS_OPEN_WRITE);
   close(pinned);
   return status;
+}
+
+int shs_os_open_anonymous_file(int32_t pid, int fd, const char *label) {
+  return shs_os_through_live_thread(pid, open_through, &(struct labelled_file){fd, label});
 }
 
 int shs_os_reserve(int fd, uint64_t offset, uint64_t bytes) {

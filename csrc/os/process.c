@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "os/descriptor.h"
+#include "os/family.h"
 #include "os/probe.h"
 
 /* P_PIDFD, which older C libraries do not name. */
@@ -40,7 +41,7 @@ int shs_os_child_fork(struct shs_os_child *child) {
 }
 
 int shs_os_child_spawn(struct shs_os_child *child, const char *const arguments[], const int *fds,
-                       size_t count) {
+                       size_t count, int transcript) {
   posix_spawn_file_actions_t actions;
   posix_spawnattr_t attributes;
   sigset_t all;
@@ -49,7 +50,9 @@ int shs_os_child_spawn(struct shs_os_child *child, const char *const arguments[]
   posix_spawnattr_init(&attributes);
   posix_spawnattr_setsigmask(&attributes, &all);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
-  int error = SHS_FAULT("posix_spawn") ? EAGAIN : 0;
+  int error = SHS_FAULT("posix_spawn")
+                  ? EAGAIN
+                  : posix_spawn_file_actions_adddup2(&actions, transcript, STDERR_FILENO);
   for (size_t i = 0; i < count && error == 0; i++)
     error = posix_spawn_file_actions_adddup2(&actions, fds[i], fds[i]);
   pid_t pid = 0;
@@ -61,6 +64,24 @@ int shs_os_child_spawn(struct shs_os_child *child, const char *const arguments[]
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   return -error;
+}
+
+void shs_os_read_transcript(int transcript, char *text, size_t room) {
+  ssize_t length = pread(transcript, text, room - 1, 0);
+  text[length > 0 ? length : 0] = '\0';
+}
+
+void shs_os_end_transcript(int error_stream) {
+  if (error_stream < 0) {
+    close(STDERR_FILENO);
+    return;
+  }
+  char text[BUFSIZ];
+  ssize_t length = pread(STDERR_FILENO, text, sizeof text, 0);
+  dup2(error_stream, STDERR_FILENO);
+  close(error_stream);
+  if (length > 0)
+    (void)!write(STDERR_FILENO, text, (size_t)length);
 }
 
 /* False while it runs. A child that the host reaped, or let the kernel reap, has ended too. */
@@ -78,6 +99,13 @@ bool shs_os_child_has_ended(const struct shs_os_child *child) {
   return wait_for(child, WEXITED | WNOHANG | WNOWAIT);
 }
 
+void shs_os_child_kill(const struct shs_os_child *child) {
+  if (child->fd >= 0)
+    syscall(SYS_pidfd_send_signal, child->fd, SIGKILL, NULL, 0);
+  else if (!shs_os_child_has_ended(child))
+    kill(child->pid, SIGKILL);
+}
+
 void shs_os_child_reap(struct shs_os_child *child) {
   if (child->fd >= 0)
     syscall(SYS_pidfd_send_signal, child->fd, SIGCONT, NULL, 0);
@@ -87,7 +115,7 @@ void shs_os_child_reap(struct shs_os_child *child) {
 }
 
 void shs_os_program_path(char *path, size_t room) {
-  ssize_t length = readlink("/proc/self/exe", path, room);
+  ssize_t length = readlink("/proc/thread-self/exe", path, room);
   path[length > 0 && (size_t)length < room ? length : 0] = '\0';
 }
 
@@ -97,6 +125,7 @@ void shs_os_set_title(const char *title) {
 
 void shs_os_leave(int status) {
   (void)fflush(NULL);
+  shs_os_family_spare();
   _exit(status);
 }
 

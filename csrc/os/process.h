@@ -18,9 +18,15 @@ int shs_os_process_open(int32_t pid);
 
 /* Both start the child with every signal blocked. In a forked child `pid` is 0. */
 int shs_os_child_fork(struct shs_os_child *child);
-/* The program is looked for on PATH. It inherits `fds`, whether close-on-exec or not. */
+/* The program is looked for on PATH. It inherits `fds`, whether close-on-exec or not. Its standard
+ * error is the file `transcript`. */
 int shs_os_child_spawn(struct shs_os_child *child, const char *const arguments[], const int *fds,
-                       size_t count);
+                       size_t count, int transcript);
+void shs_os_read_transcript(int transcript, char *text, size_t room);
+/* In that program: makes `error_stream` its standard error, or closes that if it is -1, and passes
+ * on what was written so far. */
+void shs_os_end_transcript(int error_stream);
+void shs_os_child_kill(const struct shs_os_child *child);
 bool shs_os_child_has_ended(const struct shs_os_child *child);
 /* Lets it go on if it was stopped, waits for its end, and closes `fd`. */
 void shs_os_child_reap(struct shs_os_child *child);

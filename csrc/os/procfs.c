@@ -58,12 +58,63 @@ static int read_stat(const char *path, struct process_stat *stat) {
   return 0;
 }
 
-bool shs_os_is_exiting(int32_t pid) {
+/* Visits the entries of a directory whose names are numbers. */
+static int each_number(const char *path, int (*visit)(int number, void *), void *context) {
+  if (SHS_FAULT("opendir"))
+    return -EMFILE;
+  DIR *directory = opendir(path);
+  if (directory == NULL)
+    return shs_os_proc_failure(-errno);
+  int status = 0;
+  for (const struct dirent *entry; status >= 0 && (entry = readdir(directory)) != NULL;)
+    if (entry->d_name[0] >= '0' && entry->d_name[0] <= '9')
+      status = visit((int)strtol(entry->d_name, NULL, 10), context);
+  closedir(directory);
+  return status < 0 ? status : 0;
+}
+
+int shs_os_each_process(int (*visit)(int pid, void *context), void *context) {
+  /* An unmounted /proc is an empty directory, which would read as no processes. */
+  int status = shs_os_proc_failure(-ENOENT);
+  return status == -SHS_ENOPROC ? status : each_number("/proc", visit, context);
+}
+
+static bool is_thread_exiting(int32_t thread) {
   char path[SHS_PROC_PATH_ROOM];
   struct process_stat stat;
-  (void)snprintf(path, sizeof path, "/proc/%d/stat", pid);
+  (void)snprintf(path, sizeof path, "/proc/%d/task/%d/stat", thread, thread);
   return read_stat(path, &stat) == 0 &&
          (strtoul(stat.fields[FLAGS_FIELD], NULL, 10) & FLAG_EXITING) != 0;
+}
+
+static int take_if_live(int thread, void *found) {
+  if (is_thread_exiting(thread))
+    return 0;
+  *(int32_t *)found = thread;
+  return -ECANCELED;
+}
+
+int32_t shs_os_live_thread(int32_t pid) {
+  if (!is_thread_exiting(pid))
+    return pid;
+  char path[SHS_PROC_PATH_ROOM];
+  int32_t found = 0;
+  (void)snprintf(path, sizeof path, "/proc/%d/task", pid);
+  (void)each_number(path, take_if_live, &found);
+  return found;
+}
+
+int shs_os_through_live_thread(int32_t pid, int (*attempt)(int32_t thread, const void *context),
+                               const void *context) {
+  int status = attempt(pid, context);
+  /* The thread that was found may end too, before it is used. */
+  for (int32_t tried = pid, thread; status < 0; tried = thread) {
+    thread = shs_os_live_thread(pid);
+    if (thread == tried || thread == 0)
+      break;
+    status = attempt(thread, context);
+  }
+  return status;
 }
 
 /* Gives the pid and start time in one word, or -ESRCH for a process that only awaits its parent. */
@@ -118,21 +169,6 @@ int shs_os_life_of(struct shs_os_identity identity) {
   return process == identity.process || (identity.process & START_MASK) == 0 ? SHS_ALIVE : SHS_DEAD;
 }
 
-/* Visits the entries of a directory whose names are numbers. */
-static int each_number(const char *path, int (*visit)(int number, void *), void *context) {
-  if (SHS_FAULT("opendir"))
-    return -EMFILE;
-  DIR *directory = opendir(path);
-  if (directory == NULL)
-    return -errno;
-  int status = 0;
-  for (const struct dirent *entry; status >= 0 && (entry = readdir(directory)) != NULL;)
-    if (entry->d_name[0] >= '0' && entry->d_name[0] <= '9')
-      status = visit((int)strtol(entry->d_name, NULL, 10), context);
-  closedir(directory);
-  return status < 0 ? status : 0;
-}
-
 struct region {
   uint64_t start, end, device, inode;
   const char *path;
@@ -162,7 +198,7 @@ static int each_region(const char *path, int (*visit)(const struct region *, voi
     return -EMFILE;
   FILE *file = fopen(path, "re");
   if (file == NULL)
-    return -errno;
+    return shs_os_proc_failure(-errno);
   char *line = NULL;
   size_t room = 0;
   int status = 0;
@@ -191,7 +227,7 @@ static int report_mapping(const struct region *region, void *context) {
 static int search_mappings(int pid, void *context) {
   char path[SHS_PROC_PATH_ROOM];
   ((struct mapping_search *)context)->pid = pid;
-  (void)snprintf(path, sizeof path, "/proc/%d/maps", pid);
+  (void)snprintf(path, sizeof path, "/proc/%d/maps", shs_os_live_thread(pid));
   int status = each_region(path, report_mapping, context);
   return is_unavailable(status) ? 0 : status;
 }
@@ -199,21 +235,21 @@ static int search_mappings(int pid, void *context) {
 int shs_os_each_mapping(uint64_t device, int (*visit)(int32_t pid, uint64_t inode, void *context),
                         void *context) {
   struct mapping_search search = {device, visit, context, 0};
-  return each_number("/proc", search_mappings, &search);
+  return shs_os_each_process(search_mappings, &search);
 }
 
 struct file_search {
   const char *prefix;
   int (*visit)(int32_t pid, int fd, const char *label, void *context);
   void *context;
-  int32_t pid;
+  int32_t pid, thread;
 };
 
 static int report_file(int fd, void *context) {
   static const char anonymous[] = "/memfd:";
   const struct file_search *search = context;
   char path[SHS_PROC_PATH_ROOM], target[320] = "";
-  (void)snprintf(path, sizeof path, "/proc/%d/fd/%d", search->pid, fd);
+  (void)snprintf(path, sizeof path, "/proc/%d/fd/%d", search->thread, fd);
   if (readlink(path, target, sizeof target - 1) < 0 ||
       strncmp(target, anonymous, sizeof anonymous - 1) != 0)
     return 0;
@@ -226,8 +262,10 @@ static int report_file(int fd, void *context) {
 
 static int search_files(int pid, void *context) {
   char path[SHS_PROC_PATH_ROOM];
-  ((struct file_search *)context)->pid = pid;
-  (void)snprintf(path, sizeof path, "/proc/%d/fd", pid);
+  struct file_search *search = context;
+  search->pid = pid;
+  search->thread = shs_os_live_thread(pid);
+  (void)snprintf(path, sizeof path, "/proc/%d/fd", search->thread);
   int status = each_number(path, report_file, context);
   return is_unavailable(status) ? 0 : status;
 }
@@ -235,8 +273,8 @@ static int search_files(int pid, void *context) {
 int shs_os_each_anonymous_file(const char *prefix,
                                int (*visit)(int32_t pid, int fd, const char *label, void *context),
                                void *context) {
-  struct file_search search = {prefix, visit, context, 0};
-  return each_number("/proc", search_files, &search);
+  struct file_search search = {prefix, visit, context, 0, 0};
+  return shs_os_each_process(search_files, &search);
 }
 
 int shs_os_mapping_limit(void) {

@@ -18,11 +18,16 @@ struct shs_os_identity shs_os_identity(void);
 /* -errno when the question could not be put. */
 int shs_os_life_of(struct shs_os_identity identity);
 
-/* Whether the process has begun to end, or only awaits its parent. */
-bool shs_os_is_exiting(int32_t pid);
+/* A thread of the process that has not begun to end, or 0. Once the first thread has ended, /proc
+ * shows the process's descriptors and mappings only under the numbers of the others. */
+int32_t shs_os_live_thread(int32_t pid);
+/* Calls `attempt` with the pid and then, if that fails for that reason, with another thread. */
+int shs_os_through_live_thread(int32_t pid, int (*attempt)(int32_t thread, const void *context),
+                               const void *context);
 /* The number of this process's pid namespace; 0 if it is unknown. */
 uint32_t shs_os_pid_space(void);
 
+int shs_os_each_process(int (*visit)(int pid, void *context), void *context);
 /* Both visit the processes that this user may inspect, in turn, until a visit gives a negative
  * status. The first reports each mapping of a file on `device`. */
 int shs_os_each_mapping(uint64_t device, int (*visit)(int32_t pid, uint64_t inode, void *context),

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "os/procfs.h"
 #include "os/system.h"
 
 #define UNLIMITED UINT64_MAX
@@ -105,8 +106,10 @@ static uint64_t read_memory(const char *directory, bool unified) {
 /* Lowers `limit` to that of this process's group and of every group above it. */
 static uint64_t apply_hierarchy(const char *controller, limit_reader *read_limit, uint64_t limit) {
   struct hierarchy hierarchy = {.controller = controller};
-  if (!find_line("/proc/self/cgroup", take_group, &hierarchy) ||
-      !find_line("/proc/self/mountinfo", take_directory, &hierarchy))
+  bool has_first_thread = shs_os_live_thread(getpid()) == getpid();
+  const char *groups = has_first_thread ? "/proc/self/cgroup" : "/proc/thread-self/cgroup";
+  const char *mounts = has_first_thread ? "/proc/self/mountinfo" : "/proc/thread-self/mountinfo";
+  if (!find_line(groups, take_group, &hierarchy) || !find_line(mounts, take_directory, &hierarchy))
     return limit;
   for (;;) {
     uint64_t own = read_limit(hierarchy.directory, controller == NULL);

@@ -185,6 +185,14 @@ describe("doctor", function()
     assert.same({}, support.shm_names())
   end, 8 * 2 ^ 20)
 
+  it("warns where holes cannot be punched", function()
+    support.require_program "strace"
+    local log = support.tmpdir() .. "/log"
+    local refusing = "--inject=fallocate:error=EOPNOTSUPP"
+    local outcome = support.run { "strace", "-o", log, refusing, rig.program, "doctor", "--json" }
+    assert.matches("^warning: .*punching holes", checks(json.decode(outcome.stdout)).heap)
+  end)
+
   it("fails when names cannot work", function()
     local outcome = support.run(
       { rig.program, "doctor", "--json" },

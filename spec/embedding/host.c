@@ -49,9 +49,10 @@ int main(int argc, char **argv) {
     const char *name;
     void (*play)(void);
   } scenes[] = {
-      {"values", scene_values},   {"outliving", scene_outliving}, {"wrapped", scene_wrapped},
-      {"workers", scene_workers}, {"threads", scene_threads},     {"reopening", scene_reopening},
-      {"alarms", scene_alarms},   {"forking", scene_forking},
+      {"values", scene_values},     {"outliving", scene_outliving}, {"wrapped", scene_wrapped},
+      {"workers", scene_workers},   {"threads", scene_threads},     {"reopening", scene_reopening},
+      {"alarms", scene_alarms},     {"forking", scene_forking},     {"fresh", scene_fresh},
+      {"headless", scene_headless},
   };
   for (size_t i = 0; argc == 2 && i < sizeof scenes / sizeof *scenes; i++) {
     if (strcmp(argv[1], scenes[i].name) == 0) {

@@ -40,6 +40,10 @@ describe("a host with no file of ours", function()
     end
   end)
 
+  it("starts fresh workers, and prepares their states", function()
+    play "fresh"
+  end)
+
   it("works while SIGALRM fires constantly", function()
     play "alarms"
   end)

@@ -52,7 +52,7 @@ describe("a worker that has changed its user", function()
     assert.matches("^7\t[^\n]*changed its user[^\n]*name[^\n]*\n[^\n]*changed its user.*name", said)
   end)
 
-  for _, start in ipairs { "fork", "spawn" } do
+  for _, start in ipairs { "fork", "fresh", "spawn" } do
     it("is told why it cannot " .. start .. " a pool on the heap that root began", function()
       if not support.is_root() then
         pending "only root can change its user"

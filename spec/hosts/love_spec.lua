@@ -69,11 +69,54 @@ describe("the game in examples/love", function()
 
   it("can start pools, and replace workers, once the driver's threads are running", function()
     local frame = play()
-    for _, start in ipairs { "fork", "spawn" } do
+    for _, start in ipairs { "fork", "fresh", "spawn" } do
       frame(("rawset(_G, 'late', shstore.pool { workers = 1, start = %q })"):format(start))
       assert.equal("false", frame "pcall(late.call, late, function() os.exit(3) end)")
       assert.equal("7", frame "late:call(function(s) return s[1] end, shstore.from('int8', {7}))")
       frame "late:close()"
     end
   end)
+end)
+
+describe("a game that is packed in a .love file", function()
+  local MAIN = [[
+    package.path = ""
+    local shstore = require "shstore"
+    local level = love.filesystem.newFile("level.txt", "r")
+    level:read(10)
+    local pool = shstore.pool { workers = 2 }
+    print(unpack(pool:broadcast(function() return require("rules").name end)))
+    print(level:read() == love.filesystem.read("level.txt"):sub(11))
+    print(pool:call(function() return (require("love.filesystem").read("level.txt", 5)) end))
+    os.exit(0)]]
+
+  local function pack_game()
+    local folder, lines = support.tmpdir(), {}
+    for i = 1, 20000 do
+      lines[i] = ("%05d"):format(i * i % 99991)
+    end
+    support.write_file(folder .. "/level.txt", table.concat(lines, "\n"))
+    support.write_file(folder .. "/rules.lua", 'return { name = "packed" }')
+    support.write_file(folder .. "/main.lua", MAIN)
+    support.write_file(
+      folder .. "/conf.lua",
+      [[function love.conf(game)
+        for name in pairs(game.modules) do game.modules[name] = false end
+      end]]
+    )
+    local pack = 'cp -r "$0/lua/shstore" . && zip -qr game.love .'
+    support.start({ "sh", "-c", pack, support.root }, { cwd = folder }):get()
+    return folder
+  end
+
+  for _, start in ipairs { "fork", "fresh" } do
+    it("has workers that read the archive while the game does (" .. start .. ")", function()
+      support.require_program "love"
+      support.require_program "zip"
+      local folder = pack_game()
+      local env = { SHSTORE_START = start, HOME = folder }
+      local output = support.start({ "love", folder .. "/game.love" }, { env = env }):get()
+      assert.equal("packed\tpacked\ntrue\n00001\n", output)
+    end)
+  end
 end)

@@ -107,9 +107,14 @@ describe("the server in examples/nginx", function()
         answer = function()
           local sum = shstore.new("int32", 1)
           local named = shstore.from("int32", { 5 }, { shared = "name" })
-          local pool = shstore.pool { workers = 1 }
-          pool:call(function() sum[1] = named[1] + 2 end)
-          pool:close()
+          for _, start in ipairs { "fork", "fresh" } do
+            local pool = shstore.pool { workers = 1, start = start }
+            pool:call(function()
+              assert((ngx == nil) == (start == "fresh"))
+              sum[1] = sum[1] + named[1] + 2
+            end)
+            pool:close()
+          end
           named:release()
           ngx.print(sum[1])
         end,
@@ -117,7 +122,7 @@ describe("the server in examples/nginx", function()
     )
     server:reload(workers)
     local body = http.get(server.port, "/")
-    assert.equal("7", body, support.read_file(server.prefix .. "/error.log"))
+    assert.equal("14", body, support.read_file(server.prefix .. "/error.log"))
     server:quit()
   end)
 end)

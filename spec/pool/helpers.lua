@@ -1,4 +1,4 @@
---- What the pool's specs share. Jobs may use this module too, under either start method.
+--- What the pool's specs share. Jobs may use this module too, under any start method.
 local ffi = require "ffi"
 local shstore = require "shstore"
 
@@ -66,13 +66,19 @@ function helpers.maker(start)
   end
 end
 
---- Describes `body(new_pool, start)` once for each start method.
-function helpers.each_start(describe, name, body)
-  for _, start in ipairs { "fork", "spawn" } do
-    describe(("%s (%s)"):format(name, start), function()
-      body(helpers.maker(start), start)
-    end)
+local function describer(starts)
+  local only = os.getenv "SHSTORE_START"
+  return function(describe, name, body)
+    for _, start in ipairs(only and { only } or starts) do
+      describe(("%s (%s)"):format(name, start), function()
+        body(helpers.maker(start), start)
+      end)
+    end
   end
 end
+
+--- Both describe `body(new_pool, start)` for some start methods, or for just SHSTORE_START.
+helpers.each_start = describer { "fork", "spawn" }
+helpers.all_starts = describer { "fork", "fresh", "spawn" }
 
 return helpers

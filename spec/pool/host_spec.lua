@@ -1,8 +1,5 @@
 local helpers = require "spec.pool.helpers"
-local shstore = require "shstore"
 local support = require "spec.support"
-
-local error_of = support.error_of
 
 local PRELUDE = [[
   local ffi, shstore, helpers = require "ffi", require "shstore", require "spec.pool.helpers"
@@ -224,25 +221,6 @@ helpers.each_start(describe, "a pool in its host", function(new_pool, start)
       support.read_file(log):match "jobs begin[^\n]*\n(.*)polls begin[^\n]*\n(.*)polls end"
     assert.is_true(select(2, jobs:gsub("\n", "")) < 30, jobs)
     assert.not_matches("\n", polls)
-  end)
-end)
-
-describe("a spawned pool", function()
-  it("starts from a fresh state, and holds none of the caller's storages", function()
-    local storage = shstore.new("uint8", 1e6)
-    rawset(_G, "only_in_the_caller", true)
-    local pool = helpers.maker "spawn"()
-    rawset(_G, "only_in_the_caller", nil)
-    assert.is_nil(pool:call(function()
-      return rawget(_G, "only_in_the_caller")
-    end))
-    storage:release()
-    assert.is_true(shstore.stats().live_bytes < 1e6)
-  end)
-
-  it("raises when its program is not LuaJIT", function()
-    local problem = error_of(shstore.pool, { workers = 1, start = "spawn", luajit = "true" })
-    assert.matches("supervisor", problem)
   end)
 end)
 

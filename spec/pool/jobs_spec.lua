@@ -201,9 +201,10 @@ helpers.each_start(describe, "a pool's jobs", function(new_pool, start)
   end)
 
   it("keeps an argument alive after the caller has released it", function()
-    local pool, gate = new_pool { workers = 1 }, helpers.gate()
-    pool:submit(helpers.pass, gate)
+    local pool = new_pool { workers = 1 }
     for _, method in ipairs { "heap", "fd", "name" } do
+      local gate = helpers.gate()
+      pool:submit(helpers.pass, gate)
       local storage = shstore.new("int32", 4, { shared = method }):fill(9)
       local future = pool:submit(identity, storage)
       storage:release()

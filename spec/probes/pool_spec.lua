@@ -149,7 +149,7 @@ describe("a pool", function()
     end)
   end
 
-  for _, start in ipairs { "fork", "spawn" } do
+  for _, start in ipairs { "fork", "fresh", "spawn" } do
     it("raises a clear error when any call of the caller fails (" .. start .. ")", function()
       local calls = probes.each_call(function(probe)
         local pool

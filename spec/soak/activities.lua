@@ -136,7 +136,7 @@ end
 local function pool_options()
   return {
     workers = math.random(3),
-    start = pick { "fork", "fork", "spawn" },
+    start = pick { "fork", "fork", "fresh", "spawn" },
     max_jobs = pick { 5, 1e9, 1e9 },
     job_timeout = math.random(2) == 1 and 600 or nil,
   }

@@ -21,6 +21,7 @@ local posix = {
     CHLD = 17,
     CONT = 18,
     STOP = 19,
+    TSTP = 20,
     XFSZ = 25,
   },
 }

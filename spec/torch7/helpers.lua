@@ -7,11 +7,13 @@ local helpers = {}
 
 helpers.COPYING, helpers.SHARING = "threads.serialize", "threads.sharedserialize"
 
+local USUAL_START = os.getenv "SHSTORE_START"
+
 --- Sets SHSTORE_START until the spec ends.
 function helpers.use_start(start)
   posix.C.setenv("SHSTORE_START", start, 1)
   support.defer(function()
-    posix.C.unsetenv "SHSTORE_START"
+    posix.C.setenv("SHSTORE_START", USUAL_START or "", 1)
   end)
 end
 
@@ -25,7 +27,7 @@ end
 
 --- Describes `body(new_pool, start)` once for each start method. The pools end with the spec.
 function helpers.each_start(describe, name, body)
-  for _, start in ipairs { "fork", "spawn" } do
+  for _, start in ipairs(USUAL_START and { USUAL_START } or { "fork", "spawn" }) do
     describe(("%s (%s)"):format(name, start), function()
       body(function(...)
         helpers.use_start(start)

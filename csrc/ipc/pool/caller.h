@@ -61,6 +61,7 @@ struct shs_pool {
   struct shs_holding init_holding;
   struct shs_os_child supervisor;
   int socket, far_socket;
+  int transcript; /* a spawned supervisor's standard error, until it accepts */
   int start_failure;
 
   int bell, listener;
@@ -107,6 +108,8 @@ void shs_pool_poke_supervisor(const struct shs_pool *pool);
 bool shs_pool_notice_loss(struct shs_pool *pool);
 /* Sets the message that says why a stopped pool takes no jobs. */
 int shs_pool_explain_stop(const struct shs_pool *pool);
+/* As shs_memory_release, but a stopped process cannot hold it up. */
+void shs_pool_release(struct shs_memory *memory);
 /* For a stopped pool with no job left. */
 void shs_pool_let_go(struct shs_pool *pool);
 

@@ -11,6 +11,13 @@
 #include "os/memory.h"
 #include "os/system.h"
 
+/* The longest that the end of a program which never accepts goes unnoticed. */
+#define ACCEPTANCE_NAP (10 * SHS_MILLISECOND)
+
+/* How long the caller waits for a lock of the heap's in order to tidy up. A stopped process may
+ * have it, and the next sweep does what is left. */
+#define TIDYING_PATIENCE (20 * SHS_MILLISECOND)
+
 static uint64_t forks_behind;
 
 static void count_fork(void) {
@@ -21,6 +28,10 @@ static struct shs_fork_hooks fork_hooks = {.in_child = count_fork};
 
 bool shs_pool_is_inherited(const struct shs_pool *pool) {
   return pool->birth != forks_behind;
+}
+
+bool shs_pool_is_running(const struct shs_pool *pool) {
+  return pool->supervisor.pid != 0 && !shs_pool_is_inherited(pool);
 }
 
 int32_t shs_pool_pid(const struct shs_pool *pool, uint32_t worker) {
@@ -94,7 +105,7 @@ int shs_pool_create(const struct shs_pool_settings *settings, struct shs_pool **
   pool->cpus = (uint32_t)shs_os_cpus_allowed();
   pool->crowded_spin.is_brief = true;
   pool->birth = forks_behind;
-  pool->socket = pool->far_socket = pool->listener = pool->supervisor.fd = -1;
+  pool->socket = pool->far_socket = pool->transcript = pool->listener = pool->supervisor.fd = -1;
   pool->bell = shs_os_bell_open();
   shs_usage.descriptors += pool->bell >= 0;
   int status = pool->bell < 0 ? shs_fail_system(pool->bell, "cannot make a pool") : 0;
@@ -112,7 +123,8 @@ static void note_start(struct shs_pool *pool) {
   shs_usage.descriptors += pool->supervisor.fd >= 0;
 }
 
-int shs_pool_fork(struct shs_pool *pool, shs_worker_main *run, void *context) {
+int shs_pool_fork(struct shs_pool *pool, shs_worker_main *run, void *context,
+                  int (*disown)(const struct shs_memory *kept)) {
   int status = shs_heap_expect_fork();
   if (status == 0 && (status = shs_os_child_fork(&pool->supervisor)) < 0)
     shs_error_set_system(status, "cannot start a pool (see ulimit -u)");
@@ -123,6 +135,9 @@ int shs_pool_fork(struct shs_pool *pool, shs_worker_main *run, void *context) {
   if (pool->supervisor.pid == 0) {
     /* From here they are the workers', whatever becomes of this copy of the pool. */
     pool->far_socket = pool->bell = -1;
+    pool->control->start_failure = disown != NULL ? disown(pool->block) : 0;
+    if (pool->control->start_failure < 0)
+      shs_os_leave(1);
     shs_pool_supervise(shs_memory_retain(pool->block), run, context);
   }
   note_start(pool);
@@ -136,18 +151,59 @@ int shs_pool_invite(const struct shs_pool *pool, char invitation[SHS_POOL_INVITA
   return fd < 0 ? fd : 0;
 }
 
-int shs_pool_spawn(struct shs_pool *pool, const char *const arguments[]) {
+static int spawn_with(struct shs_pool *pool, const char *const arguments[], int heap) {
   const struct control *control = pool->control;
-  int fds[SHS_POOL_MAX_KEPT_FDS + 3] = {shs_heap_descriptor(pool->block), pool->bell};
-  if (fds[0] < 0)
-    return fds[0];
+  int fds[SHS_POOL_MAX_KEPT_FDS + 4] = {heap, pool->bell};
+  size_t count = 2 + control->kept_count;
   memcpy(fds + 2, control->kept_fds, control->kept_count * sizeof *fds);
-  int status = shs_os_child_spawn(&pool->supervisor, arguments, fds, control->kept_count + 2);
+  if (control->error_stream >= 0)
+    fds[count++] = control->error_stream;
+  int status = shs_os_child_spawn(&pool->supervisor, arguments, fds, count, pool->transcript);
   if (status < 0)
     return shs_fail_system(status, "cannot run %s for a pool (the option luajit gives its path)",
                            arguments[0]);
   note_start(pool);
   return 0;
+}
+
+int shs_pool_spawn(struct shs_pool *pool, const char *const arguments[]) {
+  int heap = shs_heap_descriptor(pool->block);
+  if (heap < 0)
+    return heap;
+  int transcript = shs_os_anonymous_file("shstore-transcript");
+  if (transcript < 0)
+    return shs_fail_system(transcript, "cannot start a pool");
+  pool->transcript = transcript;
+  shs_usage.descriptors++;
+  int stream = shs_os_duplicate(SHS_STANDARD_ERROR);
+  if (stream < 0 && stream != -EBADF)
+    return shs_fail_system(stream, "cannot start a pool");
+  pool->control->error_stream = stream < 0 ? -1 : stream;
+  int status = spawn_with(pool, arguments, heap);
+  shs_os_close(stream);
+  return status;
+}
+
+static int explain_refusal(const struct shs_pool *pool) {
+  char said[SHS_ERROR_ROOM];
+  shs_os_read_transcript(pool->transcript, said, sizeof said);
+  char *traceback = strstr(said, "\nstack traceback:");
+  size_t length = traceback != NULL ? (size_t)(traceback - said) : strlen(said);
+  length -= length > 0 && said[length - 1] == '\n';
+  return shs_fail(ECHILD, "the pool's supervisor could not start: %.*s",
+                  length > 0 ? (int)length : SHS_ERROR_ROOM,
+                  length > 0 ? said : "its program ended in silence (is the option luajit right?)");
+}
+
+int shs_pool_await_acceptance(struct shs_pool *pool) {
+  _Atomic uint32_t *is_supervised = &pool->control->is_supervised;
+  shs_os_wait(is_supervised, false, shs_os_now() + ACCEPTANCE_NAP);
+  bool has_ended = !*is_supervised && shs_os_child_has_ended(&pool->supervisor);
+  if (!*is_supervised && !has_ended)
+    return -EINTR;
+  int status = *is_supervised ? 0 : explain_refusal(pool);
+  close_counted(&pool->transcript);
+  return status;
 }
 
 int shs_pool_accept(const char *invitation, shs_worker_main *run, void *context) {
@@ -162,6 +218,7 @@ int shs_pool_accept(const char *invitation, shs_worker_main *run, void *context)
     return status;
   shs_os_close_on_exec(control_in(block)->bell);
   shs_os_close_on_exec(control_in(block)->socket);
+  shs_os_end_transcript(control_in(block)->error_stream);
   shs_pool_supervise(block, run, context);
 }
 
@@ -169,6 +226,12 @@ void shs_pool_poke_supervisor(const struct shs_pool *pool) {
   /* A full socket means that it has pokes enough to read. */
   struct shs_os_parcel poke = {0};
   shs_os_parcel_send(pool->socket, &poke, 0);
+}
+
+void shs_pool_release(struct shs_memory *memory) {
+  int64_t patience = shs_heap_set_patience(TIDYING_PATIENCE);
+  shs_memory_release(memory);
+  shs_heap_set_patience(patience);
 }
 
 void shs_pool_let_go(struct shs_pool *pool) {
@@ -182,9 +245,10 @@ void shs_pool_let_go(struct shs_pool *pool) {
   shs_os_parcel_close(&pool->arriving);
   close_counted(&pool->socket);
   close_counted(&pool->far_socket);
+  close_counted(&pool->transcript);
   shs_holding_release(&pool->init_holding);
-  shs_memory_release(pool->init_block);
-  shs_memory_release(pool->block);
+  shs_pool_release(pool->init_block);
+  shs_pool_release(pool->block);
   pool->init_block = pool->block = NULL;
   pool->control = NULL;
   /* An event loop may be watching the descriptor of a pool that stopped by itself. */
@@ -197,12 +261,17 @@ void shs_pool_let_go(struct shs_pool *pool) {
 static void end_supervisor(struct shs_pool *pool, bool kills) {
   pool->control->order = kills ? ORDER_KILL : ORDER_CLOSE;
   shs_pool_poke_supervisor(pool);
+  /* One that has not begun reads no orders, and has no workers. */
+  if (!pool->control->is_supervised)
+    shs_os_child_kill(&pool->supervisor);
   shs_usage.descriptors -= pool->supervisor.fd >= 0;
   shs_os_child_reap(&pool->supervisor);
   pool->start_failure = pool->control->start_failure;
   if (pool->listener >= 0)
     shs_os_listener_forget(pool->listener, pool->socket);
+  int64_t patience = shs_heap_set_patience(TIDYING_PATIENCE);
   shs_heap_sweep();
+  shs_heap_set_patience(patience);
 }
 
 static void stop(struct shs_pool *pool, bool kills) {

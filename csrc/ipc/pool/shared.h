@@ -88,6 +88,7 @@ struct post {
   _Atomic uint32_t alarm;                           /* what it sleeps on */
   _Atomic int32_t pid;
   _Atomic uint32_t phase, restarts, garbage;
+  char failure[SHS_POOL_INLINE_BYTES]; /* why its last start failed, until a job has been told */
   /* The cell that it last tried to claim, written before the attempt, and the time before that. */
   _Alignas(SHS_CACHE_LINE) _Atomic uint64_t segment;
   _Atomic uint32_t cell;
@@ -109,12 +110,13 @@ struct control {
   uint64_t max_jobs, seed, init_block;
   bool scoped;
   int bell, socket; /* as the supervisor and workers know them */
+  int error_stream; /* the caller's standard error, or -1, for a spawned supervisor to take back */
   uint32_t kept_count;
   int kept_fds[SHS_POOL_MAX_KEPT_FDS + 1];
 
   /* The supervisor holds this for life, from when it sets `is_supervised`. */
   struct shs_os_robust life;
-  _Atomic bool is_supervised;
+  _Atomic uint32_t is_supervised;
   _Atomic int start_failure;
   struct shs_os_robust socket_lock;
 

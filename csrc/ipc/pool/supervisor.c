@@ -1,13 +1,16 @@
 /* The process between the caller and its workers. It has one thread and runs none of the host's
- * code, so every worker that it forks starts from the same state. */
+ * code, so every worker that it forks starts from the same state.
+ *
+ * It never waits long for a lock of the heap's, since a stopped process may have one. What needs
+ * such a lock is put off, so that killing and time limits go on meanwhile. */
 #include <signal.h>
 #include <stdio.h>
 
 #include "core/error.h"
 #include "core/heap.h"
-#include "ipc/pool/shared.h"
+#include "ipc/pool/running.h"
 #include "os/bell.h"
-#include "os/descriptor.h"
+#include "os/inherited.h"
 #include "os/probe.h"
 #include "os/process.h"
 #include "os/watch.h"
@@ -16,13 +19,18 @@
 #define CLOSING_TIME (5 * SHS_SECOND)
 /* A worker killed before its init is not at fault, unless that keeps happening. */
 #define EARLY_KILLS_FORGIVEN 3
+#define LOCK_PATIENCE (2 * SHS_MILLISECOND)
+/* How soon what was put off is tried again. */
+#define RETRY_INTERVAL (10 * SHS_MILLISECOND)
 
 struct vacancy {
   struct cursor own;
   uint32_t early_kills;
   bool was_started;
-  /* Why the last start failed, until a job has been told. */
-  char failure[SHS_POOL_INLINE_BYTES];
+  bool is_due; /* a worker is to be started, whether or not a job is waiting */
+  /* Job numbers, or 0: the last one that was killed for its time limit, and one that died with
+   * holds which could not be dropped yet. */
+  uint64_t overdue, undropped;
 };
 
 struct supervisor {
@@ -31,9 +39,11 @@ struct supervisor {
   shs_worker_main *run;
   void *context;
   struct shs_os_watch watch;
+  struct shs_os_own_files files;
   struct cursor common;
   struct vacancy *vacancies;
   int64_t continued_at;
+  bool needs_sweep, has_put_off;
 };
 
 static void describe_ending(char *text, size_t room, const char *when, int ending) {
@@ -54,96 +64,80 @@ static void rouse_caller(struct control *control) {
   shs_os_wake(&control->caller_sleeps, 1);
 }
 
-static void fail_cell(struct cell *cell, uint32_t worker, enum shs_outcome outcome,
-                      const char *text) {
-  shs_cell_write_text(cell, outcome, text);
-  SHS_STEP("pool.failure_written");
-  cell->word = cell_word(CELL_FINISHED, worker);
+static void describe_failed_start(struct post *post, const char *why) {
+  (void)snprintf(post->failure, sizeof post->failure, "could not be started: %.217s", why);
 }
 
-/* The cell that a worker has claimed and not finished, in `*segment`; or NULL. */
-static struct cell *open_running_cell(const struct supervisor *supervisor, uint32_t worker,
-                                      struct shs_memory **segment) {
+/* In a worker. */
+static struct post *own_post;
+
+void shs_pool_fail_start(const char *why) {
+  if (own_post->phase == PHASE_STARTING)
+    describe_failed_start(own_post, why);
+  shs_os_leave(1);
+}
+
+_Noreturn static void become_worker(const struct supervisor *supervisor, uint32_t worker) {
+  own_post = post_of(supervisor->control, worker);
+  own_post->pid = shs_os_pid();
+  shs_heap_set_patience(SHS_FOREVER);
+  shs_os_reopen_own_files(&supervisor->files);
+  shs_pool_work(supervisor->block, worker, supervisor->run, supervisor->context);
+}
+
+/* `status` is that of shs_heap_expect_fork. */
+static void fork_worker(const struct supervisor *supervisor, uint32_t worker, int status) {
   struct post *post = post_of(supervisor->control, worker);
-  uint64_t id = post->segment;
-  uint32_t index = post->cell;
-  int status = id == 0 ? -ESTALE : shs_heap_open_block(supervisor->block, id, segment);
-  /* A job that cannot be looked at might never end. With the supervisor gone, they all do. */
-  if (status < 0 && status != -ESTALE)
-    shs_os_leave(1);
-  if (status < 0)
-    return NULL;
-  if (index < segment_in(*segment)->capacity) {
-    struct cell *cell = &segment_in(*segment)->cells[index];
-    uint32_t word = cell->word;
-    if (cell_worker(word) == worker && cell_state(word) != CELL_FINISHED)
-      return cell;
-  }
-  shs_memory_release(*segment);
-  return NULL;
-}
-
-static void fail_running_job(const struct supervisor *supervisor, uint32_t worker, int ending) {
-  struct shs_memory *segment = NULL;
-  struct cell *cell = open_running_cell(supervisor, worker, &segment);
-  if (cell == NULL)
-    return;
-  shs_heap_drop_queued(supervisor->block, (uint32_t)cell->number);
-  char text[SHS_POOL_INLINE_BYTES];
-  bool is_overdue = cell_state(cell->word) == CELL_OVERDUE;
-  if (is_overdue)
-    (void)snprintf(text, sizeof text, "timed out: the job ran longer than job_timeout (%g s)",
-                   (double)supervisor->control->job_timeout / SHS_SECOND);
-  else
-    describe_ending(text, sizeof text, "", ending);
-  fail_cell(cell, worker, is_overdue ? SHS_JOB_TIMED_OUT : SHS_JOB_DIED, text);
-  shs_memory_release(segment);
-}
-
-static int32_t fork_worker(const struct supervisor *supervisor) {
-  int32_t pid = shs_heap_expect_fork();
-  if (pid == 0 && (pid = shs_os_watch_fork(&supervisor->watch)) < 0)
+  int32_t pid = status;
+  if (status == 0 && (pid = shs_os_watch_fork(&supervisor->watch)) < 0)
     shs_error_set_system(pid, "cannot fork (see ulimit -u)");
-  if (pid < 0)
-    shs_heap_cancel_fork();
-  return pid;
-}
-
-static void start_worker(struct supervisor *supervisor, uint32_t worker) {
-  struct control *control = supervisor->control;
-  struct post *post = post_of(control, worker);
-  struct vacancy *vacancy = &supervisor->vacancies[worker - 1];
-  post->phase = PHASE_STARTING;
-  post->restarts += vacancy->was_started;
-  vacancy->was_started = true;
-  set_remove(&control->vacant, worker);
-  int32_t pid = fork_worker(supervisor);
-  if (pid == 0) {
-    post->pid = shs_os_pid();
-    shs_pool_work(supervisor->block, worker, supervisor->run, supervisor->context);
-  }
+  if (pid == 0)
+    become_worker(supervisor, worker);
   SHS_STEP("pool.worker_forked");
   post->pid = pid > 0 ? pid : 0;
   if (pid < 0) {
-    (void)snprintf(vacancy->failure, sizeof vacancy->failure, "could not be started: %.200s",
-                   shs_error_message());
-    set_add(&control->vacant, worker);
+    shs_heap_cancel_fork();
+    describe_failed_start(post, shs_error_message());
+    set_add(&supervisor->control->vacant, worker);
   }
+}
+
+/* Leaves the vacancy due if that needs a lock which it cannot get. */
+static void start_worker(struct supervisor *supervisor, uint32_t worker) {
+  struct post *post = post_of(supervisor->control, worker);
+  struct vacancy *vacancy = &supervisor->vacancies[worker - 1];
+  if (vacancy->undropped != 0 &&
+      shs_heap_drop_queued(supervisor->block, (uint32_t)vacancy->undropped) != -EAGAIN)
+    vacancy->undropped = 0;
+  int status = vacancy->undropped != 0 ? -EAGAIN : shs_heap_expect_fork();
+  set_remove(&supervisor->control->vacant, worker);
+  vacancy->is_due = status == -EAGAIN;
+  if (vacancy->is_due) {
+    shs_heap_cancel_fork();
+    supervisor->has_put_off = true;
+    return;
+  }
+  post->phase = PHASE_STARTING;
+  post->failure[0] = '\0';
+  post->restarts += vacancy->was_started;
+  vacancy->was_started = true;
+  fork_worker(supervisor, worker, status);
 }
 
 /* A worker that never got to work is replaced only when a job comes, so that an init which always
  * fails costs one fork for each job and not a loop of them. */
 static void replace_worker(struct supervisor *supervisor, uint32_t worker, int ending) {
   struct vacancy *vacancy = &supervisor->vacancies[worker - 1];
-  enum worker_phase phase = post_of(supervisor->control, worker)->phase;
+  struct post *post = post_of(supervisor->control, worker);
+  enum worker_phase phase = post->phase;
   vacancy->early_kills = phase == PHASE_STARTING ? vacancy->early_kills + 1 : 0;
   if (phase == PHASE_WORKING || (phase == PHASE_STARTING && ending == -SIGKILL &&
                                  vacancy->early_kills <= EARLY_KILLS_FORGIVEN)) {
-    start_worker(supervisor, worker);
+    vacancy->is_due = true;
     return;
   }
-  if (phase == PHASE_STARTING || phase == PHASE_IN_INIT)
-    describe_ending(vacancy->failure, sizeof vacancy->failure,
+  if ((phase == PHASE_STARTING && post->failure[0] == '\0') || phase == PHASE_IN_INIT)
+    describe_ending(post->failure, sizeof post->failure,
                     phase == PHASE_IN_INIT ? " in init" : " while starting", ending);
   set_add(&supervisor->control->vacant, worker);
 }
@@ -154,6 +148,11 @@ static void wake_sleepers(struct control *control) {
       shs_pool_wake_worker(control, worker);
 }
 
+static void sweep(struct supervisor *supervisor) {
+  supervisor->needs_sweep = !shs_heap_sweep();
+  supervisor->has_put_off |= supervisor->needs_sweep;
+}
+
 static void bury(struct supervisor *supervisor, uint32_t worker, int ending) {
   struct control *control = supervisor->control;
   struct post *post = post_of(control, worker);
@@ -161,12 +160,16 @@ static void bury(struct supervisor *supervisor, uint32_t worker, int ending) {
   post->started_at = 0;
   set_add(&control->absent, worker);
   set_remove(&control->asleep, worker);
-  shs_heap_sweep();
-  fail_running_job(supervisor, worker, ending);
+  sweep(supervisor);
+  struct vacancy *vacancy = &supervisor->vacancies[worker - 1];
+  char why[SHS_POOL_INLINE_BYTES];
+  describe_ending(why, sizeof why, "", ending);
+  vacancy->undropped = shs_running_fail(supervisor->block, worker, vacancy->overdue, why);
+  post->time_limit = 0;
   if (control->order != ORDER_NONE)
     return;
   /* The caller may have counted on it for a job that is still queued. */
-  if (shs_cursor_peek(&supervisor->common) != NULL)
+  if (shs_cursor_peek(&supervisor->common) != NULL || supervisor->common.is_stuck)
     wake_sleepers(control);
   rouse_caller(control);
   replace_worker(supervisor, worker, ending);
@@ -174,7 +177,7 @@ static void bury(struct supervisor *supervisor, uint32_t worker, int ending) {
 
 static bool reap_one(struct supervisor *supervisor) {
   int ending = 0;
-  int32_t pid = shs_os_watch_reap(false, &ending);
+  int32_t pid = shs_os_watch_reap(&supervisor->watch, &ending);
   for (uint32_t worker = 1; pid != 0 && worker <= supervisor->control->workers; worker++) {
     if (post_of(supervisor->control, worker)->pid == pid) {
       bury(supervisor, worker, ending);
@@ -184,47 +187,36 @@ static bool reap_one(struct supervisor *supervisor) {
   return pid != 0;
 }
 
+/* With a queue out of reach there may be a job, so a worker is started to look for it. One that
+ * cannot be forked either would leave that job waiting for ever, as the supervisor's end does not.
+ */
+static void start_unasked(struct supervisor *supervisor, uint32_t worker) {
+  start_worker(supervisor, worker);
+  if (set_has(&supervisor->control->vacant, worker))
+    shs_os_leave(1);
+}
+
 /* Tells one job why the last start failed, and tries again for the next. */
 static void fill_vacancy(struct supervisor *supervisor, uint32_t worker) {
   struct vacancy *vacancy = &supervisor->vacancies[worker - 1];
+  char *failure = post_of(supervisor->control, worker)->failure;
+  if (vacancy->is_due)
+    start_worker(supervisor, worker);
   while (set_has(&supervisor->control->vacant, worker)) {
     struct cursor *cursor = shs_cursor_peek(&vacancy->own) ? &vacancy->own : &supervisor->common;
     struct cell *cell = shs_cursor_peek(cursor);
-    if (cursor->is_stuck || vacancy->own.is_stuck)
-      shs_os_leave(1);
-    if (cell == NULL)
+    if (cursor->is_stuck || vacancy->own.is_stuck) {
+      start_unasked(supervisor, worker);
+    } else if (cell == NULL) {
       return;
-    if (vacancy->failure[0] == '\0') {
+    } else if (failure[0] == '\0') {
       start_worker(supervisor, worker);
     } else if (shs_cursor_claim(cursor, cell, worker)) {
-      fail_cell(cell, worker, SHS_JOB_DIED, vacancy->failure);
-      vacancy->failure[0] = '\0';
+      shs_cell_fail(cell, worker, SHS_JOB_DIED, failure);
+      failure[0] = '\0';
       rouse_caller(supervisor->control);
     }
   }
-}
-
-/* Kills the worker if its job is overdue or doomed. Returns when to look again. */
-static int64_t police(const struct supervisor *supervisor, uint32_t worker, int64_t now) {
-  struct post *post = post_of(supervisor->control, worker);
-  struct shs_memory *segment = NULL;
-  struct cell *cell = post->pid != 0 ? open_running_cell(supervisor, worker, &segment) : NULL;
-  /* Read after the cell was found, this is never the time of an earlier job. */
-  int64_t started_at = post->started_at, due = SHS_FOREVER;
-  if (started_at != 0)
-    due = (started_at > supervisor->continued_at ? started_at : supervisor->continued_at) +
-          supervisor->control->job_timeout;
-  if (cell != NULL) {
-    uint32_t running = cell_word(CELL_RUNNING, worker);
-    if (due <= now)
-      atomic_compare_exchange_strong(&cell->word, &running, cell_word(CELL_OVERDUE, worker));
-    SHS_STEP("pool.job_policed");
-    enum cell_state state = cell_state(cell->word);
-    if (state == CELL_OVERDUE || state == CELL_DOOMED)
-      shs_os_watch_kill(post->pid);
-    shs_memory_release(segment);
-  }
-  return due > now ? due : now + supervisor->control->job_timeout;
 }
 
 /* Queues are read before clocks, since a worker starts its clock before it claims. */
@@ -242,13 +234,15 @@ static bool is_idle(struct supervisor *supervisor) {
 
 static int64_t police_all(struct supervisor *supervisor) {
   struct control *control = supervisor->control;
+  int64_t least = least_time_limit(control);
   /* A job that starts from now on cannot be overdue before this. */
-  int64_t now = shs_os_now(), next = now + control->job_timeout;
+  int64_t next = shs_os_now() + least;
   for (uint32_t worker = 1; worker <= control->workers; worker++) {
-    int64_t due = police(supervisor, worker, now);
+    int64_t due = shs_running_police(supervisor->block, worker, supervisor->continued_at,
+                                     &supervisor->vacancies[worker - 1].overdue);
     next = due < next ? due : next;
   }
-  if (control->job_timeout == 0)
+  if (least == 0)
     return SHS_FOREVER;
   control->supervisor_dozes = true;
   if (is_idle(supervisor))
@@ -290,18 +284,25 @@ static void end_workers(struct supervisor *supervisor) {
     while (reap_one(supervisor)) {
     }
   kill_workers(control, false);
-  for (int ending; shs_os_watch_reap(true, &ending) != 0;) {
-  }
+  shs_os_watch_reap_all(&supervisor->watch);
+}
+
+/* Returns when to do so again, unless there is news before that. */
+static int64_t make_rounds(struct supervisor *supervisor) {
+  struct control *control = supervisor->control;
+  supervisor->has_put_off = false;
+  if (supervisor->needs_sweep)
+    sweep(supervisor);
+  for (uint32_t worker = 1; worker <= control->workers && control->order == ORDER_NONE; worker++)
+    fill_vacancy(supervisor, worker);
+  int64_t due = police_all(supervisor), retry = shs_os_now() + RETRY_INTERVAL;
+  return supervisor->has_put_off && retry < due ? retry : due;
 }
 
 static void look_after_workers(struct supervisor *supervisor) {
   struct control *control = supervisor->control;
-  for (uint32_t worker = 1; worker <= control->workers && control->order == ORDER_NONE; worker++)
-    start_worker(supervisor, worker);
   while (control->order == ORDER_NONE) {
-    for (uint32_t worker = 1; worker <= control->workers; worker++)
-      fill_vacancy(supervisor, worker);
-    if (!await_news(supervisor, police_all(supervisor)))
+    if (!await_news(supervisor, make_rounds(supervisor)))
       control->order = ORDER_KILL;
     /* With a bound, so that workers which keep ending do not put off the time limit. */
     for (uint32_t i = 0; i < control->workers && reap_one(supervisor); i++) {
@@ -315,9 +316,11 @@ static int settle_in(struct supervisor *supervisor) {
   if (supervisor->vacancies == NULL)
     return -ENOMEM;
   for (uint32_t worker = 1; worker <= control->workers; worker++)
-    supervisor->vacancies[worker - 1].own =
-        (struct cursor){.control = supervisor->block, .queue = worker};
-  int status = shs_os_drop_pipes_and_sockets(control->kept_fds, control->kept_count);
+    supervisor->vacancies[worker - 1] =
+        (struct vacancy){.own = {.control = supervisor->block, .queue = worker}, .is_due = true};
+  shs_heap_lend();
+  shs_heap_set_patience(LOCK_PATIENCE);
+  int status = shs_os_part_from_parent(control->kept_fds, control->kept_count, &supervisor->files);
   return status < 0 ? status : shs_os_watch_open(&supervisor->watch, control->caller_pid);
 }
 
@@ -331,6 +334,7 @@ void shs_pool_supervise(struct shs_memory *control, shs_worker_main *run, void *
   shs_os_robust_lock(&supervisor.control->life, SHS_FOREVER);
   SHS_STEP("pool.supervisor_locked");
   supervisor.control->is_supervised = true;
+  shs_os_wake(&supervisor.control->is_supervised, 1);
   supervisor.control->start_failure = settle_in(&supervisor);
   if (supervisor.control->start_failure == 0) {
     look_after_workers(&supervisor);

@@ -1,5 +1,6 @@
 --- What a pool's processes do before their first job.
 local native = require "shstore.native.start"
+local unfinished = require "shstore.pool.unfinished"
 local worker = require "shstore.pool.worker"
 
 local child = {}
@@ -7,6 +8,23 @@ local child = {}
 --- By module: what a forked worker must do to the state that it inherited of another library.
 ---@type table<string, fun(seed: number)>
 child.after_fork = {}
+
+--- What the caller was loading when it made the pool.
+---@type shstore.Unfinished
+child.unfinished = {}
+
+local is_fresh = false
+
+--- A fresh state loads its modules later, but their C libraries are as the caller left them.
+---@param seed number
+local function repair_on_loading(seed)
+  setmetatable(child.after_fork, {
+    __newindex = function(repairs, name, repair)
+      rawset(repairs, name, repair)
+      repair(seed)
+    end,
+  })
+end
 
 --- Runs first in each new worker.
 ---@param id integer
@@ -18,6 +36,10 @@ function child.begin(id, restarts, seed)
   for _, repair in pairs(child.after_fork) do
     repair(seed)
   end
+  if is_fresh then
+    repair_on_loading(seed)
+  end
+  unfinished.inherit(child.unfinished)
   -- Closing the state would run the finalizers of the caller's objects.
   local exit = os.exit
   rawset(os, "exit", function(status)
@@ -26,10 +48,21 @@ function child.begin(id, restarts, seed)
 end
 
 --- The whole script of a spawned supervisor.
+---@param loading shstore.Unfinished
 ---@param invitation string
-function child.accept(invitation)
+function child.accept(loading, invitation)
   require "shstore"
+  child.unfinished = loading
   native.accept(invitation, child)
+end
+
+--- The whole script of a fresh state, before it is forked.
+---@param loading shstore.Unfinished
+---@return table child
+function child.open_fresh(loading)
+  require "shstore"
+  child.unfinished, is_fresh = loading, true
+  return child
 end
 
 return child

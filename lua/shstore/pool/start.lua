@@ -2,22 +2,25 @@
 local check = require "shstore.check"
 local child = require "shstore.pool.child"
 local native = require "shstore.native.start"
+local unfinished = require "shstore.pool.unfinished"
 
 local start = {}
 
 ---@class shstore.PoolOptions
 ---@field workers? integer the default is the number of usable CPUs; 0 runs jobs in the caller
 ---@field init? fun(id: integer) runs in each worker and each replacement
----@field start? "fork"|"spawn"
+---@field start? "fork"|"fresh"|"spawn" the default is SHSTORE_START, or else "fork"
 ---@field luajit? string the program that `start = "spawn"` runs
 ---@field seed? number makes the workers' `math.random` streams repeatable
 ---@field job_timeout? number seconds that a job may run
 ---@field max_jobs? integer jobs after which a worker is replaced
----@field keep_fds? integer[] pipes and sockets that the workers keep
+---@field keep_fds? integer[] descriptors that the workers share with the caller
 ---@field scoped? boolean each job is a scope
 
 local KEYS =
   { "workers", "init", "start", "luajit", "seed", "job_timeout", "max_jobs", "keep_fds", "scoped" }
+
+local METHODS = { "fork", "fresh", "spawn" }
 
 -- A finalizer can make more garbage, but seldom for long.
 local MOST_COLLECTIONS = 8
@@ -25,9 +28,15 @@ local MOST_COLLECTIONS = 8
 ---@type fun(): integer
 start.usable_cpus = native.usable_cpus
 
---- A handle with no process yet. Collecting it kills the workers.
----@type fun(options: shstore.PoolOptions, environment: table): userdata
-start.create = native.create
+---@param given any
+---@return string
+local function choose_method(given)
+  if given ~= nil then
+    return check.choice(given, "start", METHODS)
+  end
+  local usual = os.getenv "SHSTORE_START" or ""
+  return usual == "" and "fork" or check.choice(usual, "SHSTORE_START", METHODS)
+end
 
 --- The options with their defaults, in a new table.
 ---@param given any
@@ -48,8 +57,7 @@ function start.check_options(given)
   return {
     workers = check.integer(workers, "workers", 0, native.MAX_WORKERS),
     init = check.optional(given.init, "init", "function"),
-    start = given.start == nil and "fork"
-      or check.choice(given.start, "start", { "fork", "spawn" }),
+    start = choose_method(given.start),
     luajit = check.optional(given.luajit, "luajit", "string"),
     seed = check.optional(given.seed, "seed", "number"),
     job_timeout = timeout,
@@ -76,21 +84,93 @@ function start.finalize_garbage()
   end
 end
 
+--- The handles of pools that have processes, or had.
+local handles = setmetatable({}, { __mode = "k" })
+
+--- The collector cannot see a dropped pool's processes, and might leave hundreds running.
+local function end_dropped_pools()
+  for handle in pairs(handles) do
+    if native.is_running(handle) then
+      return start.finalize_garbage()
+    end
+  end
+end
+
+--- A handle with no process yet. Collecting it kills the workers.
+---@param options shstore.PoolOptions
+---@param environment table
+---@return userdata
+function start.create(options, environment)
+  -- A fork has collected anyway.
+  if options.workers > 0 and options.start ~= "fork" and native.is_collecting() then
+    end_dropped_pools()
+  end
+  local handle = native.create(options, environment)
+  handles[handle] = true
+  return handle
+end
+
+--- Gives `make(options)`. But a worker that loads the module which made its own pool would start as
+--- many workers again, seldom with a use for them. So there the pool is made on first use.
+---@param make fun(options: shstore.PoolOptions): shstore.Pool
+---@param options shstore.PoolOptions checked ones
+---@return shstore.Pool
+function start.when_needed(make, options)
+  if options.workers == 0 or not unfinished.is_reloading() then
+    return (make(options))
+  end
+  local stand_in = newproxy(true)
+  local metatable = getmetatable(stand_in)
+  function metatable.__len()
+    return options.workers
+  end
+  function metatable.__index(_, key)
+    debug.setmetatable(stand_in, getmetatable(make(options)))
+    return stand_in[key]
+  end
+  return stand_in --[[@as shstore.Pool]]
+end
+
 ---@return string
 local function find_luajit()
   local own = native.program_path()
   return own:match "/luajit[^/ ]*$" and own or "luajit"
 end
 
+--- A script for a new state, which gives it this one's paths and calls a function of `child`.
+---@param name string
+---@param loading shstore.Unfinished
+---@param argument? string
+---@return string
+local function script_for(name, loading, argument)
+  local entries = {}
+  for module, generations in pairs(loading) do
+    entries[#entries + 1] = ("[%q] = %d"):format(module, generations)
+  end
+  local script =
+    'package.path, package.cpath = %q, %q return require("shstore.pool.child").%s({%s}, %q)'
+  return script:format(
+    package.path,
+    package.cpath,
+    name,
+    table.concat(entries, ","),
+    argument or ""
+  )
+end
+
 --- Starts the supervisor, which starts the workers.
 ---@param handle userdata
 ---@param options shstore.PoolOptions
 function start.supervisor(handle, options)
+  local loading = unfinished.list()
+  unfinished.check(loading)
   if options.start == "fork" then
+    child.unfinished = loading
     native.fork(handle, child)
+  elseif options.start == "fresh" then
+    native.fresh(handle, script_for("open_fresh", loading))
   else
-    local script = 'package.path, package.cpath = %q, %q require("shstore.pool.child").accept(%q)'
-    script = script:format(package.path, package.cpath, native.invitation(handle))
+    local script = script_for("accept", loading, native.invitation(handle))
     native.spawn(handle, options.luajit or find_luajit(), script)
   end
 end

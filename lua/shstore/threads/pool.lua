@@ -265,7 +265,7 @@ function Threads.new(count, ...)
   check.integer(count, "the number of threads", 1, MAX_WORKERS)
   local codec = serialization.find(serializer_name)
   local inits, loans = encode_inits(codec, ...)
-  local counters = shstore.new("int32", worker.FIRST_QUEUE + count)
+  local counters = shstore.new("int32", worker.FIRST_QUEUE + count):keep()
   local pool = start_pool(count, {
     has_compat = processes.has_compat(),
     serializer = serializer_name,

@@ -1,6 +1,4 @@
 --- Starts the processes that stand for threads.
-local check = require "shstore.check"
-local finalize_garbage = require("shstore.pool.start").finalize_garbage
 local shstore = require "shstore"
 
 local processes = {}
@@ -15,13 +13,7 @@ end
 ---@param init? fun(id: integer)
 ---@return shstore.Pool
 function processes.start(count, init)
-  local start = os.getenv "SHSTORE_START" or ""
-  start = start == "" and "fork" or check.choice(start, "SHSTORE_START", { "fork", "spawn" })
-  -- Programs drop their pools, whose processes the collector cannot see. A fork collects anyway.
-  if start == "spawn" then
-    finalize_garbage()
-  end
-  return shstore.pool { workers = count, start = start, init = init }
+  return shstore.pool { workers = count, init = init }
 end
 
 return processes

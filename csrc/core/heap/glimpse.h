@@ -1,0 +1,22 @@
+/* Looking at a block with no lock and no hold, which a stopped process can therefore not hold up.
+ * The block may be freed at any moment. Its bytes stay mapped, but may then be another's. */
+#ifndef SHS_CORE_HEAP_GLIMPSE_H
+#define SHS_CORE_HEAP_GLIMPSE_H
+
+#include "core/memory.h"
+
+struct shs_glimpse {
+  char *base;
+  size_t bytes; /* at least the block's size */
+  uint64_t id;
+  struct heap *heap;
+  struct window *window;
+};
+
+/* For a block of the same heap as `neighbour`; -ESTALE if it was freed. */
+int shs_glimpse_begin(const struct shs_memory *neighbour, uint64_t id, struct shs_glimpse *glimpse);
+/* Whether the block still lives, and so whether what acquire loads have read from it is its own. */
+bool shs_glimpse_is_valid(const struct shs_glimpse *glimpse);
+void shs_glimpse_end(const struct shs_glimpse *glimpse);
+
+#endif
