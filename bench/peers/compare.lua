@@ -80,6 +80,16 @@ for _, size in ipairs(pool.RETURNED) do
   })
 end
 
+local COLLECTING = "CPU time of an epoch of Torch7 jobs that collect, beside 200 MB of tables"
+if torch7 and bench.is_wanted(COLLECTING) then
+  local command = { "env", "SHSTORE_START=fresh", support.luajit, "-lshstore.compat" }
+  command[#command + 1] = HERE .. "torch7_peer.lua"
+  local ours = assert(peer.start("Torch7 threads", command))
+  local case = ours:best("collecting 200", "shstore.compat, fresh")
+  compare({ name = COLLECTING, cases = { case } }, { { torch7, "collecting 200", within = 1 } })
+  ours:stop()
+end
+
 for _, types in ipairs {
   { "uint8", "float32" },
   { "float32", "float16" },

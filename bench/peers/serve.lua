@@ -32,11 +32,12 @@ end
 local verbs = {}
 
 function verbs.run(job, times)
-  local step, started = job.step, now()
+  local step, clock = job.step, job.clock or now
+  local started = clock()
   for _ = 1, times do
     step()
   end
-  return now() - started
+  return clock() - started
 end
 
 function verbs.p99(job, seconds)
@@ -56,7 +57,7 @@ local function close(jobs, key)
 end
 
 --- Answers until the input ends. A work is a name and perhaps a number, such as "return 4096".
----@param works table by name and configuration, makes `{ step, close }` from the number
+---@param works table by name and configuration, makes `{ step, close, clock? }` from the number
 function serve.forever(version, works)
   local jobs = {}
   print(version)
