@@ -35,8 +35,12 @@ bool shs_message_has_references(const struct shs_message *message);
 int shs_message_open(struct shs_message *message, bool keeps_holds,
                      const struct shs_descriptors *descriptors, struct shs_storage *storages);
 
-/* Drops the holds of whole, sound entries of a table. */
+/* Whether all that it carries is one storage on a heap, which is quick to open. */
+bool shs_message_is_one_block(const struct shs_message *message);
+
+/* These drop the holds of whole entries of a table, or hand them to another keeper. */
 void shs_message_discard_entries(struct shs_reader table);
+void shs_message_transfer_entries(struct shs_reader table, const struct shs_custody *custody);
 
 /* Sets the message for bytes that make no sense, and gives -EBADMSG. */
 int shs_message_damaged(const char *how);

@@ -289,3 +289,31 @@ describe("an extension", function()
     assert.matches("value.* a point left of the origin", helpers.refusal(Point(-1)))
   end)
 end)
+
+describe("a name that was sent before", function()
+  local function name_in(value)
+    local bytes = shstore.encode({ value }, FUNCTIONS)
+    assert.equal(bytes, shstore.encode({ value }, FUNCTIONS))
+    return bytes:match "remembered%.%a+"
+  end
+
+  it("is not used once its module has gone, or no longer has the member", function()
+    local member = function() end
+    local module = define_module("remembered.module", { member = member })
+    assert.same({ "remembered.module", "remembered.module" }, { name_in(module), name_in(member) })
+    module.member = function() end
+    assert.is_nil(name_in(member))
+    package.loaded["remembered.module"] = nil
+    assert.is_nil(name_in(module))
+  end)
+
+  it("is not used once the value has another, or without functions = true", function()
+    local module = define_module("remembered.module", { size = 1 })
+    assert.equal("remembered.module", name_in(module))
+    assert.is_nil(shstore.encode({ module }):find "remembered")
+    shstore.register("remembered.registered", module)
+    assert.equal("remembered.registered", name_in(module))
+    shstore.register("remembered.registered", {})
+    assert.equal("remembered.module", name_in(module))
+  end)
+end)

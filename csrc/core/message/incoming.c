@@ -45,6 +45,16 @@ int shs_incoming_open(struct shs_incoming *incoming) {
                           incoming->storages);
 }
 
+void shs_incoming_take_holds(struct shs_incoming *incoming) {
+  const struct shs_message *message = &incoming->message;
+  if (shs_incoming_parse(incoming) < 0 || message->storage_count == 0)
+    return;
+  /* Opening takes the hold as well, and saves a step later. */
+  if (!shs_message_is_one_block(message) || shs_incoming_open(incoming) < 0)
+    shs_message_transfer_entries(message->table,
+                                 &(struct shs_custody){.keeper = SHS_KEEPER_PROCESS});
+}
+
 int shs_incoming_forward(struct shs_incoming *incoming, struct shs_buffer *message,
                          struct shs_buffer *memories, struct shs_outgoing *outgoing) {
   int status = shs_incoming_parse(incoming);

@@ -44,6 +44,8 @@ int shs_incoming_copy(struct shs_incoming *incoming, const struct shs_outgoing *
 int shs_incoming_parse(struct shs_incoming *incoming);
 /* Makes the storages of a parsed message. After a failure, another call goes on from there. */
 int shs_incoming_open(struct shs_incoming *incoming);
+/* Makes its holds this process's, for a message that has just left a queue. */
+void shs_incoming_take_holds(struct shs_incoming *incoming);
 /* Writes the message again, with new holds for SHS_KEEPER_PROCESS. The other arguments are those of
  * shs_message_finish. */
 int shs_incoming_forward(struct shs_incoming *incoming, struct shs_buffer *message,

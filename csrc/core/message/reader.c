@@ -93,7 +93,8 @@ static int check_table(struct shs_reader table, size_t storage_count) {
   return 0;
 }
 
-int shs_message_parse(const void *bytes, size_t length, struct shs_message *message) {
+/* Gives 1 if there is a table, which it does not check. */
+static int parse_header(const void *bytes, size_t length, struct shs_message *message) {
   struct shs_reader reader = shs_reader_on(bytes, length);
   struct shs_message_header header;
   shs_get(&reader, &header, sizeof header);
@@ -110,15 +111,21 @@ int shs_message_parse(const void *bytes, size_t length, struct shs_message *mess
   message->table = reader;
   message->loan = 0;
   message->next_entry = reader.at;
-  return has_table ? check_table(reader, message->storage_count) : 0;
+  return has_table;
 }
 
-/* Moves to the next reference of a table that was checked. */
+int shs_message_parse(const void *bytes, size_t length, struct shs_message *message) {
+  int status = parse_header(bytes, length, message);
+  return status > 0 ? check_table(message->table, message->storage_count) : status;
+}
+
+/* Moves to the next reference. It ends at anything that makes no sense. */
 static bool next_reference(struct shs_reader *table, struct entry *entry) {
   while (table->at < table->end && read_entry(table, entry)) {
     struct view view;
     for (size_t i = 0; i < entry->view_count; i++)
-      read_view(table, &view);
+      if (!read_view(table, &view))
+        return false;
     if (entry->carriage == SHS_BY_REFERENCE)
       return true;
   }
@@ -145,13 +152,25 @@ int shs_message_discard(const void *message, size_t length) {
   return status;
 }
 
+void shs_message_transfer_entries(struct shs_reader table, const struct shs_custody *custody) {
+  struct entry entry;
+  while (next_reference(&table, &entry))
+    shs_reference_transfer(entry.bytes, entry.length, custody);
+}
+
 int shs_message_transfer(const void *message, size_t length, const struct shs_custody *custody) {
   struct shs_message parsed;
-  int status = shs_message_parse(message, length, &parsed);
+  int status = parse_header(message, length, &parsed);
+  if (status > 0)
+    shs_message_transfer_entries(parsed.table, custody);
+  return status < 0 ? status : 0;
+}
+
+bool shs_message_is_one_block(const struct shs_message *message) {
+  struct shs_reader table = message->table;
   struct entry entry;
-  while (status == 0 && next_reference(&parsed.table, &entry))
-    shs_reference_transfer(entry.bytes, entry.length, custody);
-  return status;
+  return message->storage_count == 1 && read_entry(&table, &entry) &&
+         entry.carriage == SHS_BY_REFERENCE && entry.length > 0 && entry.bytes[0] == SHS_HEAP;
 }
 
 static int make_copy(const struct entry *entry, struct shs_memory **memory) {

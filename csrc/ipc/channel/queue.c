@@ -140,7 +140,7 @@ int shs_queue_pop(struct shs_memory *memory, struct shs_incoming *incoming) {
   if (status < 0)
     return status;
   mark_unfinished(&queue->receivers, number + 1);
-  (void)shs_message_transfer(incoming->bytes, incoming->length, &this_process);
+  shs_incoming_take_holds(incoming);
   SHS_STEP("channel.claimed");
   shs_slot_drop_spill(slot);
   SHS_STEP("channel.emptied");

@@ -72,9 +72,6 @@ static void make_storage(const struct decoder *decoder, size_t index) {
 }
 
 static bool open_storages(struct decoder *decoder) {
-  /* Any garbage goes first, so that copies can reuse its memory. */
-  if (decoder->incoming->storages == NULL)
-    shs_lua_pace(decoder->L);
   decoder->status = shs_incoming_open(decoder->incoming);
   if (decoder->status < 0 && shs_lua_collect_for(decoder->L, decoder->status))
     decoder->status = shs_incoming_open(decoder->incoming);
@@ -170,10 +167,35 @@ static bool get_registered(struct decoder *decoder) {
   return get_text(decoder) && call(decoder, 1, 1, ENOENT);
 }
 
+/* Pushes what the names on top of the stack stand for, if its module is a table that is loaded. */
+static bool find_loaded(struct decoder *decoder, int names) {
+  lua_State *L = decoder->L;
+  int top = lua_gettop(L);
+  push_hook(decoder, SHS_HOOK_MODULES);
+  for (int i = names - 1; i >= 0; i--) {
+    lua_pushvalue(L, top - i);
+    lua_rawget(L, -2);
+    if (i == names - 1 ? !lua_istable(L, -1) : !lua_toboolean(L, -1)) {
+      lua_settop(L, top);
+      return false;
+    }
+  }
+  return true;
+}
+
 static bool get_from_module(struct decoder *decoder, bool is_member) {
+  lua_State *L = decoder->L;
+  int place = lua_gettop(L) + 1, names = is_member ? 2 : 1;
+  if (!allow_code(decoder, "a module") || !get_text(decoder) || (is_member && !get_text(decoder)))
+    return false;
+  if (find_loaded(decoder, names)) {
+    lua_replace(L, place);
+    lua_settop(L, place);
+    return true;
+  }
   push_hook(decoder, SHS_HOOK_FIND_IN_MODULE);
-  return allow_code(decoder, "a module") && get_text(decoder) &&
-         (!is_member || get_text(decoder)) && call(decoder, is_member ? 2 : 1, 1, ENOENT);
+  lua_insert(L, place);
+  return call(decoder, names, 1, ENOENT);
 }
 
 static bool get_packed(struct decoder *decoder, const uint8_t *tag, bool is_extension) {
@@ -293,6 +315,9 @@ static bool begin(struct decoder *decoder) {
     return false;
   if (!lua_checkstack(L, STORAGES_ON_STACK + SHS_STACK_STRIDE))
     return fail(decoder, E2BIG, "the Lua stack has no room for a message");
+  /* Any garbage goes first, so that copies can reuse its memory. */
+  if (storage_count(decoder) > 0)
+    shs_lua_pace(L);
   decoder->start = incoming->bytes;
   decoder->body = incoming->message.body;
   decoder->entries_left = incoming->length;

@@ -30,6 +30,35 @@ void shs_encoder_scan(struct encoder *encoder, bool thorough) {
   shs_codec_scan_modules(encoder->L, encoder->codec, thorough);
 }
 
+/* Finds the entry that has a member, from the names of its module and its key on top of the stack.
+ */
+static bool find_member(const struct encoder *encoder, struct shs_known_name *known) {
+  lua_State *L = encoder->L;
+  shs_codec_push(L, encoder->codec, SHS_HOOK_MODULES);
+  lua_pushvalue(L, -3);
+  lua_rawget(L, -2);
+  known->module = lua_istable(L, -1) ? lua_topointer(L, -1) : NULL;
+  lua_pop(L, 2);
+  known->key = peek_stack(L, lua_gettop(L));
+  for (known->node = 0; known->module != NULL && known->node <= known->module->last_node;
+       known->node++)
+    if (known->module->nodes[known->node].key == known->key)
+      return true;
+  return false;
+}
+
+/* Lets the quick walk write again what was written from `start`. */
+static void remember_name(const struct encoder *encoder, const void *address, size_t start) {
+  const struct shs_buffer *out = encoder->out;
+  struct shs_known_name known = {.address = address, .round = encoder->codec->names_round};
+  if (!encoder->codec->peeks || out->failed || out->length - start > sizeof known.bytes ||
+      (out->bytes[start] == SHS_TAG_MODULE_MEMBER && !find_member(encoder, &known)))
+    return;
+  known.length = (uint8_t)(out->length - start);
+  memcpy(known.bytes, out->bytes + start, known.length);
+  *shs_codec_name_slot(encoder->codec, address) = known;
+}
+
 enum outcome shs_encode_name(struct encoder *encoder, int index, const void *address) {
   if (!may_be_named(encoder, address))
     return NOT_WRITTEN;
@@ -37,6 +66,7 @@ enum outcome shs_encode_name(struct encoder *encoder, int index, const void *add
   if (!ask(encoder, SHS_HOOK_NAME_OF, index, 2))
     return FAILED;
   bool has_module = !lua_isnil(L, -2), has_name = !lua_isnil(L, -1);
+  size_t start = encoder->out->length;
   if (has_module) {
     put_tag(encoder, has_name ? SHS_TAG_MODULE_MEMBER : SHS_TAG_MODULE);
     put_text(encoder, -2);
@@ -45,6 +75,8 @@ enum outcome shs_encode_name(struct encoder *encoder, int index, const void *add
   }
   if (has_name)
     put_text(encoder, -1);
+  if (has_module || has_name)
+    remember_name(encoder, address, start);
   lua_pop(L, 2);
   return has_module || has_name ? WRITTEN : NOT_WRITTEN;
 }

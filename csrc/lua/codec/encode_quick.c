@@ -1,5 +1,6 @@
-/* The quick way through the usual message: plain data, storages, and closures of known code. It
- * reads LuaJIT's objects in place and runs no Lua, so nothing can change or be collected under it.
+/* The quick way through the usual message: plain data, storages, known names, and closures of known
+ * code. It reads LuaJIT's objects in place and runs no Lua, so nothing can change or be collected
+ * under it.
  *
  * At anything else, a refusal included, it gives up, and the full walk starts again. Both write the
  * same bytes. */
@@ -90,12 +91,32 @@ static bool put_function(struct encoder *encoder, const struct peek_function *fu
   return true;
 }
 
+static bool is_still_member(const struct shs_known_name *known) {
+  const struct peek_table *module = known->module;
+  return known->node <= module->last_node && module->nodes[known->node].key == known->key &&
+         !peek_is_number(module->nodes[known->node].value) &&
+         peek_object(module->nodes[known->node].value) == known->address;
+}
+
+static bool put_known_name(struct encoder *encoder, const void *object) {
+  const struct shs_known_name *known = shs_codec_name_slot(encoder->codec, object);
+  if (known->address != object || known->round != encoder->codec->names_round)
+    return false;
+  if (known->bytes[0] != SHS_TAG_REGISTERED &&
+      (!encoder->encoding->functions || !modules_are_known(encoder) ||
+       (known->module != NULL && !is_still_member(known))))
+    return false;
+  shs_buffer_put(encoder->out, known->bytes, known->length);
+  return true;
+}
+
 static bool put_by_identity(struct encoder *encoder, const void *object, uint32_t kind) {
   enum outcome outcome = put_repeat(encoder, object);
   if (outcome != NOT_WRITTEN)
     return outcome == WRITTEN;
-  return !may_be_named(encoder, object) &&
-         (kind == PEEK_TABLE ? put_table(encoder, object) : put_function(encoder, object));
+  if (may_be_named(encoder, object))
+    return put_known_name(encoder, object);
+  return kind == PEEK_TABLE ? put_table(encoder, object) : put_function(encoder, object);
 }
 
 static bool put_object(struct encoder *encoder, peek_value value) {

@@ -14,6 +14,7 @@ static const char *const hook_names[SHS_HOOK_COUNT] = {
     [SHS_HOOK_NAME_OF] = "name_of",
     [SHS_HOOK_FIND_REGISTERED] = "find_registered",
     [SHS_HOOK_FIND_IN_MODULE] = "find_in_module",
+    [SHS_HOOK_MODULES] = "modules",
     [SHS_HOOK_REGISTERED_NAMES] = "registered_names",
     [SHS_HOOK_PACK] = "pack",
     [SHS_HOOK_FIND_MAKER] = "find_maker",
@@ -163,6 +164,7 @@ void shs_codec_mark(lua_State *L, struct shs_codec *codec, const void *address,
   if (sighting == NULL)
     shs_lua_raise(L, "out of memory: there is no room to note another name");
   sighting->place |= mark;
+  codec->names_round++;
 }
 
 static void count_down(int **count) {
@@ -204,6 +206,7 @@ void shs_codec_scan_modules(lua_State *L, struct shs_codec *codec, bool thorough
     return;
   /* The entries are noted first, so that a module loaded by a finalizer counts as a change. */
   codec->scan_is_complete = false;
+  codec->names_round++;
   shs_buffer_clear(&codec->scanned);
   if (codec->peeks)
     shs_buffer_put(&codec->scanned, codec->modules->nodes, bytes_of_entries(codec->modules));

@@ -19,6 +19,7 @@
 #define SHS_STACK_STRIDE ((SHS_LEVELS_PER_STRIDE + 2) * SHS_SLOTS_PER_LEVEL)
 
 #define SHS_CACHED_PROTOTYPES 256
+#define SHS_CACHED_NAMES 64
 
 /* Values in the registry. The Lua side documents each under the same name in lower case. */
 enum shs_hook {
@@ -29,6 +30,7 @@ enum shs_hook {
   SHS_HOOK_NAME_OF,
   SHS_HOOK_FIND_REGISTERED,
   SHS_HOOK_FIND_IN_MODULE,
+  SHS_HOOK_MODULES,
   SHS_HOOK_REGISTERED_NAMES,
   SHS_HOOK_PACK,
   SHS_HOOK_FIND_MAKER,
@@ -54,6 +56,19 @@ struct shs_loaded {
   bool has_closure;
   /* References in the registry, or 0: `bytes`, what makes closures, and one that can be reused. */
   int string, maker, closure;
+};
+
+/* How a value that travels by name was last written. Nearly every job's function has a module among
+ * its upvalues, and would otherwise call a hook for it. */
+struct shs_known_name {
+  const void *address;
+  /* It is good while this is the codec's `names_round`. */
+  uint64_t round;
+  /* For a member, its module and the entry that must still have it; otherwise NULL. */
+  const struct peek_table *module;
+  uint32_t node;
+  peek_value key;
+  uint8_t length, bytes[87];
 };
 
 /* What an address was when it was marked. It may be something else by now. */
@@ -82,6 +97,9 @@ struct shs_codec {
   const struct peek_table *witnesses;
   int witnesses_reference;
   struct shs_code code[SHS_CACHED_PROTOTYPES];
+  /* It goes up whenever a name may have changed. */
+  uint64_t names_round;
+  struct shs_known_name names[SHS_CACHED_NAMES];
 };
 
 /* The memory that an encoder works in. It is a userdata. */
@@ -124,6 +142,11 @@ static inline size_t shs_codec_marks(const struct shs_codec *codec, const void *
 }
 
 bool shs_codec_modules_are_as_scanned(const struct shs_codec *codec);
+
+static inline struct shs_known_name *shs_codec_name_slot(struct shs_codec *codec,
+                                                         const void *address) {
+  return &codec->names[shs_hash_address(address) % SHS_CACHED_NAMES];
+}
 
 static inline int shs_codec_slot(const struct peek_function *function) {
   return (int)(shs_hash_address(function->instructions) % SHS_CACHED_PROTOTYPES);
