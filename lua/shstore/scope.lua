@@ -4,9 +4,11 @@ local access = require "shstore.native.access"
 local bit = require "bit"
 local check = require "shstore.check"
 local ffi = require "ffi"
+local guard = require "shstore.native.guard"
 local native = require "shstore.native.scope"
 
-local band, error, pcall, select, type = bit.band, error, pcall, select, type
+local band, select, type, xpcall = bit.band, select, type, xpcall
+local note, rethrow = guard.note, guard.rethrow
 local hook_flags, HOOK_ACTIVE = ffi.cast("const uint8_t *", access.hook_flags), access.HOOK_ACTIVE
 local release_quickly, stacks, threads = native.release_quickly, native.stacks, native.threads
 
@@ -121,7 +123,7 @@ function scope.close(depth, ...)
   else
     native.close(depth, ...)
   end
-  return select(1, ...) -- a plain return from a vararg function to `pcall` cannot be compiled
+  return select(1, ...) -- a plain return from a vararg function to `xpcall` cannot be compiled
 end
 
 --- Closes a scope without releasing its members.
@@ -161,7 +163,7 @@ end
 
 local open, close, take = scope.open, scope.close, scope.take
 
---- Takes what two nested `pcall`s gave.
+--- Takes what two nested `xpcall`s gave.
 ---@param abandon fun(depth: integer)
 ---@param depth integer
 ---@param undisturbed boolean
@@ -171,25 +173,25 @@ local open, close, take = scope.open, scope.close, scope.take
 local function conclude(abandon, depth, undisturbed, ok, ...)
   if not undisturbed then
     abandon(depth)
-    error(ok, 0)
+    rethrow(ok)
   elseif not ok then
-    error((...), 0)
+    rethrow((...))
   end
   return ...
 end
 
 --- An error from a hook, or for want of memory, can come at any instruction, also between the
---- `pcall` of `fn` and the closing. So a second `pcall` goes round both.
+--- `xpcall` of `fn` and the closing. So a second `xpcall` goes round both.
 ---@param finish fun(depth: integer, ok: boolean, ...): boolean, ... closes the scope
 ---@param abandon fun(depth: integer) closes it after such an error
 ---@return fun(fn: function, ...): ...
 local function scoped_caller(finish, abandon)
   local function attempt(fn, ...)
-    return finish(open(), pcall(fn, ...))
+    return finish(open(), xpcall(fn, note, ...))
   end
   return function(fn, ...)
     local stack = current_stack()
-    return conclude(abandon, stack and stack[DEPTH] + 1 or 1, pcall(attempt, fn, ...))
+    return conclude(abandon, stack and stack[DEPTH] + 1 or 1, xpcall(attempt, note, fn, ...))
   end
 end
 

@@ -52,6 +52,14 @@ describe("a scope", function()
     end)
   end
 
+  it("passes an interruption on as one, so that nothing takes it for a job's own error", function()
+    local try = require("shstore.native.guard").try
+    interruptions.each_error(function(strike)
+      strike(try, shstore.scope, work, new_notes())
+    end)
+    assert.same({ false, "own" }, { try(shstore.scope, error, "own", 0) })
+  end)
+
   it("that gathers its members, or has none, ends at any error too", function()
     for _, call in ipairs { scope.gather, scope.outside } do
       interruptions.each_error(in_coroutine(function(strike)
