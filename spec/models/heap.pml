@@ -281,10 +281,8 @@ inline open_message() {
   if
   :: state == LIVE && generation == 0 ->
      add_hold(me);
-     atomic { assert(uses == 1); users = users | bit_of(me); lock = NOBODY };
-     lock_record();
      if :: message != 0 -> remove_message_hold() :: else fi;
-     settle()
+     atomic { assert(uses == 1); users = users | bit_of(me); lock = NOBODY }
   :: else -> atomic { assert(!message_stands); lock = NOBODY }
   fi
 }

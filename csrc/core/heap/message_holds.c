@@ -212,13 +212,25 @@ static bool search_group(struct heap *heap, const struct hold_search *search, ui
   return is_done;
 }
 
+/* The first group from `first` on whose filter has these bits, or the number of groups. */
+static uint32_t find_group(const struct heap *heap, uint32_t first, uint64_t bits) {
+  for (uint32_t number = first, count = group_count(heap); number < count;) {
+    uint32_t end = capacity_of(MESSAGE_GROUPS, place_in(MESSAGE_GROUPS, number).chunk + 1);
+    end = end < count ? end : count;
+    for (const struct message_group *group = group_at(heap, number); number < end;
+         number++, group++)
+      if ((~atomic_load_explicit(&group->owners, memory_order_relaxed) & bits) == 0)
+        return number;
+  }
+  return group_count(heap);
+}
+
 bool shs_heap_search_message_holds(struct heap *heap, const struct hold_search *search) {
   if (shs_heap_map_tables(heap) < 0)
     return false;
   uint64_t bits = filter_bits(heap, search->kind, search->owner);
   bool is_done = true;
-  for (uint32_t group = 0; group < group_count(heap); group++)
-    if ((atomic_load_explicit(&group_at(heap, group)->owners, memory_order_acquire) & bits) == bits)
-      is_done &= search_group(heap, search, group);
+  for (uint32_t group = 0; (group = find_group(heap, group, bits)) < group_count(heap); group++)
+    is_done &= search_group(heap, search, group);
   return is_done;
 }

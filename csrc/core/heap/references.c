@@ -98,30 +98,22 @@ static struct shs_memory *find_block(const struct heap *heap, const struct refer
   return is_wanted && shs_memory_try_retain(memory) ? memory : NULL;
 }
 
-/* Gives this process a hold on the block, and returns its number. */
-static int hold_block_of(struct heap *heap, const struct reference *reference, uint64_t mask) {
-  if (reference->block >= capacity(heap, RECORDS))
+/* For a block that this process lacks. Success uses up the reference's hold, if it has one. */
+static int open_anew(struct heap *heap, const struct reference *reference, uint64_t mask,
+                     struct shs_memory **memory) {
+  uint32_t block = reference->block;
+  if (block >= capacity(heap, RECORDS))
     return stale();
-  struct record *record = shs_heap_try_record(heap, reference->block);
+  struct record *record = shs_heap_try_record(heap, block);
   if (record == NULL)
     return shs_heap_refuse_to_wait();
-  int hold = is_current(record, reference, mask) ? shs_heap_add_hold(heap, record, reference->block)
-                                                 : stale();
+  int hold = is_current(record, reference, mask) ? shs_heap_add_hold(heap, record, block) : stale();
+  int status = hold < 0 ? hold : shs_heap_make_memory(heap, block, (uint32_t)hold, memory);
+  if (status == 0 && has_unused_hold(heap, reference))
+    shs_heap_remove_message_hold(heap, record, reference->hold);
   shs_heap_unlock_record(record);
-  return hold;
-}
-
-/* It leaves the reference's own hold. Memory that this process has needs no shared state at all. */
-static int open_block(struct heap *heap, const struct reference *reference, uint64_t mask,
-                      struct shs_memory **memory) {
-  *memory = find_block(heap, reference, mask);
-  if (*memory != NULL)
-    return 0;
-  int hold = hold_block_of(heap, reference, mask);
-  int status =
-      hold < 0 ? hold : shs_heap_make_memory(heap, reference->block, (uint32_t)hold, memory);
   if (status < 0 && hold >= 0)
-    shs_heap_drop_hold(heap, reference->block, (uint32_t)hold, false);
+    shs_heap_drop_hold(heap, block, (uint32_t)hold, false);
   return status;
 }
 
@@ -142,6 +134,16 @@ static void change_hold(struct heap *heap, const struct reference *reference,
     heap->issued = true;
   }
   shs_heap_settle(heap, reference->block);
+}
+
+/* With no hold to use up, memory that this process has needs no shared state at all. */
+static int open_block(struct heap *heap, const struct reference *reference, uint64_t mask,
+                      struct shs_memory **memory) {
+  *memory = find_block(heap, reference, mask);
+  if (*memory == NULL)
+    return open_anew(heap, reference, mask, memory);
+  change_hold(heap, reference, NULL);
+  return 0;
 }
 
 /* A sender's death is noticed only by sweeping, and a hold that has lapsed must not be honoured. */
@@ -179,9 +181,8 @@ static int open_reference(struct shs_reader *reader, bool uses_hold, struct shs_
   int status = enter_referenced(reader, &reference, &heap);
   if (status == 0) {
     sweep_if_hold_can_lapse(heap, &reference);
+    reference.hold = uses_hold ? reference.hold : 0;
     status = open_block(heap, &reference, UINT64_MAX, memory);
-    if (status == 0 && uses_hold)
-      change_hold(heap, &reference, NULL);
     shs_heap_leave(heap);
   }
   shs_process_unlock();
