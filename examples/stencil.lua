@@ -26,7 +26,8 @@ local current, following =
 local middle = SIZE / 2
 current:row(middle)[middle] = 1000
 
-local pool = shstore.pool { scoped = true }
+-- The caller takes rows too, so it counts as one of the four.
+local pool = shstore.pool({ workers = 3, scoped = true }):with { caller = true }
 for _ = 1, STEPS do
   -- The top and bottom rows stay cold, which leaves SIZE - 2 to compute.
   pool:parallel_for(SIZE - 2, diffuse, current, following)
@@ -34,7 +35,7 @@ for _ = 1, STEPS do
 end
 pool:close()
 
-print(("After %d steps on %d workers:"):format(STEPS, #pool))
+print(("After %d steps in %d processes:"):format(STEPS, #pool + 1))
 for distance = 0, 40, 8 do
   local heat = current:row(middle)[middle + distance]
   print(("%3d cells out  %.4f  %s"):format(distance, heat, ("#"):rep(heat * 60)))

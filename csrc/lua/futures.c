@@ -296,6 +296,8 @@ static int cancel(lua_State *L) {
     if (!shs_pool_withdraw(pool, job) && strcmp(how, "kill") == 0)
       shs_pool_doom(pool, job);
   } else if (!shs_pool_withdraw(pool, job)) {
+    lua_pushnil(L);
+    lua_rawseti(L, FUTURE, 1);
     return 0;
   }
   set_field(L, FUTURE, KEY_STATE);

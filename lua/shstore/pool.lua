@@ -294,11 +294,9 @@ local function start_workers(state, options)
   return guard.commit(state, "has_started", true, wrap(state))
 end
 
---- Starts a pool, and returns once every worker has run `init`.
----@param options? shstore.PoolOptions
+---@param options shstore.PoolOptions
 ---@return shstore.Pool
-local function new_pool(options)
-  options = start.check_options(options)
+local function make_pool(options)
   if options.workers > 0 and options.start == "fork" then
     start.finalize_garbage()
   end
@@ -324,7 +322,12 @@ local function new_pool(options)
 end
 
 return {
-  pool = new_pool,
+  --- Starts a pool, and returns once every worker has run `init`.
+  ---@param options? shstore.PoolOptions
+  ---@return shstore.Pool
+  pool = function(options)
+    return (start.when_needed(make_pool, start.check_options(options)))
+  end,
 
   --- In a worker, a table with its `id` and `restarts`, where jobs may keep state. Elsewhere nil.
   ---@return shstore.Worker?

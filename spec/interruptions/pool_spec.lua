@@ -343,7 +343,7 @@ describe("a result with a storage", function()
   it("is whole when a finalizer closes the pool while it is decoded", function()
     local pool = new_pool { workers = 1 }
     local future = finish_unseen(pool, function()
-      return setmetatable({}, { __index = math }), shstore.new("int32", 1):fill(7)
+      return setmetatable({ x = 1 }, Point), shstore.new("int32", 1):fill(7)
     end)
     debug.sethook(function()
       if debug.getinfo(2, "S").source:find "serializer" then

@@ -32,7 +32,7 @@ void shs_holding_release(struct shs_holding *holding) {
   struct shs_holding held = *holding;
   holding->count = 0;
   for (size_t i = 0; i < held.count; i++)
-    shs_memory_release(memories_of(&held)[i]);
+    shs_pool_release(memories_of(&held)[i]);
   if (held.count > 1)
     shs_os_free(held.many);
 }
@@ -43,7 +43,7 @@ void shs_loop_free(struct shs_loop *loop) {
 }
 
 static void free_page(struct page *page) {
-  shs_memory_release(page->block);
+  shs_pool_release(page->block);
   shs_os_free(page);
 }
 
@@ -319,7 +319,7 @@ void shs_result_clear(struct shs_result *result) {
   if (result->parcel.count > 0)
     shs_os_parcel_close(&result->parcel);
   shs_holding_release(&result->arguments);
-  shs_memory_release(result->keeper);
+  shs_pool_release(result->keeper);
 }
 
 static void forget_results(struct shs_pool *pool) {

@@ -105,7 +105,7 @@ static void begin_job(struct shs_worker *worker, struct cell *cell) {
   if (cell->flags & CELL_HAS_TERMS)
     memcpy(&worker->terms, cell->bytes, sizeof worker->terms);
   int64_t own = worker->terms.time_limit, limit = own != 0 ? own : worker->control->job_timeout;
-  if (limit != 0 && limit != SHS_FOREVER)
+  if (limit != 0)
     post->time_limit = limit;
   atomic_store_explicit(&post->is_busy, true, memory_order_relaxed);
   if (post->garbage == GARBAGE_NONE)

@@ -18,6 +18,7 @@ local scope = require "shstore.scope"
 ---@field callbacks? { called: integer, [integer]: function }
 ---@field items? integer for `map`, how many it stands for
 ---@field index? integer for `map` and `imap`, the first item that it stands for
+---@field item? any for `imap`, until it is queued
 ---@field [integer] any
 local Future = {}
 Future.__index = Future

@@ -9,8 +9,8 @@ local guard = require "shstore.native.guard"
 local jobs = require "shstore.pool.jobs"
 local scope = require "shstore.scope"
 
--- Where a future has its item until it is queued. There is always room, so storing cannot fail.
-local ITEM = 0
+-- A future has this for its item at first, so that storing the real one cannot fail.
+local UNDRAWN = {}
 
 ---@class shstore.Imap
 ---@field view shstore.PoolView
@@ -34,9 +34,9 @@ local function drawer_for_iterator(iterator)
   return function(future)
     -- Ctrl-C during a read would strike just after it. Only in a coroutine may the iterator yield.
     if coroutine.isyieldable() then
-      future[ITEM] = iterator()
+      future.item = iterator()
     else
-      guard.commit_call(future, ITEM, iterator)
+      guard.commit_call(future, "item", iterator)
     end
   end
 end
@@ -51,7 +51,9 @@ local function drawer(source)
   end
   return function(future)
     if future.index <= #source then
-      future[ITEM] = source[future.index]
+      future.item = source[future.index]
+    else
+      future.item = nil
     end
   end
 end
@@ -60,7 +62,7 @@ end
 ---@param imap shstore.Imap
 ---@param future shstore.Future
 local function queue(imap, future)
-  local queued, problem = guard.try(jobs.queue, imap.view, future, 0, nil, imap.fn, future[ITEM])
+  local queued, problem = guard.try(jobs.queue, imap.view, future, 0, nil, imap.fn, future.item)
   if not queued then
     local reason = tostring(problem):gsub("^[^\n]-:%d+: ", "", 1)
     local item = "item " .. future.index
@@ -71,23 +73,31 @@ local function queue(imap, future)
 end
 
 ---@param imap shstore.Imap
+---@param index integer
+---@return shstore.Future
+local function add_future(imap, index)
+  local future = futures.new(imap.view.pool)
+  future.index, future.item = index, UNDRAWN
+  imap.window[index] = future
+  return future
+end
+
+---@param imap shstore.Imap
 local function top_up(imap)
   while imap.draw and imap.queued - imap.latest.count < imap.prefetch do
     local index = imap.queued + 1
-    local future = imap.window[index] or futures.new(imap.view.pool)
-    future.index = index
-    imap.window[index] = future
+    local future = imap.window[index] or add_future(imap, index)
     if future.state == "pending" and future.job == false then
-      if future[ITEM] == nil then
+      if rawequal(future.item, UNDRAWN) then
         imap.draw(future)
       end
-      if future[ITEM] == nil then
+      if future.item == nil then
         imap.draw = nil
         return
       end
       queue(imap, future)
     end
-    future[ITEM] = nil
+    future.item = nil
     imap.queued = index
   end
 end
