@@ -86,7 +86,7 @@ if torch7 and bench.is_wanted(COLLECTING) then
   command[#command + 1] = HERE .. "torch7_peer.lua"
   local ours = assert(peer.start("Torch7 threads", command))
   local case = ours:best("collecting 200", "shstore.compat, fresh")
-  compare({ name = COLLECTING, cases = { case } }, { { torch7, "collecting 200", within = 1 } })
+  compare({ name = COLLECTING, rounds = 5, cases = { case } }, { { torch7, "collecting 200", within = 1 } })
   ours:stop()
 end
 

@@ -67,7 +67,7 @@ local function load_batch(number)
   return batch, number
 end
 
---- An epoch of 200 batches, beside so many megabytes of Lua tables.
+--- An epoch beside so many megabytes of Lua tables. It spans several collections of those.
 local function collecting(megabytes)
   local records = {}
   while collectgarbage "count" < megabytes * 1024 do
@@ -83,7 +83,7 @@ local function collecting(megabytes)
   return {
     clock = cpu_seconds,
     step = function()
-      for number = 1, 200 do
+      for number = 1, 1200 do
         pool:addjob(load_batch, check, records[number].label)
       end
       pool:synchronize()
