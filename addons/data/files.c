@@ -1,77 +1,10 @@
-/* What Lua's io library lacks: listing a folder, measuring a file, and reading into a storage. */
-#include <dirent.h>
-#include <fcntl.h>
-#include <limits.h>
+/* What Lua's io library lacks: measuring a file, and reading into a storage. */
 #include <lualib.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include "native.h"
 #include "shstore_lua.h"
-
-#define LISTING_CLASS "shstore.data.listing"
-
-static int close_listing(lua_State *L) {
-  DIR **listing = luaL_checkudata(L, 1, LISTING_CLASS);
-  if (*listing != NULL)
-    closedir(*listing);
-  *listing = NULL;
-  return 0;
-}
-
-/* A link counts as what it leads to, and a broken one as a file. */
-static bool is_folder(DIR *listing, const struct dirent *entry) {
-  if (entry->d_type != DT_LNK && entry->d_type != DT_UNKNOWN)
-    return entry->d_type == DT_DIR;
-  struct stat found;
-  return fstatat(dirfd(listing), entry->d_name, &found, 0) == 0 && S_ISDIR(found.st_mode);
-}
-
-/* Pushes a list of the files and one of the folders, and gives 0 or an errno. */
-static int push_names(lua_State *L, DIR *listing) {
-  int counts[2] = {0, 0}, lists = lua_gettop(L) + 1;
-  lua_newtable(L);
-  lua_newtable(L);
-  for (;;) {
-    errno = 0;
-    const struct dirent *entry = readdir(listing);
-    if (entry == NULL)
-      return errno;
-    int list = is_folder(listing, entry);
-    lua_pushstring(L, entry->d_name);
-    lua_rawseti(L, lists + list, ++counts[list]);
-  }
-}
-
-/* list(path) gives the names of its files and of its folders, "." and ".." among them. */
-static int list(lua_State *L) {
-  static const luaL_Reg methods[] = {{"__gc", close_listing}, {NULL, NULL}};
-  const char *path = luaL_checkstring(L, 1);
-  DIR **listing = push_object(L, sizeof(DIR *), LISTING_CLASS, methods);
-  int fd = open_file(L, path, O_RDONLY | O_DIRECTORY, 0);
-  if (fd < 0)
-    return push_system_failure(L, -fd, "cannot list");
-  *listing = fdopendir(fd);
-  if (*listing == NULL) {
-    close(fd);
-    return push_system_failure(L, ENOMEM, "cannot list");
-  }
-  int error = push_names(L, *listing);
-  closedir(*listing);
-  *listing = NULL;
-  return error != 0 ? push_system_failure(L, error, "cannot list") : 2;
-}
-
-/* resolve(path) gives the path from the root, with no link in it. */
-static int resolve(lua_State *L) {
-  char resolved[PATH_MAX];
-  if (realpath(luaL_checkstring(L, 1), resolved) == NULL)
-    return push_system_failure(L, errno, "cannot list");
-  lua_pushstring(L, resolved);
-  return 1;
-}
 
 /* measure(path) gives the size of a regular file. */
 static int measure(lua_State *L) {
@@ -129,5 +62,4 @@ static int fill(lua_State *L) {
   return 1;
 }
 
-const luaL_Reg files_functions[] = {
-    {"list", list}, {"resolve", resolve}, {"measure", measure}, {"fill", fill}, {NULL, NULL}};
+const luaL_Reg files_functions[] = {{"measure", measure}, {"fill", fill}, {NULL, NULL}};

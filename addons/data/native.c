@@ -84,12 +84,24 @@ static int system_failure(lua_State *L) {
   return push_system_failure(L, luaL_checkint(L, 1), luaL_checkstring(L, 2));
 }
 
+/* commit(table, key, value, result) sets the field and gives the result. As a tail call it does
+ * both or neither, since Ctrl-C cannot come between them. */
+static int commit(lua_State *L) {
+  luaL_checktype(L, 1, LUA_TTABLE);
+  lua_settop(L, 4);
+  lua_insert(L, 1);
+  lua_rawset(L, 2);
+  lua_settop(L, 1);
+  return 1;
+}
+
 SHSTORE_API int luaopen_shstore_data_native(lua_State *L) {
   static const luaL_Reg functions[] = {
-      {"is_utf8", is_utf8}, {"system_failure", system_failure}, {NULL, NULL}};
+      {"is_utf8", is_utf8}, {"system_failure", system_failure}, {"commit", commit}, {NULL, NULL}};
   lua_newtable(L);
   luaL_register(L, NULL, functions);
   luaL_register(L, NULL, files_functions);
+  luaL_register(L, NULL, folder_functions);
   luaL_register(L, NULL, gzip_functions);
   luaL_register(L, NULL, reader_functions);
   luaL_register(L, NULL, writer_functions);

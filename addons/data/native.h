@@ -14,7 +14,8 @@
 #define BLOCK_BYTES ((size_t)256 << 10)
 
 /* The functions of each file, which together are the module. */
-extern const luaL_Reg files_functions[], gzip_functions[], reader_functions[], writer_functions[];
+extern const luaL_Reg files_functions[], folder_functions[], gzip_functions[], reader_functions[],
+    writer_functions[];
 
 /* ---- native.c ---- */
 

@@ -107,6 +107,7 @@ for path, label in ImageFolder(".").samples:
   it("names the folder that is missing, empty or no folder", function()
     local root = helpers.tree { "a/1.jpg", "b/1.txt" }
     support.assert_fails("ENOENT", "/none: cannot list", data.folder(root .. "/none"))
+    support.assert_fails("ENOENT", "cannot list", data.folder "")
     support.assert_fails("ENOTDIR", "1.jpg: cannot list", data.folder(root .. "/a/1.jpg"))
     support.assert_fails("ENOENT", "/a: it has no class folders", data.folder(root .. "/a"))
     support.assert_fails(

@@ -43,8 +43,8 @@ end
 function helpers.python(directory, source, ...)
   local python = os.getenv "SHSTORE_PYTHON" or "/usr/bin/python3"
   local conditions = { cwd = directory, env = { LD_PRELOAD = false, PYTHONUTF8 = 1 } }
-  support.allow_seconds(180)
-  local outcome = support.start({ python, "-c", source, ... }, conditions):wait(170)
+  support.allow_seconds(300)
+  local outcome = support.start({ python, "-c", source, ... }, conditions):wait(290)
   local missing = outcome.stderr:match "No module named '([%w_]+)'"
   if outcome.status == 127 or missing then
     require("spec.support.scope").skip(("SHSTORE_PYTHON has no %s"):format(missing or "Python"))
@@ -90,6 +90,6 @@ function helpers.load_without_memory(path)
   return support.start(script, { args = { path }, env = { SHSTORE_HEAP_LIMIT = 2 ^ 20 } }):get()
 end
 
-helpers.STARTS = { "fork", "spawn" }
+helpers.STARTS = { "fork", "spawn", "fresh" }
 
 return helpers

@@ -117,7 +117,12 @@ describe("data.tar", function()
     local fifo = support.tmpdir() .. "/fifo"
     helpers.shell("/", 'mkfifo "$1"', fifo)
     local writer = support.start { "cp", shard_of(NAMES, CONTENTS), fifo }
-    assert.same(ITEMS, items_of(fifo))
+    local next_item = data.tar(fifo)
+    local elsewhere = support.fork(function()
+      return support.error_of(next_item)
+    end)
+    assert.matches("fifo: this is not a regular file", elsewhere:get())
+    assert.same(ITEMS, { next_item(), next_item(), next_item(), next_item() })
     writer:get()
     assert.same({}, items_of(helpers.file_of(("\0"):rep(10240))))
   end)

@@ -19,7 +19,7 @@ local EXTENSIONS = { "jpg", "jpeg", "png", "ppm", "bmp", "pgm", "tif", "tiff", "
 ---@field path string
 ---@field real string with no link in it, and a slash at the end
 ---@field parent? shstore.data.Folder
----@field files string[]
+---@field files string[] their paths, sorted
 ---@field folders string[]
 
 ---@param extensions any
@@ -36,23 +36,38 @@ local function check_extensions(extensions)
   return endings
 end
 
----@param name string
+---@param path string
+---@return string
+local function name_of(path)
+  return path:match "^.*/(.*)"
+end
+
+--- A folder's names end in few ways, so each way is judged once.
 ---@param endings string[]
----@return boolean
-local function is_sample(name, endings)
-  local lower = name:lower()
+---@return fun(path: string): boolean
+local function sample_test(endings)
+  local longest, may_be_litter = 0, false
   for _, ending in ipairs(endings) do
-    if lower:sub(-#ending) == ending then
-      return not litter.is_hidden(name)
-    end
+    longest, may_be_litter = math.max(longest, #ending), may_be_litter or litter.may_end_in(ending)
   end
-  return false
+  local matches = setmetatable({}, {
+    __index = function(known, tail)
+      known[tail] = false
+      for _, ending in ipairs(endings) do
+        known[tail] = known[tail] or tail:sub(-#ending):lower() == ending
+      end
+      return known[tail]
+    end,
+  })
+  return function(path)
+    return matches[path:sub(-longest)] and not (may_be_litter and litter.is_litter(name_of(path)))
+  end
 end
 
 ---@param path string
 ---@return string
 local function with_slash(path)
-  return path:sub(-1) == "/" and path or path .. "/"
+  return (path == "" or path:sub(-1) == "/") and path or path .. "/"
 end
 
 --- Nil for a link to a folder that the walk is already inside, which would never end.
@@ -68,7 +83,7 @@ local function enter(path, parent)
     end
     outer = outer.parent
   end
-  local files, folders, code = native.list(path)
+  local files, folders, code = native.list(with_slash(path))
   if not files then
     failure.raise(code, "%s: %s", path, folders)
   end
@@ -76,10 +91,10 @@ local function enter(path, parent)
 end
 
 ---@param parent shstore.data.Folder
----@param name string
+---@param path string
 ---@return shstore.data.Folder?
-local function enter_child(parent, name)
-  return not litter.is_hidden(name) and enter(with_slash(parent.path) .. name, parent) or nil
+local function enter_child(parent, path)
+  return not litter.is_litter(name_of(path)) and enter(path, parent) or nil
 end
 
 --- `top` and every folder below it, in the order of their whole paths, as torchvision has them.
@@ -88,8 +103,8 @@ end
 local function walk(top)
   local found = { top }
   for _, parent in ipairs(found) do
-    for _, name in ipairs(parent.folders) do
-      found[#found + 1] = enter_child(parent, name)
+    for _, path in ipairs(parent.folders) do
+      found[#found + 1] = enter_child(parent, path)
     end
   end
   table.sort(found, function(a, b)
@@ -99,20 +114,17 @@ local function walk(top)
 end
 
 ---@param class shstore.data.Folder
----@param endings string[]
+---@param is_sample fun(name: string): boolean
 ---@param paths string[] to which they are added
-local function add_samples(class, endings, paths)
-  local before = #paths
+local function add_samples(class, is_sample, paths)
+  local count = #paths
   for _, found in ipairs(walk(class)) do
-    local prefix = found.path .. "/"
-    table.sort(found.files)
-    for _, name in ipairs(found.files) do
-      paths[#paths + 1] = is_sample(name, endings) and prefix .. name or nil
+    for _, path in ipairs(found.files) do
+      if is_sample(path) then
+        count = count + 1
+        paths[count] = path
+      end
     end
-  end
-  if #paths == before then
-    local problem = "%s: this class has no file that ends in %s"
-    failure.raise("ENOENT", problem, class.path, table.concat(endings, ", "))
   end
 end
 
@@ -121,12 +133,16 @@ end
 ---@return shstore.data.Set
 local function find(path, endings)
   local root, classes, paths, ends = assert(enter(path)), {}, {}, { [0] = 0 }
-  table.sort(root.folders)
-  for _, name in ipairs(root.folders) do
-    local class = enter_child(root, name)
+  local is_sample = sample_test(endings)
+  for _, class_path in ipairs(root.folders) do
+    local class = enter_child(root, class_path)
     if class then
-      add_samples(class, endings, paths)
-      classes[#classes + 1], ends[#classes + 1] = name, #paths
+      add_samples(class, is_sample, paths)
+      if #paths == ends[#classes] then
+        local problem = "%s: this class has no file that ends in %s"
+        failure.raise("ENOENT", problem, class.path, table.concat(endings, ", "))
+      end
+      classes[#classes + 1], ends[#classes + 1] = name_of(class_path), #paths
     end
   end
   if #classes == 0 then

@@ -2,17 +2,20 @@
 local litter = {}
 
 local NAMES = {
-  ["$recycle.bin"] = true,
-  [".ds_store"] = true,
+  ["$RECYCLE.BIN"] = true,
+  ["$Recycle.Bin"] = true,
+  [".DS_Store"] = true,
   [".ipynb_checkpoints"] = true,
-  ["@eadir"] = true, -- Synology's thumbnails
-  ["__macosx"] = true,
+  ["@eaDir"] = true, -- Synology's thumbnails
+  ["Desktop.ini"] = true,
+  ["Icon\r"] = true,
+  ["System Volume Information"] = true,
+  ["Thumbs.db"] = true,
+  ["__MACOSX"] = true,
   ["__pycache__"] = true,
   ["desktop.ini"] = true,
   ["ehthumbs.db"] = true,
-  ["icon\r"] = true,
   ["lost+found"] = true,
-  ["system volume information"] = true,
   ["thumbs.db"] = true,
 }
 
@@ -22,13 +25,25 @@ local DOWNLOAD_MARK = "Zone.Identifier"
 ---@param name string with no slash
 ---@return boolean
 function litter.is_litter(name)
-  return NAMES[name:lower()] or name:sub(1, 2) == "._" or name:sub(-#DOWNLOAD_MARK) == DOWNLOAD_MARK
+  return NAMES[name] or name:sub(1, 2) == "._" or name:sub(-#DOWNLOAD_MARK) == DOWNLOAD_MARK
 end
 
 ---@param name string with no slash
 ---@return boolean
 function litter.is_hidden(name)
   return name:sub(1, 1) == "." or litter.is_litter(name)
+end
+
+--- Whether any litter has this ending, apart from what is hidden by a dot.
+---@param ending string in lower case
+---@return boolean
+function litter.may_end_in(ending)
+  for name in pairs(NAMES) do
+    if name:sub(-#ending):lower() == ending then
+      return true
+    end
+  end
+  return DOWNLOAD_MARK:sub(-#ending):lower() == ending
 end
 
 --- Whether `test` holds for a member of an archive, or for any folder that it is in.

@@ -9,12 +9,13 @@ local tar = {}
 ---@class shstore.data.Shard
 ---@field path string
 ---@field given integer how many items
----@field ended? boolean
----@field problem? string what ended it, if not its end
+---@field has_begun? boolean
+---@field has_ended? boolean
 
 --- A shard as one process has it open, with the header of the next item's first member read.
 ---@class shstore.data.Cursor
 ---@field reader table
+---@field items? integer how many it has read; nil while it is reading one
 ---@field name? string nil at the end
 ---@field key string
 ---@field extension string
@@ -84,22 +85,28 @@ end
 
 ---@param shard shstore.data.Shard
 local function close(shard)
-  if cursors[shard] then
-    cursors[shard].reader:close()
-    cursors[shard] = nil
+  local cursor = cursors[shard]
+  cursors[shard] = nil
+  if cursor then
+    cursor.reader:close()
   end
 end
 
---- Opens the shard, unless this process has, and reads past the items that were given elsewhere.
+--- Gives a cursor just after the items that were given. It opens the file and reads past them if
+--- that was done in another process, or if an error has left the cursor somewhere else.
 ---@param shard shstore.data.Shard
 ---@return shstore.data.Cursor
-local function open(shard)
-  if cursors[shard] and not cursors[shard].reader:is_inherited() then
-    return cursors[shard]
+local function find_place(shard)
+  local cursor = cursors[shard]
+  if cursor and cursor.items == shard.given and not cursor.reader:is_inherited() then
+    return cursor
   end
   close(shard)
-  local cursor = { reader = failure.unless(native.open_tar(shard.path)) }
-  cursors[shard] = cursor
+  if shard.has_begun then
+    failure.unless(native.measure(shard.path)) -- a pipe cannot be read again
+  end
+  cursor = { reader = failure.unless(native.open_tar(shard.path)) }
+  cursors[shard], shard.has_begun = cursor, true
   advance(cursor)
   if not cursor.name and cursor.passed_over then
     local problem = "it has no items: its files, such as %s, are hidden or have no extension"
@@ -108,53 +115,50 @@ local function open(shard)
   for _ = 1, shard.given do
     read_item(cursor)
   end
+  cursor.items = shard.given
   return cursor
 end
 
---- Calls `fn(shard)`. After any error the file is closed. A fault in the file is raised again by
---- every later call; after another error, such as Ctrl-C, the next call finds its place again.
+--- Gives the result of `fn(shard)`, or closes the file and raises its failure.
 ---@param shard shstore.data.Shard
 ---@param fn function
 ---@return any
 local function attempt(shard, fn)
-  if not shard.problem then
-    local ok, result, message = pcall(failure.catch, shard.path, fn, shard)
-    if ok and not message then
-      return result
-    end
-    shard.problem = message
+  local result, message = failure.catch(shard.path, fn, shard)
+  if message then
     close(shard)
-    if not ok then
-      error(result, 0)
-    end
+    error(message, 0)
   end
-  error(shard.problem, 0)
+  return result
 end
 
 ---@param shard shstore.data.Shard
 ---@return table<string, string>?
 local function take(shard)
-  local item = read_item(open(shard))
-  if item then
-    shard.given = shard.given + 1
-  else
-    shard.ended = true
-    close(shard)
-  end
+  local cursor = find_place(shard)
+  cursor.items = nil
+  local item = read_item(cursor)
+  cursor.items = shard.given + 1
   return item
 end
 
 ---@param shard shstore.data.Shard
 ---@return table<string, string>?
 function tar.next_item(shard)
-  return not shard.ended and attempt(shard, take) or nil
+  local item = not shard.has_ended and attempt(shard, take)
+  if item then
+    return native.commit(shard, "given", shard.given + 1, item)
+  end
+  shard.has_ended = true
+  close(shard)
+  return nil
 end
 
 ---@param path string
 ---@return fun(): table<string, string>?
 function tar.items(path)
   local shard = { path = failure.check_path(path), given = 0 }
-  attempt(shard, open)
+  attempt(shard, find_place)
   return function()
     return tar.next_item(shard)
   end
