@@ -24,6 +24,7 @@ end
 local MODULES = {
   shstore = shstore,
   cuda = shstore.cuda,
+  data = require "shstore.data",
   image = require "shstore.image",
   pytorch = require "shstore.pytorch",
   threads = require "shstore.threads",
