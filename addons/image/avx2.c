@@ -1,10 +1,11 @@
-/* Both kernels widen two pixels' bytes side by side, for one instruction to weigh and add them. */
+/* Resizing widens two pixels' bytes side by side, for one instruction to weigh and add them. */
 #include "kernels.h"
 
 #ifdef __x86_64__
 #include <immintrin.h>
 #include <string.h>
 
+#define INLINE inline __attribute__((always_inline))
 #define AVX2 __attribute__((target("avx2")))
 
 static AVX2 inline __m256i half(void) {
@@ -20,11 +21,12 @@ static AVX2 inline __m256i to_words(__m256i first, __m256i second) {
                             _mm256_srai_epi32(second, WEIGHT_BITS));
 }
 
-static AVX2 void blend_rows(uint8_t *to, const uint8_t *const *rows, const int16_t *weights,
-                            int count, size_t bytes) {
+static AVX2 INLINE void blend_by(uint8_t *restrict to, const uint8_t *const *restrict rows,
+                                 const int16_t *restrict weights, int count, size_t bytes) {
   const __m256i zero = _mm256_setzero_si256();
   for (size_t x = 0; x < bytes; x += sizeof(__m256i)) {
     __m256i a = half(), b = a, c = a, d = a;
+#pragma GCC unroll 2
     for (int row = 0; row < count; row += 2) {
       int32_t two_weights;
       memcpy(&two_weights, weights + row, sizeof two_weights);
@@ -39,6 +41,17 @@ static AVX2 void blend_rows(uint8_t *to, const uint8_t *const *rows, const int16
     }
     _mm256_storeu_si256((void *)(to + x), _mm256_packus_epi16(to_words(a, b), to_words(c, d)));
   }
+}
+
+/* A constant count lets the rows and weights stay in registers. */
+static AVX2 void blend_rows(uint8_t *restrict to, const uint8_t *const *restrict rows,
+                            const int16_t *restrict weights, int count, size_t bytes) {
+  if (count <= 2)
+    blend_by(to, rows, weights, 2, bytes);
+  else if (count <= 4)
+    blend_by(to, rows, weights, 4, bytes);
+  else
+    blend_by(to, rows, weights, count, bytes);
 }
 
 /* A shuffle that gives each channel of pixels `first` and `first + 1` as a pair of words. */
@@ -58,19 +71,20 @@ static AVX2 inline __m256i add_taps(__m256i sums, const uint8_t *left, const uin
                       _mm256_shuffle_epi32(weights, 0x55));
 }
 
+static AVX2 inline __m128i load_two_groups(const int16_t *weights, ptrdiff_t taps) {
+  return _mm_unpacklo_epi64(_mm_loadu_si64(weights), _mm_loadu_si64(weights + taps));
+}
+
 /* The weights of a group of taps, for one result in each half of a lane. */
 static AVX2 inline __m256i load_weights(const int16_t *weights, ptrdiff_t taps) {
   if (taps == FILTER_GROUP)
     return _mm256_loadu_si256((const void *)weights);
-  int64_t groups[FILTER_GROUP];
-  for (ptrdiff_t i = 0; i < FILTER_GROUP; i++)
-    memcpy(&groups[i], weights + i * taps, sizeof *groups);
-  return _mm256_setr_epi64x(groups[0], groups[1], groups[2], groups[3]);
+  return _mm256_setr_m128i(load_two_groups(weights, taps),
+                           load_two_groups(weights + 2 * taps, taps));
 }
 
-static AVX2 inline __attribute__((always_inline)) void
-resize_by(struct pixel *to, const uint8_t *from, ptrdiff_t channels, struct filter filter,
-          ptrdiff_t taps) {
+static AVX2 INLINE void resize_by(struct pixel *to, const uint8_t *from, ptrdiff_t channels,
+                                  struct filter filter, ptrdiff_t taps) {
   const __m256i shuffles[] = {pair_shuffle(0, (int)channels), pair_shuffle(2, (int)channels)};
   for (ptrdiff_t x = 0; x < filter.count; x += FILTER_GROUP) {
     const int *starts = filter.starts + x;
@@ -98,5 +112,18 @@ static AVX2 void resize_row(struct pixel *to, const uint8_t *from, int channels,
     resize_by(to, from, channels, *filter, filter->taps);
 }
 
-const struct kernels avx2_kernels = {"avx2", blend_rows, resize_row};
+static AVX2 void scale_channel(char *to, const struct pixel *from, size_t count, int channel,
+                               struct scaling scaling) {
+  const __m128i pick = _mm_add_epi8(_mm_set1_epi32(~0xFF | channel), _mm_setr_epi32(0, 4, 8, 12));
+  const __m256d scale = _mm256_set1_pd(scaling.scale), bias = _mm256_set1_pd(scaling.bias);
+  for (size_t x = 0; x < count; x += FILTER_GROUP) {
+    /* A last group that would be short overlaps the one before. */
+    size_t first = x + FILTER_GROUP <= count ? x : count - FILTER_GROUP;
+    __m128i levels = _mm_shuffle_epi8(_mm_loadu_si128((const void *)(from + first)), pick);
+    __m256d values = _mm256_add_pd(_mm256_mul_pd(_mm256_cvtepi32_pd(levels), scale), bias);
+    _mm_storeu_ps((void *)(to + first * sizeof(float)), _mm256_cvtpd_ps(values));
+  }
+}
+
+const struct kernels avx2_kernels = {"avx2", blend_rows, resize_row, scale_channel};
 #endif

@@ -1,15 +1,16 @@
-/* The inner loops of resizing. They work in integers, so every set gives the same bits. */
+/* The inner loops of a transform. Every set gives the same bits. */
 #ifndef IMAGE_KERNELS_H
 #define IMAGE_KERNELS_H
 
 #include "filter.h"
 
-/* A kernel may read and write this many bytes past the end of a row. */
-#define KERNEL_SLACK 32
-
 /* A resized pixel has four bytes, however many of them are channels. */
 struct pixel {
   uint8_t channel[4];
+};
+
+struct scaling {
+  double scale, bias;
 };
 
 struct kernels {
@@ -21,6 +22,10 @@ struct kernels {
   /* Applies a filter along a row. `from` has room for a further `taps` pixels. */
   void (*resize_row)(struct pixel *to, const uint8_t *from, int channels,
                      const struct filter *filter);
+  /* Writes `level * scale + bias`, rounded from a double to a float, for one channel of at least
+   * FILTER_GROUP pixels. NULL if this set is no quicker at that than a table. */
+  void (*scale_channel)(char *to, const struct pixel *from, size_t count, int channel,
+                        struct scaling scaling);
 };
 
 /* The best that this CPU can run, unless SHSTORE_KERNELS asks for the portable ones. */

@@ -257,6 +257,15 @@ static void read_crop(lua_State *L, struct crop *crop) {
     crop->draws[i] = draw(L);
 }
 
+static double channel_setting(lua_State *L, const char *name, int channel) {
+  lua_getfield(L, SETTINGS, name);
+  luaL_checktype(L, -1, LUA_TTABLE);
+  lua_rawgeti(L, -1, channel + 1);
+  double value = lua_tonumber(L, -1);
+  lua_pop(L, 2);
+  return value;
+}
+
 static void check_out_shape(struct context *context, const shstore_storage *out,
                             const struct transforming *work) {
   int channels = work->call.source.channels, height = work->crop.height, width = work->crop.width;
@@ -295,7 +304,7 @@ static void transform_into(struct context *context, void *argument) {
               &y);
   x.reversed = work->flip;
   struct resized image = resize(reader, x, y, work->quick, work->kernels);
-  store(&work->destination, &image);
+  store(&work->destination, &image, work->kernels);
 }
 
 static int transform(lua_State *L) {
@@ -303,6 +312,9 @@ static int transform(lua_State *L) {
   work.kernels = ((struct state *)lua_touserdata(L, lua_upvalueindex(1)))->kernels;
   work.destination.levels = luaL_checklstring(L, LEVELS, &work.levels_size);
   work.destination.planar = integer_setting(L, "planar");
+  for (int i = 0; i < work.call.source.channels; i++)
+    work.destination.scalings[i] =
+        (struct scaling){channel_setting(L, "scale", i), channel_setting(L, "bias", i)};
   work.quick = integer_setting(L, "quick");
   read_crop(L, &work.crop);
   double flip = number_setting(L, "flip");

@@ -131,6 +131,13 @@ struct reader *reader_open(struct context *context, const struct source *source)
   return reader;
 }
 
+/* libjpeg-turbo writes past the cache if a row is 16-byte aligned, and ours are read at once. */
+uint8_t *reader_allocate_rows(struct reader *reader, size_t count, size_t *stride) {
+  enum { LINE = 64, SKEW = 8 };
+  *stride = (SKEW + reader->row_bytes + ROW_SLACK + LINE - 1) / LINE * LINE;
+  return (uint8_t *)context_allocate(reader->context, count, *stride) + SKEW;
+}
+
 /* ---- Whole images ---- */
 
 static inline void spread_pixels(uint8_t *to, ptrdiff_t step, const uint8_t *from, size_t channels,
@@ -160,7 +167,8 @@ void reader_read_upright(struct reader *reader, uint8_t *to) {
     x_step = -x_step;
   }
   reader->start(reader, &(struct window){0, 0, reader->width, reader->height}, 1);
-  uint8_t *buffer = context_allocate(reader->context, 1, reader->row_bytes);
+  size_t stride;
+  uint8_t *buffer = reader_allocate_rows(reader, 1, &stride);
   for (int y = 0; y < reader->height; y++)
     place_row(to + y_step * (turn.mirror_y ? reader->height - 1 - y : y), x_step,
               reader->next_row(reader, buffer), reader->channels, reader->width);

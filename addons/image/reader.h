@@ -11,6 +11,9 @@ struct pixels {
   int width, height, channels;
 };
 
+/* Vector code may read and write this many bytes past the end of a row. */
+#define ROW_SLACK 32
+
 struct window {
   int left, top, width, height;
 };
@@ -47,6 +50,9 @@ struct reader {
 struct reader *reader_open_header(struct context *context, const struct source *source);
 /* The same, and then refuses an image that is too large, or that its file cannot hold. */
 struct reader *reader_open(struct context *context, const struct source *source);
+/* Room for `count` rows of a started reader, `*stride` bytes apart, each with ROW_SLACK after it.
+ */
+uint8_t *reader_allocate_rows(struct reader *reader, size_t count, size_t *stride);
 /* Reads the whole image, upright, into memory that has room for it. */
 void reader_read_upright(struct reader *reader, uint8_t *to);
 

@@ -18,7 +18,7 @@ static int shrink_spans(struct span *x, struct span *y, int most) {
 }
 
 static size_t padded_width(const struct span *x) {
-  return (size_t)x->count + KERNEL_SLACK / sizeof(struct pixel);
+  return (size_t)x->count + ROW_SLACK / sizeof(struct pixel);
 }
 
 /* The rows that were read last: row r is at r % size, and again `size` places on, so that the rows
@@ -30,8 +30,8 @@ struct ring {
 };
 
 static struct ring make_ring(struct reader *reader, int size) {
-  struct ring ring = {.size = (size_t)size, .stride = reader->row_bytes + KERNEL_SLACK};
-  ring.buffers = context_allocate(reader->context, ring.size, ring.stride);
+  struct ring ring = {.size = (size_t)size};
+  ring.buffers = reader_allocate_rows(reader, ring.size, &ring.stride);
   ring.rows = context_allocate(reader->context, 2 * ring.size, sizeof *ring.rows);
   for (size_t i = 0; i < 2 * ring.size; i++)
     ring.rows[i] = ring.buffers;
@@ -60,7 +60,7 @@ static struct pixel *resize_stored(struct reader *reader, const struct span *x,
   size_t channels = (size_t)reader->channels, stride = padded_width(x);
   size_t bytes = (size_t)across.extent * channels;
   uint8_t *blended =
-      context_allocate(context, 1, bytes + (size_t)across.taps * channels + KERNEL_SLACK);
+      context_allocate(context, 1, bytes + (size_t)across.taps * channels + ROW_SLACK);
   struct pixel *pixels = context_allocate(context, (size_t)y->count * stride, sizeof *pixels);
 
   for (int i = 0; i < y->count; i++) {

@@ -32,8 +32,22 @@ INLINE void store_sized(const struct destination *destination, const struct resi
     store_as(destination, *image, size, 4);
 }
 
-void store(const struct destination *destination, const struct resized *image) {
-  if (destination->element_size == 1)
+static void scale_planes(const struct destination *destination, const struct resized *image,
+                         const struct kernels *kernels) {
+  char *to = destination->data;
+  size_t width = (size_t)image->width;
+  for (int channel = 0; channel < image->channels; channel++)
+    for (size_t y = 0; y < (size_t)image->height; y++, to += width * sizeof(float))
+      kernels->scale_channel(to, image->pixels + y * image->y_step, width, channel,
+                             destination->scalings[channel]);
+}
+
+void store(const struct destination *destination, const struct resized *image,
+           const struct kernels *kernels) {
+  if (kernels->scale_channel != NULL && destination->element_size == sizeof(float) &&
+      destination->planar && image->x_step == 1 && image->width >= FILTER_GROUP)
+    scale_planes(destination, image, kernels);
+  else if (destination->element_size == 1)
     store_sized(destination, image, 1);
   else if (destination->element_size == 2)
     store_sized(destination, image, 2);

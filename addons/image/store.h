@@ -8,11 +8,12 @@ struct destination {
   void *data;
   size_t element_size; /* 1, 2 or 4 */
   bool planar;         /* one channel after another, not one pixel after another */
-  /* For each channel, the element that each of the 256 levels becomes. Looking up is as quick as
-   * memory takes the results, and is exact for every type. */
+  /* For each channel, the element that each of the 256 levels becomes. */
   const void *levels;
+  struct scaling scalings[4]; /* by which the levels of a float were worked out */
 };
 
-void store(const struct destination *destination, const struct resized *image);
+void store(const struct destination *destination, const struct resized *image,
+           const struct kernels *kernels);
 
 #endif

@@ -7,7 +7,7 @@
 struct encoding {
   int width, height, channels;
   int across, down; /* luma samples for each one of colour */
-  int progressive, arithmetic, restart_blocks, ycck, no_tables;
+  int quality, progressive, arithmetic, restart_blocks, ycck, no_tables;
 };
 
 /* The caller frees the result. */
@@ -26,7 +26,7 @@ spec_encode_jpeg(unsigned char *pixels, const struct encoding *form, unsigned lo
   jpeg_set_defaults(&encoder);
   if (form->ycck)
     jpeg_set_colorspace(&encoder, JCS_YCCK);
-  jpeg_set_quality(&encoder, 98, TRUE);
+  jpeg_set_quality(&encoder, form->quality, TRUE);
   encoder.comp_info[0].h_samp_factor = form->across;
   encoder.comp_info[0].v_samp_factor = form->down;
   encoder.arith_code = form->arithmetic;

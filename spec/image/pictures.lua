@@ -6,7 +6,7 @@ local shstore = require "shstore"
 
 ffi.cdef [[
   struct encoding {
-    int width, height, channels, across, down;
+    int width, height, channels, across, down, quality;
     int progressive, arithmetic, restart_blocks, ycck, no_tables;
   };
   unsigned char *spec_encode_jpeg(const void *, const struct encoding *, unsigned long *size);
@@ -83,7 +83,7 @@ pictures.big_endian = big_endian
 --- `form` has the fields of `struct encoding` that are not the picture's.
 function pictures.jpeg(pixels, form)
   local height, width, channels = unpack(pixels:shape())
-  local encoding = ffi.new("struct encoding", width, height, channels, 2, 2)
+  local encoding = ffi.new("struct encoding", width, height, channels, 2, 2, 98)
   for name, value in pairs(form or {}) do
     encoding[name] = value
   end

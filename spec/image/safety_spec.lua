@@ -96,6 +96,7 @@ describe("malloc", function()
   local PRELUDE = [[
     local ffi, image, shstore = require "ffi", require "shstore.image", require "shstore"
     ffi.cdef "struct { long calls, live, failing_call; } spec_malloc_watch;"
+    jit.off() -- the compiler allocates too
     local watch, paths = ffi.C.spec_malloc_watch, { ... }
     local t = image.transform { size = 24, crop = "random", flip = true, quick = true }
     local out = shstore.new("float16", { 3, 24, 24 })
@@ -121,7 +122,6 @@ describe("malloc", function()
 
   it("is not called for each image, and no Lua garbage is made", function()
     local output = watched [[
-      jit.off()
       local function count(turns)
         collectgarbage "stop"
         local calls, kilobytes = tonumber(watch.calls), collectgarbage "count"
@@ -163,7 +163,7 @@ describe("malloc", function()
         fail_each(load) -- libc keeps something from its first failure
         local live = watch.live
         raised = raised + fail_each(load)
-        assert(watch.live == live, "memory leaked")
+        assert(watch.live == live, tostring(watch.live - live) .. " allocations leaked")
       end
       for _, path in ipairs(paths) do
         fail_each(function()

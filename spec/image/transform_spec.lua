@@ -72,8 +72,12 @@ describe("resizing", function()
       for turn = 1, 300 do
         local channels, size = ({ 1, 3, 4 })[turn % 3 + 1], { math.random(9), math.random(70) }
         local pixels = pictures.noise(math.random(99), math.random(30), channels)
-        local t = image.transform { size = size, crop = "random", flip = true, channels = channels }
-        io.write(t:apply(pixels, shstore.new("uint8", { channels, unpack(size) })):bytes())
+        local t = image.transform {
+          size = size, crop = "random", flip = true, channels = channels,
+          mean = { unpack({ 0.485, 0.456, 0.406, math.random() }, 5 - channels) },
+          std = { unpack({ 0.229, 0.224, 0.225, math.random() + 0.1 }, 5 - channels) },
+        }
+        io.write(t:apply(pixels, shstore.new("float32", { channels, unpack(size) })):bytes())
       end
     ]]
     local function results(kernels)
@@ -246,6 +250,19 @@ describe("a transform", function()
       )
     end)
   end
+
+  it("gives the same floats in either layout, from a turned picture too", function()
+    for _, orientation in ipairs { 1, 6 } do
+      local file = pictures.turned(pictures.jpeg(pictures.noise(30, 20)), orientation)
+      local options = { size = { 1, 7 }, mean = { 0.1, 0.2, 0.3 }, std = { 0.7, 0.3, 0.9 } }
+      local apart = image.transform(options):decode(file, shstore.new("float32", { 3, 1, 7 }))
+      options.layout = "hwc"
+      local together = image.transform(options):decode(file, shstore.new("float32", { 1, 7, 3 }))
+      for i = 0, 20 do
+        assert.equal(apart[i % 3 * 7 + math.floor(i / 3) + 1], together[i + 1])
+      end
+    end
+  end)
 
   it("flips as often as it is told", function()
     math.randomseed(3)

@@ -21,8 +21,6 @@ local native = calls.native
 ---@class shstore.image.Transform
 ---@field private settings table what the C half reads
 ---@field private levels table<string, string> by type, what each level of each channel becomes
----@field private mean? number[]
----@field private std? number[]
 local Transform = {}
 Transform.__index = Transform
 
@@ -149,6 +147,23 @@ local function per_channel(value, what, channels)
   return value ~= nil and numbers(value, channels, what, expected) or nil
 end
 
+--- A float is `level * scale + bias`.
+---@param settings table
+---@param options shstore.image.TransformOptions
+local function set_scalings(settings, options)
+  local mean = per_channel(options.mean, "mean", settings.channels)
+  local std = per_channel(options.std, "std", settings.channels)
+  settings.normalises, settings.scale, settings.bias = (mean or std) ~= nil, {}, {}
+  for i = 1, settings.channels do
+    local deviation = std and std[i] or 1
+    if deviation <= 0 then
+      check.refuse(deviation, "std", "more than 0")
+    end
+    settings.scale[i], settings.bias[i] =
+      1 / (255 * deviation), -(mean and mean[i] or 0) / deviation
+  end
+end
+
 ---@param options shstore.image.TransformOptions
 ---@return shstore.image.Transform
 function Transform._new(options)
@@ -159,15 +174,8 @@ function Transform._new(options)
   settings.quick = check.optional(options.quick, "quick", "boolean", false)
   settings.planar = options.layout == nil
     or check.choice(options.layout, "layout", { "chw", "hwc" }) == "chw"
-
-  local mean = per_channel(options.mean, "mean", settings.channels)
-  local std = per_channel(options.std, "std", settings.channels)
-  for _, value in ipairs(std or {}) do
-    if value <= 0 then
-      check.refuse(value, "std", "more than 0")
-    end
-  end
-  return setmetatable({ settings = settings, levels = {}, mean = mean, std = std }, Transform)
+  set_scalings(settings, options)
+  return setmetatable({ settings = settings, levels = {} }, Transform)
 end
 
 ---@private
@@ -176,14 +184,14 @@ end
 function Transform:_make_levels(type)
   if not TYPES[type] then
     check.raise("out must be a float32, float16, bfloat16 or uint8 storage, got %s", type)
-  elseif type == "uint8" and (self.mean or self.std) then
+  elseif type == "uint8" and self.settings.normalises then
     check.raise "a uint8 destination takes neither mean nor std"
   end
   local values = {}
   for channel = 1, self.settings.channels do
-    local mean, std = self.mean and self.mean[channel] or 0, self.std and self.std[channel] or 1
+    local scale, bias = self.settings.scale[channel], self.settings.bias[channel]
     for level = 0, 255 do
-      values[#values + 1] = type == "uint8" and level or (level / 255 - mean) / std
+      values[#values + 1] = type == "uint8" and level or level * scale + bias
     end
   end
   local storage = assert(shstore.from(type, values, { shared = false }))
