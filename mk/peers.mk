@@ -8,7 +8,7 @@ ICEORYX_PEER := $(if $(ICEORYX_HEADER),$(BUILD)/bench/peers/iceoryx)
 .PHONY: bench-peers peers chart
 
 bench-peers: ## install iceoryx, then time shstore beside it, PyTorch (SHSTORE_PYTHON=...) and others
-	@scripts/need build peers
+	@scripts/need build data image peers photographs
 	@$(MAKE) peers
 
 peers: all bench-programs $(ICEORYX_PEER)

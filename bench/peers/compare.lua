@@ -126,6 +126,8 @@ for _, row in ipairs {
   collectgarbage()
 end
 
+require "bench.peers.images"(compare)
+
 for _, started in pairs { iceoryx, lanes, torch7, python, pytorch } do
   started:stop()
 end
