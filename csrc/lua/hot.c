@@ -87,20 +87,31 @@ static void *expose(void *storage) {
   return ((struct shs_storage *)storage)->memory != NULL ? shs_storage_expose(storage) : NULL;
 }
 
-/* Returns a list of released storages of the type named. Its length is at index 0. */
-static int blanks(lua_State *L) {
+static bool is_spent(const struct shs_lua_object *object) {
+  return object != NULL && !is_blank(object) && object->api.value.memory == NULL && !object->is_kept;
+}
+
+/* refill(type, list, spent): fills the list with blanks of that type, and returns their number.
+ * Those of its former ones that have been released get the metatable `spent`, which has no
+ * finalizer. That saves a fifth of the time that a short-lived storage takes. */
+static int refill(lua_State *L) {
+  enum { LIST = 2, SPENT, METATABLE };
   enum shs_type type = shs_lua_check_type(L, 1, "type");
-  shs_lua_push_metatable(L, type);
   struct shs_lua_state *state = shs_lua_state(L);
-  lua_createtable(L, BLANKS + 1, 0);
+  shs_lua_push_metatable(L, type);
   for (int i = 1; i <= BLANKS; i++) {
+    lua_rawgeti(L, LIST, i);
+    if (is_spent(lua_touserdata(L, -1))) {
+      lua_pushvalue(L, SPENT);
+      lua_setmetatable(L, -2);
+    }
     shs_lua_push_bare(L, state)->layout.type = (uint8_t)type;
-    lua_pushvalue(L, -3);
+    lua_pushvalue(L, METATABLE);
     lua_setmetatable(L, -2);
-    lua_rawseti(L, -2, i);
+    lua_rawseti(L, LIST, i);
+    lua_settop(L, METATABLE);
   }
   lua_pushinteger(L, BLANKS);
-  lua_rawseti(L, -2, 0);
   return 1;
 }
 
@@ -121,7 +132,7 @@ SHS_LUA_MODULE(hot) {
       {NULL, NULL, NULL},
   };
   shs_lua_push_ffi(L, functions);
-  lua_pushcfunction(L, blanks);
-  lua_setfield(L, -2, "blanks");
+  lua_pushcfunction(L, refill);
+  lua_setfield(L, -2, "refill");
   return 1;
 }

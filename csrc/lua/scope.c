@@ -47,7 +47,7 @@ static bool is_list(lua_State *L, int index) {
 }
 
 static bool is_scoped(const struct shs_lua_object *object) {
-  return object != NULL && object->lifetime == SHS_LIFETIME_SCOPED;
+  return object != NULL && object->lifetime == SHS_LIFETIME_GOING_ON && !object->is_kept;
 }
 
 /* Drops the members that were collected, released or kept, and gives the new last index. */
@@ -394,7 +394,7 @@ static int storage_keep(lua_State *L) {
   struct shs_lua_object *self = lua_touserdata(L, 1);
   if (self->api.value.memory == NULL || self->api.value.layout.content != SHS_ARRAY)
     shs_lua_check_storage(L, 1, "self");
-  self->lifetime = SHS_LIFETIME_KEPT;
+  self->is_kept = true;
   return shs_lua_return_self(L);
 }
 

@@ -48,18 +48,14 @@ struct shs_lua_state {
 /* It lasts until the Lua state's last finalizer has run. */
 struct shs_lua_state *shs_lua_state(lua_State *L);
 
-enum shs_lifetime {
-  SHS_LIFETIME_SCOPED, /* a scope that has it will release it */
-  SHS_LIFETIME_KEPT,
-  SHS_LIFETIME_RELEASED,
-  SHS_LIFETIME_SCOPE_ENDED,
-};
+enum shs_lifetime { SHS_LIFETIME_GOING_ON, SHS_LIFETIME_RELEASED, SHS_LIFETIME_SCOPE_ENDED };
 
 /* The payload of an object's userdata. */
 struct shs_lua_object {
   struct shstore_storage api;
   struct shs_lua_state *state;
   uint8_t lifetime;
+  bool is_kept; /* from scopes; and only such an object may be filled again after its release */
   bool was_refused; /* see atomics.c */
 };
 

@@ -1,5 +1,6 @@
 local helpers = require "spec.storage.helpers"
 local shstore = require "shstore"
+local support = require "spec.support"
 
 local refuses = helpers.refuses_call
 
@@ -8,6 +9,23 @@ local function new_grid()
 end
 
 describe("a view", function()
+  it("says that it was released, however many are made and dropped afterwards", function()
+    local grid = new_grid()
+    local weak, first = grid:weak(), grid:row(1):release()
+    for _ = 1, 200 do
+      grid:row(2)
+    end
+    assert.is_true(shstore.is_storage(first))
+    assert.equal("shstore int16 (released)", tostring(first:release()))
+    refuses("released", first.size, first)
+    refuses("released", first.atomic_load, first, 1)
+    assert.matches("released", support.error_of(shstore.encode, { first }))
+    assert.matches("released", support.error_of(function() return first[1] end))
+    grid:release()
+    support.collect()
+    assert.is_true(weak:expired())
+  end)
+
   it("by slice cuts the first dimension", function()
     local grid = new_grid()
     assert.same({ 2, 3, 2 }, grid:slice(2, 2):shape())

@@ -16,7 +16,9 @@ local MAX_DIMS = 8
 ---@field name string
 ---@field element_size integer
 ---@field pointer ffi.ctype*
----@field blanks any[] userdata that wait to become storages or views, and at 0 their number
+---@field metatable table
+---@field spent? table the same without a finalizer, for storages that have been released
+---@field blanks any[] weakly: userdata made ahead, and at 0 how many of them are still unused
 
 ---@type table<table, shstore.Class>
 local classes = {}
@@ -29,7 +31,8 @@ for name, metatable in pairs(native.metatables) do
     name = name,
     element_size = access.size,
     pointer = access.pointer,
-    blanks = { [0] = 0 },
+    metatable = metatable,
+    blanks = setmetatable({ [0] = 0 }, { __mode = "v" }),
   }
   class_named[name] = classes[metatable]
 end
@@ -57,20 +60,29 @@ local function inspect(value)
   end
 end
 
---- Gives false if a finalizer took it first.
 ---@param class shstore.Class
----@return shstore.Storage|false
+---@return table
+local function make_spent_metatable(class)
+  local spent = {}
+  for key, value in pairs(class.metatable) do
+    spent[key] = key ~= "__gc" and value or nil
+  end
+  classes[spent] = class
+  class.spent = spent
+  return spent
+end
+
+--- Gives nil if the collector was quicker.
+---@param class shstore.Class
+---@return shstore.Storage?
 local function take_blank(class)
   local blanks = class.blanks
   local count = blanks[0]
-  if count == 0 then
-    blanks = hot.blanks(class.name)
-    count = blanks[0]
-    class.blanks = blanks
+  if count == 0 or blanks[count] == nil then
+    count = hot.refill(class.name, blanks, class.spent or make_spent_metatable(class))
   end
-  local blank = blanks[count]
-  blanks[count], blanks[0] = false, count - 1
-  return blank
+  blanks[0] = count - 1
+  return blanks[count]
 end
 
 local general = {}
