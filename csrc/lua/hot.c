@@ -6,9 +6,6 @@
 #include "core/copy.h"
 #include "lua/access.h"
 
-/* Making a userdata ends a trace, so storages and views are made blank, this many at a time. */
-#define BLANKS 64
-
 _Thread_local struct shs_taken_row shs_lua_taken_row;
 
 static bool is_on_host(const struct shs_storage *storage) {
@@ -88,18 +85,19 @@ static void *expose(void *storage) {
 }
 
 static bool is_spent(const struct shs_lua_object *object) {
-  return object != NULL && !is_blank(object) && object->api.value.memory == NULL && !object->is_kept;
+  return object != NULL && !is_blank(object) && object->api.value.memory == NULL &&
+         !object->is_kept;
 }
 
-/* refill(type, list, spent): fills the list with blanks of that type, and returns their number.
+/* refill(type, list, count, spent): starts the list with that many blanks of that type.
  * Those of its former ones that have been released get the metatable `spent`, which has no
  * finalizer. That saves a fifth of the time that a short-lived storage takes. */
 static int refill(lua_State *L) {
-  enum { LIST = 2, SPENT, METATABLE };
+  enum { LIST = 2, COUNT, SPENT, METATABLE };
   enum shs_type type = shs_lua_check_type(L, 1, "type");
   struct shs_lua_state *state = shs_lua_state(L);
   shs_lua_push_metatable(L, type);
-  for (int i = 1; i <= BLANKS; i++) {
+  for (int i = 1, count = (int)lua_tointeger(L, COUNT); i <= count; i++) {
     lua_rawgeti(L, LIST, i);
     if (is_spent(lua_touserdata(L, -1))) {
       lua_pushvalue(L, SPENT);
@@ -111,8 +109,7 @@ static int refill(lua_State *L) {
     lua_rawseti(L, LIST, i);
     lua_settop(L, METATABLE);
   }
-  lua_pushinteger(L, BLANKS);
-  return 1;
+  return 0;
 }
 
 SHS_LUA_MODULE(hot) {

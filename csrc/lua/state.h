@@ -55,7 +55,7 @@ struct shs_lua_object {
   struct shstore_storage api;
   struct shs_lua_state *state;
   uint8_t lifetime;
-  bool is_kept; /* from scopes; and only such an object may be filled again after its release */
+  bool is_kept;     /* from scopes; and only such an object may be filled again after its release */
   bool was_refused; /* see atomics.c */
 };
 

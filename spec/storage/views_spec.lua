@@ -20,7 +20,12 @@ describe("a view", function()
     refuses("released", first.size, first)
     refuses("released", first.atomic_load, first, 1)
     assert.matches("released", support.error_of(shstore.encode, { first }))
-    assert.matches("released", support.error_of(function() return first[1] end))
+    assert.matches(
+      "released",
+      support.error_of(function()
+        return first[1]
+      end)
+    )
     grid:release()
     support.collect()
     assert.is_true(weak:expired())

@@ -11,6 +11,8 @@ local cast, getmetatable, next, tonumber, type = ffi.cast, getmetatable, next, t
 local enlist, fields_of = scope.enlist, elements.fields_of
 
 local MAX_DIMS = 8
+-- Making a userdata ends a trace, so they are made blank, up to this many at a time.
+local MOST_BLANKS = 64
 
 ---@class shstore.Class what the storages of one element type share
 ---@field name string
@@ -19,6 +21,7 @@ local MAX_DIMS = 8
 ---@field metatable table
 ---@field spent? table the same without a finalizer, for storages that have been released
 ---@field blanks any[] weakly: userdata made ahead, and at 0 how many of them are still unused
+---@field blanks_made integer at the last refill
 
 ---@type table<table, shstore.Class>
 local classes = {}
@@ -33,6 +36,7 @@ for name, metatable in pairs(native.metatables) do
     pointer = access.pointer,
     metatable = metatable,
     blanks = setmetatable({ [0] = 0 }, { __mode = "v" }),
+    blanks_made = 0,
   }
   class_named[name] = classes[metatable]
 end
@@ -72,6 +76,16 @@ local function make_spent_metatable(class)
   return spent
 end
 
+--- Makes twice as many as were used, since each collection takes the rest.
+---@param class shstore.Class
+---@return integer count
+local function refill(class)
+  local count = math.min(math.max(2 * (class.blanks_made - class.blanks[0]), 1), MOST_BLANKS)
+  hot.refill(class.name, class.blanks, count, class.spent or make_spent_metatable(class))
+  class.blanks_made = count
+  return count
+end
+
 --- Gives nil if the collector was quicker.
 ---@param class shstore.Class
 ---@return shstore.Storage?
@@ -79,7 +93,7 @@ local function take_blank(class)
   local blanks = class.blanks
   local count = blanks[0]
   if count == 0 or blanks[count] == nil then
-    count = hot.refill(class.name, blanks, class.spent or make_spent_metatable(class))
+    count = refill(class)
   end
   blanks[0] = count - 1
   return blanks[count]
