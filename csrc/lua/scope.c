@@ -1,7 +1,8 @@
-/* Scopes, and the module "shstore.native.scope". lua/shstore/scope.lua works on the same tables:
+/* Scopes, and the module "shstore.native.scope". lua/shstore/scope.lua works on the same data.
  *
- *   stack = { [0] = depth, list, ... }       a coroutine's scopes; lists past the depth are spares
- *   list = { [0] = last index, limit, whether a finalizer or hook opened it, member, ... }
+ * A coroutine that has opened a scope has a table: its `struct stack` at index 0, and for each
+ * depth d that it has reached, a `struct scope` at -d and perhaps a list of members at d. Both are
+ * used again by the next scope at that depth. A list that has been taken has its length at index 0.
  *
  * Members are held weakly, so the collector still takes what a long scope drops, and a scope whose
  * coroutine was abandoned keeps nothing alive. */
@@ -9,30 +10,28 @@
 
 #include "lua/access.h"
 
-enum { DEPTH = 0 };
-enum { LAST = 0, LIMIT = 1, INTERRUPTS = 2, EMPTY = 2 };
+enum { STACK = 0, LENGTH = 0 };
 /* A list is first compacted at this length. */
 #define LEAST_LIMIT 256
 
-static int get_integer(lua_State *L, int table, int key) {
-  lua_rawgeti(L, table, key);
-  int value = (int)lua_tointeger(L, -1);
-  lua_pop(L, 1);
-  return value;
-}
+struct scope {
+  struct scope *outer, *inner;
+  int depth, length, limit;
+  bool interrupts; /* whether a finalizer or a hook opened it */
+};
 
-/* The index is an absolute one. */
-static void set_integer(lua_State *L, int table, int key, int value) {
-  lua_pushinteger(L, value);
-  lua_rawseti(L, table, key);
-}
+struct shs_scope_stack {
+  struct scope *innermost;
+  struct scope bottom; /* stands for no scope */
+};
 
 /* Lists */
 
+/* The length has its place from the start, so that taking the list allocates nothing. */
 static void push_list(lua_State *L) {
-  lua_createtable(L, EMPTY + 2, 0);
-  set_integer(L, lua_gettop(L), LAST, EMPTY);
-  set_integer(L, lua_gettop(L), LIMIT, LEAST_LIMIT);
+  lua_createtable(L, 2, 0);
+  lua_pushinteger(L, 0);
+  lua_rawseti(L, -2, LENGTH);
   shs_lua_push_slot(L, SHS_SLOT_LIST_METATABLE);
   lua_setmetatable(L, -2);
 }
@@ -50,28 +49,26 @@ static bool is_scoped(const struct shs_lua_object *object) {
   return object != NULL && object->lifetime == SHS_LIFETIME_GOING_ON && !object->is_kept;
 }
 
-/* Drops the members that were collected, released or kept, and gives the new last index. */
-static int compact(lua_State *L, int list, int last) {
-  int kept = EMPTY;
-  for (int i = EMPTY + 1; i <= last; i++) {
+/* Drops the members that were collected, released or kept. */
+static void compact(lua_State *L, struct scope *scope, int list) {
+  int kept = 0;
+  for (int i = 1; i <= scope->length; i++) {
     lua_rawgeti(L, list, i);
     if (is_scoped(lua_touserdata(L, -1)))
       lua_rawseti(L, list, ++kept);
     else
       lua_pop(L, 1);
   }
-  set_integer(L, list, LAST, kept);
-  set_integer(L, list, LIMIT, kept > LEAST_LIMIT / 2 ? 2 * kept : LEAST_LIMIT);
-  return kept;
+  scope->length = kept;
+  scope->limit = kept > LEAST_LIMIT / 2 ? 2 * kept : LEAST_LIMIT;
 }
 
-/* Pops an object into the list. */
-static void append(lua_State *L, int list) {
-  int last = get_integer(L, list, LAST);
-  if (last >= get_integer(L, list, LIMIT))
-    last = compact(L, list, last);
-  lua_rawseti(L, list, last + 1);
-  set_integer(L, list, LAST, last + 1);
+/* Pops an object into the scope's list. */
+static void append(lua_State *L, struct scope *scope, int list) {
+  if (scope->length >= scope->limit)
+    compact(L, scope, list);
+  lua_rawseti(L, list, scope->length + 1);
+  scope->length++;
 }
 
 static bool ends_with_scope(const struct shs_lua_object *object) {
@@ -95,85 +92,100 @@ static void release_member(lua_State *L, int index) {
 /* Where a list's members go when it is emptied. The numbers are stack indices. */
 struct fate {
   bool all_survive;
-  int survivors; /* 0, or a table whose keys survive */
-  int heir;      /* 0, or the list that takes the survivors */
+  int survivors;      /* 0, or a table whose keys survive */
+  struct scope *heir; /* NULL, or the scope that takes the survivors */
+  int heir_list;
 };
 
-static bool survives(lua_State *L, struct fate fate) {
-  if (fate.survivors == 0)
-    return fate.all_survive;
+static bool is_key_of(lua_State *L, int table) {
   lua_pushvalue(L, -1);
-  lua_rawget(L, fate.survivors);
+  lua_rawget(L, table);
   bool found = lua_toboolean(L, -1);
   lua_pop(L, 1);
   return found;
 }
 
-/* Only an heir can make this raise, and all the members are then still listed. */
-static void empty(lua_State *L, int list, struct fate fate) {
-  for (int i = get_integer(L, list, LAST); i > EMPTY; i--) {
+/* It can be repeated after an error. */
+static void settle(lua_State *L, int list, int length, const struct fate *fate) {
+  for (int i = length; i > 0; i--) {
     lua_rawgeti(L, list, i);
-    if (!lua_isnil(L, -1)) {
-      if (!survives(L, fate)) {
-        release_member(L, -1);
-      } else if (fate.heir != 0) {
-        lua_pushvalue(L, -1);
-        append(L, fate.heir);
-      }
+    if (!fate->all_survive && (fate->survivors == 0 || !is_key_of(L, fate->survivors))) {
+      release_member(L, -1);
+    } else if (fate->heir != NULL && !lua_isnil(L, -1)) {
+      lua_pushvalue(L, -1);
+      append(L, fate->heir, fate->heir_list);
     }
     lua_pop(L, 1);
   }
-  set_integer(L, list, LAST, EMPTY);
+}
+
+static void empty_taken_list(lua_State *L, int list, const struct fate *fate) {
+  lua_rawgeti(L, list, LENGTH);
+  settle(L, list, (int)lua_tointeger(L, -1), fate);
+  lua_pushinteger(L, 0);
+  lua_rawseti(L, list, LENGTH);
+  lua_pop(L, 1);
 }
 
 /* Stacks */
 
-/* Pushes the running coroutine's stack, or nil, and gives its depth. */
-static int push_stack(lua_State *L, const struct shs_lua_state *state) {
-  if (!state->has_scopes) {
-    lua_pushnil(L);
-    return 0;
+/* Pushes the running coroutine's table, or nil. */
+static void push_table(lua_State *L, const struct shs_lua_state *state) {
+  if (L == state->main_thread) {
+    shs_lua_push_slot_of(L, state, SHS_SLOT_MAIN_SCOPES);
+    return;
   }
-  shs_lua_push_slot_of(L, state, SHS_SLOT_SCOPE_STACKS);
+  shs_lua_push_slot_of(L, state, SHS_SLOT_SCOPE_TABLES);
   lua_pushthread(L);
   lua_rawget(L, -2);
   lua_replace(L, -2);
-  return lua_isnil(L, -1) ? 0 : get_integer(L, -1, DEPTH);
+}
+
+/* NULL until the running coroutine opens a scope. */
+static struct shs_scope_stack *find_stack(lua_State *L, const struct shs_lua_state *state) {
+  if (L == state->main_thread)
+    return state->main_scopes;
+  if (!state->has_scopes)
+    return NULL;
+  struct shs_scope_stack *stack = NULL;
+  push_table(L, state);
+  if (lua_istable(L, -1)) {
+    lua_rawgeti(L, -1, STACK);
+    stack = lua_touserdata(L, -1);
+    lua_pop(L, 1);
+  }
+  lua_pop(L, 1);
+  return stack;
 }
 
 /* What a finalizer makes does not belong to the scope that it happens to interrupt. */
-static bool takes_members(lua_State *L, const struct shs_lua_state *state, int list) {
-  if (!shs_lua_is_interrupting(state))
-    return true;
-  lua_rawgeti(L, list, INTERRUPTS);
-  bool interrupts = lua_toboolean(L, -1);
-  lua_pop(L, 1);
-  return interrupts;
+static bool takes_members(const struct scope *scope, const struct shs_lua_state *state) {
+  return scope->depth > 0 && (scope->interrupts || !shs_lua_is_interrupting(state));
 }
 
-/* Pushes the list of a scope that takes members, and gives its index; or gives 0. */
-static int push_heir(lua_State *L, const struct shs_lua_state *state, int stack, int depth) {
-  if (depth == 0)
-    return 0;
-  lua_rawgeti(L, stack, depth);
-  int list = lua_gettop(L);
-  return takes_members(L, state, list) ? list : 0;
+/* The running coroutine's innermost scope, if it takes members. */
+static struct scope *find_heir(lua_State *L, const struct shs_lua_state *state) {
+  const struct shs_scope_stack *stack = find_stack(L, state);
+  return stack != NULL && takes_members(stack->innermost, state) ? stack->innermost : NULL;
 }
 
-/* The same for the innermost scope. It pushes up to two values. */
-static int push_innermost(lua_State *L, const struct shs_lua_state *state) {
-  int depth = push_stack(L, state);
-  return push_heir(L, state, lua_gettop(L), depth);
-}
-
-static void push_weak_table(lua_State *L, const char *mode) {
-  lua_newtable(L);
-  shs_lua_make_weak(L, mode);
+/* Pushes the coroutine's table and the scope's list, and gives the index of that. */
+static int push_members(lua_State *L, const struct shs_lua_state *state,
+                        const struct scope *scope) {
+  push_table(L, state);
+  lua_rawgeti(L, -1, scope->depth);
+  if (lua_isnil(L, -1)) {
+    lua_pop(L, 1);
+    push_list(L);
+    lua_pushvalue(L, -1);
+    lua_rawseti(L, -3, scope->depth);
+  }
+  return lua_gettop(L);
 }
 
 /* Until a state's first scope, neither half looks for one when it makes an object. */
-static void announce_coroutine(lua_State *L) {
-  shs_lua_push_slot(L, SHS_SLOT_SCOPE_MODULE);
+static void announce_coroutine(lua_State *L, struct shs_lua_state *state) {
+  shs_lua_push_slot_of(L, state, SHS_SLOT_SCOPE_MODULE);
   lua_getfield(L, -1, "threads");
   lua_pushnumber(L, (lua_Number)(uintptr_t)L);
   lua_pushthread(L);
@@ -181,120 +193,143 @@ static void announce_coroutine(lua_State *L) {
   lua_pushboolean(L, true);
   lua_setfield(L, -3, "in_use");
   lua_pop(L, 2);
-  shs_lua_state(L)->has_scopes = true;
+  state->has_scopes = true;
 }
 
-static void push_new_stack(lua_State *L) {
-  announce_coroutine(L);
-  lua_createtable(L, 2, 0);
-  set_integer(L, lua_gettop(L), DEPTH, 0);
-  shs_lua_push_slot(L, SHS_SLOT_SCOPE_STACKS);
-  lua_pushthread(L);
-  lua_pushvalue(L, -3);
+/* The main thread is never collected, so its address can stand for it. That saves a look-up. */
+static struct shs_scope_stack *new_stack(lua_State *L, struct shs_lua_state *state) {
+  announce_coroutine(L, state);
+  shs_lua_push_slot_of(L, state, SHS_SLOT_SCOPE_TABLES);
+  bool is_main = lua_pushthread(L);
+  lua_createtable(L, 1, 1);
+  struct shs_scope_stack *stack = lua_newuserdata(L, sizeof *stack);
+  *stack = (struct shs_scope_stack){.innermost = &stack->bottom};
+  lua_rawseti(L, -2, STACK);
+  lua_pushvalue(L, -1);
+  lua_insert(L, -4);
   lua_rawset(L, -3);
   lua_pop(L, 1);
+  if (!is_main) {
+    lua_pop(L, 1);
+    return stack;
+  }
+  shs_lua_set_slot(L, SHS_SLOT_MAIN_SCOPES);
+  state->main_thread = L;
+  return state->main_scopes = stack;
+}
+
+static void add_inner(lua_State *L, const struct shs_lua_state *state, struct scope *outer) {
+  push_table(L, state);
+  struct scope *inner = lua_newuserdata(L, sizeof *inner);
+  *inner = (struct scope){.outer = outer, .depth = outer->depth + 1, .limit = LEAST_LIMIT};
+  lua_rawseti(L, -2, -inner->depth);
+  lua_pop(L, 1);
+  outer->inner = inner;
 }
 
 int shs_lua_open_scope(lua_State *L) {
-  const struct shs_lua_state *state = shs_lua_state(L);
-  int depth = push_stack(L, state) + 1, stack = lua_gettop(L);
-  if (lua_isnil(L, stack)) {
-    push_new_stack(L);
-    lua_replace(L, stack);
+  struct shs_lua_state *state = shs_lua_state(L);
+  struct shs_scope_stack *stack = find_stack(L, state);
+  if (stack == NULL)
+    stack = new_stack(L, state);
+  if (stack->innermost->inner == NULL)
+    add_inner(L, state, stack->innermost);
+  struct scope *scope = stack->innermost = stack->innermost->inner;
+  scope->interrupts = shs_lua_is_interrupting(state);
+  return scope->depth;
+}
+
+static void empty_scope(lua_State *L, const struct shs_lua_state *state, struct scope *scope,
+                        int survivors) {
+  struct fate fate = {.survivors = survivors};
+  if (survivors != 0 && takes_members(scope->outer, state)) {
+    fate.heir = scope->outer;
+    fate.heir_list = push_members(L, state, fate.heir);
   }
-  lua_rawgeti(L, stack, depth);
-  if (lua_isnil(L, -1)) {
-    push_list(L);
-    lua_pushvalue(L, -1);
-    lua_rawseti(L, stack, depth);
-  }
-  lua_pushboolean(L, shs_lua_is_interrupting(state));
-  lua_rawseti(L, -2, INTERRUPTS);
-  set_integer(L, stack, DEPTH, depth);
-  lua_settop(L, stack - 1);
-  return depth;
+  settle(L, push_members(L, state, scope), scope->length, &fate);
+  scope->length = 0;
+  lua_pop(L, fate.heir != NULL ? 4 : 2);
 }
 
 /* A scope stays open until it is empty, so that closing it again after an error finishes the job.
  */
-static void close_scopes(lua_State *L, int depth, int survivors) {
-  const struct shs_lua_state *state = shs_lua_state(L);
-  int open = push_stack(L, state), stack = lua_gettop(L);
-  for (; open >= depth && open > 0; open--) {
-    lua_rawgeti(L, stack, open);
-    int heir = survivors != 0 ? push_heir(L, state, stack, open - 1) : 0;
-    empty(L, stack + 1, (struct fate){.survivors = survivors, .heir = heir});
-    set_integer(L, stack, DEPTH, open - 1);
-    lua_settop(L, stack);
+static struct shs_scope_stack *close_scopes(lua_State *L, const struct shs_lua_state *state,
+                                            int depth, int survivors) {
+  struct shs_scope_stack *stack = find_stack(L, state);
+  while (stack != NULL && stack->innermost->depth >= depth && stack->innermost->depth > 0) {
+    if (stack->innermost->length > 0)
+      empty_scope(L, state, stack->innermost, survivors);
+    stack->innermost = stack->innermost->outer;
   }
-  lua_pop(L, 1);
+  return stack;
 }
 
 void shs_lua_close_scope(lua_State *L, int depth) {
-  close_scopes(L, depth, 0);
+  close_scopes(L, shs_lua_state(L), depth, 0);
 }
 
 void shs_lua_take_scope(lua_State *L, int depth) {
-  close_scopes(L, depth + 1, 0);
   const struct shs_lua_state *state = shs_lua_state(L);
-  int open = push_stack(L, state), stack = lua_gettop(L);
-  lua_pushnil(L);
-  if (open == depth && open > 0) {
-    set_integer(L, stack, DEPTH, depth - 1);
-    lua_rawgeti(L, stack, depth);
-    if (get_integer(L, -1, LAST) > EMPTY) {
-      lua_replace(L, -2);
-      /* The Lua half may have been interrupted when it had just seen that there was a spare. */
-      if (shs_lua_is_interrupting(state))
-        push_list(L);
-      else
-        lua_pushnil(L);
-      lua_rawseti(L, stack, depth);
-    } else {
-      lua_pop(L, 1);
-    }
+  struct shs_scope_stack *stack = close_scopes(L, state, depth + 1, 0);
+  struct scope *scope = stack != NULL && stack->innermost->depth == depth ? stack->innermost : NULL;
+  if (scope == NULL || scope->length == 0) {
+    lua_pushnil(L);
+  } else {
+    int list = push_members(L, state, scope);
+    lua_pushinteger(L, scope->length);
+    lua_rawseti(L, list, LENGTH);
+    lua_pushnil(L);
+    lua_rawseti(L, list - 1, depth);
+    lua_replace(L, list - 1);
+    scope->length = 0;
   }
-  lua_replace(L, stack);
+  if (scope != NULL && depth > 0)
+    stack->innermost = scope->outer;
 }
 
 void shs_lua_enlist(lua_State *L, const struct shs_lua_state *state) {
-  int object = lua_gettop(L), list = push_innermost(L, state);
-  if (list != 0) {
-    lua_pushvalue(L, object);
-    append(L, list);
-  }
-  lua_settop(L, object);
+  struct scope *scope = find_heir(L, state);
+  if (scope == NULL)
+    return;
+  int list = push_members(L, state, scope);
+  lua_pushvalue(L, list - 2);
+  append(L, scope, list);
+  lua_settop(L, list - 2);
 }
 
 void shs_lua_adopt(lua_State *L, int index) {
+  const struct shs_lua_state *state = shs_lua_state(L);
   int top = lua_gettop(L);
   index = shs_lua_absolute(L, index);
   if (is_list(L, index)) {
-    empty(L, index,
-          (struct fate){.all_survive = true, .heir = push_innermost(L, shs_lua_state(L))});
+    struct fate fate = {.all_survive = true, .heir = find_heir(L, state)};
+    if (fate.heir != NULL)
+      fate.heir_list = push_members(L, state, fate.heir);
+    empty_taken_list(L, index, &fate);
   } else if (shs_lua_peek_object(L, index) != NULL) {
     lua_pushvalue(L, index);
-    shs_lua_enlist(L, shs_lua_state(L));
+    shs_lua_enlist(L, state);
   }
   lua_settop(L, top);
 }
 
 void shs_lua_release_members(lua_State *L, int index) {
   if (is_list(L, index))
-    empty(L, shs_lua_absolute(L, index), (struct fate){0});
+    empty_taken_list(L, shs_lua_absolute(L, index), &(struct fate){0});
   else if (shs_lua_peek_object(L, index) != NULL)
     release_member(L, index);
 }
 
 void shs_lua_forget_scopes(lua_State *L) {
-  shs_lua_push_slot(L, SHS_SLOT_SCOPE_STACKS);
-  if (lua_istable(L, -1)) {
-    for (lua_pushnil(L); lua_next(L, -2);) {
-      lua_pop(L, 1);
-      lua_pushvalue(L, -1);
-      lua_pushnil(L);
-      lua_rawset(L, -4);
-    }
+  const struct shs_lua_state *state = shs_lua_state(L);
+  if (!state->has_scopes)
+    return;
+  shs_lua_push_slot_of(L, state, SHS_SLOT_SCOPE_TABLES);
+  for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 2)) {
+    lua_rawgeti(L, -1, STACK);
+    struct shs_scope_stack *stack = lua_touserdata(L, -1);
+    for (; stack->innermost->depth > 0; stack->innermost = stack->innermost->outer)
+      stack->innermost->length = 0;
   }
   lua_pop(L, 1);
 }
@@ -316,7 +351,7 @@ struct search {
 static void meet(lua_State *L, struct search *search) {
   int top = lua_gettop(L), type = lua_type(L, top);
   if (type == LUA_TTABLE || type == LUA_TUSERDATA) {
-    if (!survives(L, (struct fate){.survivors = search->found})) {
+    if (!is_key_of(L, search->found)) {
       lua_pushvalue(L, top);
       lua_pushboolean(L, true);
       lua_rawset(L, search->found);
@@ -364,7 +399,8 @@ static int scope_open(lua_State *L) {
 
 /* close(depth, ...) */
 static int scope_close(lua_State *L) {
-  close_scopes(L, (int)lua_tointeger(L, 1), can_hold_objects(L, 2) ? push_survivors(L, 2) : 0);
+  int survivors = can_hold_objects(L, 2) ? push_survivors(L, 2) : 0;
+  close_scopes(L, shs_lua_state(L), (int)lua_tointeger(L, 1), survivors);
   return 0;
 }
 
@@ -383,8 +419,8 @@ static int scope_release(lua_State *L) {
   return 0;
 }
 
-static int scope_stack(lua_State *L) {
-  push_stack(L, shs_lua_state(L));
+static int scope_table(lua_State *L) {
+  push_table(L, shs_lua_state(L));
   return 1;
 }
 
@@ -398,10 +434,20 @@ static int storage_keep(lua_State *L) {
   return shs_lua_return_self(L);
 }
 
+static void push_weak_table(lua_State *L, const char *mode) {
+  lua_newtable(L);
+  shs_lua_make_weak(L, mode);
+}
+
+/* lua/shstore/scope.lua declares these again, for the FFI. */
+_Static_assert(offsetof(struct scope, depth) == 16 && offsetof(struct scope, interrupts) == 28 &&
+                   offsetof(struct shs_scope_stack, innermost) == 0,
+               "the FFI's view of a scope is out of date");
+
 SHS_LUA_MODULE(scope) {
   static const luaL_Reg functions[] = {{"open", scope_open},       {"close", scope_close},
                                        {"take", scope_take},       {"adopt", scope_adopt},
-                                       {"stack", scope_stack},     {"keep", storage_keep},
+                                       {"table", scope_table},     {"keep", storage_keep},
                                        {"release", scope_release}, {NULL, NULL}};
   static const struct shs_ffi_function fast[] = {SHS_FFI(bool, release_quickly, (void *)),
                                                  {NULL, NULL, NULL}};
@@ -412,8 +458,8 @@ SHS_LUA_MODULE(scope) {
   luaL_register(L, NULL, functions);
   push_weak_table(L, "k");
   lua_pushvalue(L, -1);
-  shs_lua_set_slot(L, SHS_SLOT_SCOPE_STACKS);
-  lua_setfield(L, -2, "stacks");
+  shs_lua_set_slot(L, SHS_SLOT_SCOPE_TABLES);
+  lua_setfield(L, -2, "tables");
   push_weak_table(L, "v");
   lua_getmetatable(L, -1);
   shs_lua_set_slot(L, SHS_SLOT_LIST_METATABLE);

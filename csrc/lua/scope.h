@@ -15,7 +15,7 @@ void shs_lua_close_scope(lua_State *L, int depth);
 void shs_lua_take_scope(lua_State *L, int depth);
 
 /* Both take such a list, which they empty, or one storage, and ignore any other value. */
-/* Hands it to the running coroutine's innermost scope, if there is one. */
+/* Hands it to the running coroutine's innermost scope, if there is one. It may run finalizers. */
 void shs_lua_adopt(lua_State *L, int index);
 /* Releases it as a scope would. It never raises. */
 void shs_lua_release_members(lua_State *L, int index);

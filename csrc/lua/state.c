@@ -11,20 +11,49 @@ static struct shs_lua_state *find_state(lua_State *L) {
   return state;
 }
 
-struct shs_lua_state *shs_lua_state(lua_State *L) {
-  struct shs_lua_state *state = find_state(L);
-  if (state != NULL)
-    return state;
+/* Each thread remembers the state that it last used. Another Lua state can come to have the same
+ * addresses, so the closing of any makes all threads forget. */
+static _Atomic uint64_t states_closed;
+static _Thread_local struct recent {
+  const void *registry;
+  uint64_t states_closed;
+  struct shs_lua_state *state;
+} recent;
+
+static int close_state(lua_State *L) {
+  ((struct shs_lua_state *)lua_touserdata(L, 1))->is_closing = true;
+  atomic_fetch_add(&states_closed, 1);
+  return 0;
+}
+
+static struct shs_lua_state *new_state(lua_State *L) {
   lua_pushlightuserdata(L, &state_key);
-  state = lua_newuserdata(L, sizeof *state);
+  struct shs_lua_state *state = lua_newuserdata(L, sizeof *state);
   *state = (struct shs_lua_state){0};
   for (int slot = 0; slot < SHS_SLOT_END; slot++)
     state->slots[slot] = LUA_REFNIL;
+  lua_createtable(L, 0, 1);
+  lua_pushcfunction(L, close_state);
+  lua_setfield(L, -2, "__gc");
+  lua_setmetatable(L, -2);
   if (find_state(L) == NULL) /* or else a finalizer was quicker */
     lua_rawset(L, LUA_REGISTRYINDEX);
   else
     lua_pop(L, 2);
   return find_state(L);
+}
+
+struct shs_lua_state *shs_lua_state(lua_State *L) {
+  const void *registry = lua_topointer(L, LUA_REGISTRYINDEX);
+  uint64_t closed = atomic_load_explicit(&states_closed, memory_order_acquire);
+  if (recent.registry == registry && recent.states_closed == closed)
+    return recent.state;
+  struct shs_lua_state *state = find_state(L);
+  if (state == NULL)
+    state = new_state(L);
+  if (!state->is_closing)
+    recent = (struct recent){registry, closed, state};
+  return state;
 }
 
 void shs_lua_push_slot(lua_State *L, int slot) {

@@ -17,10 +17,10 @@ enum shs_lua_slot {
   SHS_SLOT_WITNESS,
   /* By wrapped memory, weakly: the table that holds its owner. */
   SHS_SLOT_ANCHORS,
-  /* The module of scopes, its stacks by coroutine, and its lists' metatable.
-   */
+  /* The module of scopes, its tables by coroutine, the main thread's, and its lists' metatable. */
   SHS_SLOT_SCOPE_MODULE,
-  SHS_SLOT_SCOPE_STACKS,
+  SHS_SLOT_SCOPE_TABLES,
+  SHS_SLOT_MAIN_SCOPES,
   SHS_SLOT_LIST_METATABLE,
   /* The functions that use raw pointers, and the views that keep memory under one: see access.c. */
   SHS_SLOT_ACCESSORS,
@@ -42,7 +42,10 @@ struct shs_lua_state {
   bool (*ask_for_room)(lua_State *L, int status);
   const volatile uint8_t *hook_flags;
   bool has_held_back;
-  bool has_scopes; /* whether one was ever opened */
+  bool has_scopes;        /* whether one was ever opened */
+  lua_State *main_thread; /* both NULL until it opens one */
+  struct shs_scope_stack *main_scopes;
+  bool is_closing;
 };
 
 /* It lasts until the Lua state's last finalizer has run. */
@@ -100,7 +103,8 @@ static inline int shs_lua_absolute(lua_State *L, int index) {
 struct shs_storage *shs_lua_peek_object(lua_State *L, int index);
 /* Pushes a released object with no metatable. */
 struct shs_storage *shs_lua_push_bare(lua_State *L, struct shs_lua_state *state);
-/* Makes the object on top a member of the running coroutine's innermost scope, if there is one. */
+/* Makes the object on top a member of the running coroutine's innermost scope, if there is one.
+ * It may run finalizers. */
 void shs_lua_enlist(lua_State *L, const struct shs_lua_state *state);
 /* The metatable of arrays of this type. */
 void shs_lua_push_metatable(lua_State *L, enum shs_type type);

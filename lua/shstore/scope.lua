@@ -1,4 +1,4 @@
---- Scopes, which release storages at a known moment. csrc/lua/scope.c describes the tables. What is
+--- Scopes, which release storages at a known moment. csrc/lua/scope.c describes the data. What is
 --- done here is done so that it compiles: adding a member, and scopes with no survivors.
 local access = require "shstore.native.access"
 local bit = require "bit"
@@ -7,29 +7,53 @@ local ffi = require "ffi"
 local guard = require "shstore.native.guard"
 local native = require "shstore.native.scope"
 
-local band, select, type, xpcall = bit.band, select, type, xpcall
+local band, cast, select, type, xpcall = bit.band, ffi.cast, select, type, xpcall
 local note, rethrow = guard.note, guard.rethrow
-local hook_flags, HOOK_ACTIVE = ffi.cast("const uint8_t *", access.hook_flags), access.HOOK_ACTIVE
-local release_quickly, stacks, threads = native.release_quickly, native.stacks, native.threads
+local hook_flags, HOOK_ACTIVE = cast("const uint8_t *", access.hook_flags), access.HOOK_ACTIVE
+local release_quickly, tables, threads = native.release_quickly, native.tables, native.threads
 
-local DEPTH = 0
-local LAST, LIMIT, INTERRUPTS, EMPTY = 0, 1, 2, 2
+local STACK, LENGTH = 0, 0
+
+-- The FFI cannot name an anonymous struct inside itself, so the links are cast when followed.
+local scope_type = ffi.typeof [[
+  struct { void *outer, *inner; int depth, length, limit; bool interrupts; } *
+]]
+local stack_type = ffi.typeof("struct { $ innermost; } *", scope_type)
 
 ---@class shstore.Members the storages that a scope had, which now belong to none
 ---@field [integer] any
 
 local scope = {}
 
---- The running coroutine's stack of scopes, if it ever opened one.
+--- The running coroutine's table, if it ever opened a scope.
 ---@type fun(): table?
-local current_stack = native.stack
+local current_table = native.table
 
 if native.running then
-  local address = ffi.cast("const uint32_t *", native.running)
-  function current_stack()
+  local address = cast("const uint32_t *", native.running)
+  function current_table()
     local thread = threads[address[0] + address[1] * 2 ^ 32]
-    return thread and stacks[thread]
+    return thread and tables[thread]
   end
+end
+
+--- The same, and the stack in it.
+---@return any, any
+local function current_stack()
+  local lists = native.in_use and current_table()
+  return lists, lists and cast(stack_type, lists[STACK])
+end
+
+--- How many scopes the running coroutine has open.
+---@return integer
+local function current_depth()
+  local _, stack = current_stack()
+  return stack and stack.innermost.depth or 0
+end
+
+---@return boolean
+function scope.is_open()
+  return current_depth() > 0
 end
 
 --- Whether this code runs inside a finalizer or a hook.
@@ -41,16 +65,17 @@ end
 --- Makes a new object a member of the running coroutine's innermost scope, if there is one.
 ---@param object shstore.Storage
 function scope.enlist(object)
-  local stack = native.in_use and current_stack()
-  if stack and stack[DEPTH] > 0 then
-    local list = stack[stack[DEPTH]]
-    local last = list[LAST]
-    if last < list[LIMIT] and not is_interrupting() then
-      list[last + 1] = object
-      list[LAST] = last + 1
-    else
-      native.adopt(object)
-    end
+  local lists, stack = current_stack()
+  local innermost = stack and stack.innermost
+  if not innermost or innermost.depth == 0 then
+    return
+  end
+  local list, length = lists[innermost.depth], innermost.length
+  if list and length < innermost.limit and not is_interrupting() then
+    list[length + 1] = object
+    innermost.length = length + 1
+  else
+    native.adopt(object)
   end
 end
 
@@ -58,49 +83,50 @@ end
 --- `gather`, which close what was left open.
 ---@return integer depth
 function scope.open()
-  local stack = current_stack()
-  local depth = stack and stack[DEPTH] + 1
-  if stack and stack[depth] then
-    stack[DEPTH] = depth
-    stack[depth][INTERRUPTS] = is_interrupting()
-    return depth --[[@as integer]]
+  local _, stack = current_stack()
+  local inner = stack and cast(scope_type, stack.innermost.inner) or nil --[[@as table]]
+  if inner == nil then
+    return (native.open())
   end
-  return (native.open())
+  stack.innermost = inner
+  inner.interrupts = is_interrupting()
+  return inner.depth
 end
 
---- The running coroutine's stack, if its innermost scope has that depth.
----@param depth integer
----@return table?
-local function stack_at(depth)
-  local stack = current_stack()
-  if stack and stack[DEPTH] == depth then
-    return stack
-  end
-end
-
---- Releases the last member, unless that takes the native module.
----@param list table
----@return boolean
-local function release_last(list)
-  local last = list[LAST]
-  local member = list[last]
-  if member == nil or release_quickly(member) then
-    list[LAST] = last - 1
-    return true
-  end
-  return false
+---@param member? shstore.Storage
+---@return boolean done false if that takes the native module
+local function release_member(member)
+  return member == nil or release_quickly(member)
 end
 
 --- A loop here would keep the caller's from being compiled, so more members are left to C.
 ---@param list table
----@return boolean
-local function release_few(list)
-  local count = list[LAST] - EMPTY
-  return count == 0
-    or count <= 3
-      and release_last(list)
-      and (count < 2 or release_last(list))
-      and (count < 3 or release_last(list))
+---@param length integer
+---@return boolean done
+local function release_few(list, length)
+  return length <= 3
+    and (length < 3 or release_member(list[3]))
+    and (length < 2 or release_member(list[2]))
+    and release_member(list[1])
+end
+
+--- Closes the innermost scope, if it has that depth, and no members or a few that may be released.
+---@param depth integer
+---@param may_release boolean
+---@return boolean done
+local function close_quickly(depth, may_release)
+  local lists, stack = current_stack()
+  local innermost = stack and stack.innermost
+  if not innermost or innermost.depth ~= depth then
+    return false
+  end
+  local length = innermost.length
+  if length > 0 and not (may_release and release_few(lists[depth], length)) then
+    return false
+  end
+  innermost.length = 0
+  stack.innermost = innermost.outer
+  return true
 end
 
 ---@param value any
@@ -115,12 +141,9 @@ end
 ---@param ... any
 ---@return any ...
 function scope.close(depth, ...)
-  local stack, a, b, c = stack_at(depth), ...
-  local list = stack and stack[depth]
+  local a, b, c = ...
   local none_survive = select("#", ...) <= 3 and is_plain(a) and is_plain(b) and is_plain(c)
-  if stack and (list[LAST] == EMPTY or none_survive and release_few(list)) then
-    stack[DEPTH] = depth - 1
-  else
+  if not close_quickly(depth, none_survive) then
     native.close(depth, ...)
   end
   return select(1, ...) -- a plain return from a vararg function to `xpcall` cannot be compiled
@@ -130,11 +153,9 @@ end
 ---@param depth integer
 ---@return shstore.Members?
 function scope.take(depth)
-  local stack = stack_at(depth)
-  if not stack or stack[depth][LAST] > EMPTY then
+  if not close_quickly(depth, false) then
     return (native.take(depth))
   end
-  stack[DEPTH] = depth - 1
 end
 
 --- Hands them to the running coroutine's innermost scope, if there is one.
@@ -148,7 +169,7 @@ end
 --- As `adopt`, but they stay in the list too, so either may release them first.
 ---@param members shstore.Members?
 function scope.lend(members)
-  for i = EMPTY + 1, members and members[LAST] or EMPTY do
+  for i = 1, members and members[LENGTH] or 0 do
     scope.adopt(members and members[i])
   end
 end
@@ -190,8 +211,7 @@ local function scoped_caller(finish, abandon)
     return finish(open(), xpcall(fn, note, ...))
   end
   return function(fn, ...)
-    local stack = current_stack()
-    return conclude(abandon, stack and stack[DEPTH] + 1 or 1, xpcall(attempt, note, fn, ...))
+    return conclude(abandon, current_depth() + 1, xpcall(attempt, note, fn, ...))
   end
 end
 

@@ -7,8 +7,7 @@ local function is_live(storage)
 end
 
 local function assert_no_scope_is_open()
-  assert.equal(1, scope.open())
-  scope.close(1)
+  assert.is_false(scope.is_open())
 end
 
 local function new_notes()

@@ -69,6 +69,19 @@ describe("shstore.scope", function()
     assert.equal(8, #outer)
   end)
 
+  it("is open only inside its function, and not in a worker that was forked there", function()
+    local is_open, in_worker = shstore.scope(function()
+      local pool = shstore.pool { workers = 1, start = "fork" }
+      support.defer(function()
+        pool:close()
+      end)
+      return scope.is_open(), pool:call(function()
+        return require("shstore.scope").is_open()
+      end)
+    end)
+    assert.same({ true, false, false }, { is_open, in_worker, scope.is_open() })
+  end)
+
   it("frees the memory with no collection", function()
     local before = support.live_bytes()
     collectgarbage "stop"
