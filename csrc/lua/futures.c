@@ -219,7 +219,7 @@ static int collect(lua_State *L) {
 
 /* Nobody else can ask for this result, so it is dropped if the decoding is interrupted. */
 static int return_result(lua_State *L, struct shs_pool *pool, struct shs_result *result) {
-  struct reading reading __attribute__((cleanup(commit_in_any_case))) = {pool, result};
+  struct reading reading __attribute__((cleanup(commit_in_any_case), unused)) = {pool, result};
   lua_settop(L, FUTURE);
   lua_pushboolean(L, true);
   push_values(L, result);

@@ -1,37 +1,18 @@
 /* Also the module "shstore.native.guard", with which the library's Lua survives interruptions. */
 #include "lua/interrupt.h"
 
+#include "lua/access.h"
 #include "lua/scope.h"
 
 /* What the message handler saw of the latest error. LuaJIT calls no handler for a finalizer's error
  * or for a lack of memory, so those leave UNSEEN. */
 static _Thread_local enum origin { UNSEEN, ORDINARY, IN_HOOK, PASSED_ON } origin;
-static _Thread_local bool probe_ran;
 /* Its address is the registry's key for the message handler. */
 static char handler_key;
 
-static void probe(lua_State *L, lua_Debug *event) {
-  (void)L;
-  (void)event;
-  probe_ran = true;
-}
-
-static int do_nothing(lua_State *L) {
-  (void)L;
-  return 0;
-}
-
-/* Whether a hook or a finalizer is running, in which case LuaJIT calls no other hook. */
+/* Whether a hook or a finalizer is running. */
 static bool is_in_hook(lua_State *L) {
-  lua_pushcfunction(L, do_nothing);
-  lua_Hook hook = lua_gethook(L);
-  int mask = lua_gethookmask(L), count = lua_gethookcount(L);
-  probe_ran = false;
-  lua_sethook(L, probe, LUA_MASKCALL, 0);
-  lua_call(L, 0, 0);
-  if (lua_gethook(L) == probe) /* unless Ctrl-C has just set its own */
-    lua_sethook(L, hook, mask, count);
-  return !probe_ran;
+  return shs_lua_is_interrupting(shs_lua_state(L));
 }
 
 /* An error that this function raises is known for an interruption by its place on the stack. */
@@ -214,6 +195,7 @@ SHS_LUA_MODULE(guard) {
       {"note", note_origin}, {"rethrow", rethrow},         {"apart", apart},
       {"commit", commit},    {"commit_call", commit_call}, {"commit_error", commit_error},
       {NULL, NULL}};
+  shs_lua_require(L, "shstore.native.access");
   lua_pushlightuserdata(L, &handler_key);
   lua_pushcfunction(L, note_origin);
   lua_rawset(L, LUA_REGISTRYINDEX);

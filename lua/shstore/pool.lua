@@ -247,7 +247,7 @@ end
 ---@param caller? boolean
 ---@return shstore.Pool
 local function wrap(state, timeout, caller)
-  local pool = newproxy()
+  local pool = newproxy(false)
   debug.setmetatable(pool, {
     __index = Pool,
     __len = count_workers,

@@ -81,6 +81,25 @@ describe("a pool", function()
     support.note("killed at %d steps of running jobs", probes.each_step(lose_at_most_one_job))
   end)
 
+  it("fails a loop, and runs no range twice, when a process dies at any step", function()
+    local function count_range(first, last, counts)
+      for i = first, last do
+        counts:atomic_add(i, 1)
+      end
+    end
+    probes.each_step({ prefix = "pool." }, function(probe)
+      local pool = start_under(probe, { workers = 1 })
+      for _, caller in ipairs(pool and { false, true } or {}) do
+        local counts, view = shstore.new("int32", 3), pool:with { caller = caller }
+        local ok, problem = pcall(view.parallel_for, view, #counts, count_range, counts)
+        assert(ok or problem:find "died", problem)
+        for i = 1, #counts do
+          assert(counts[i] == 1 or counts[i] == 0 and not ok)
+        end
+      end
+    end)
+  end)
+
   it("still delivers a descriptor that it cannot pass", function()
     probes.each_call({ prefix = "sendmsg" }, function(probe)
       local pool = assert(start_under(probe, { workers = 1 }))

@@ -139,6 +139,7 @@ local function pool_options()
     start = pick { "fork", "fork", "fresh", "spawn" },
     max_jobs = pick { 5, 1e9, 1e9 },
     job_timeout = math.random(2) == 1 and 600 or nil,
+    scoped = math.random(2) == 1,
   }
 end
 
@@ -171,6 +172,27 @@ local function run_jobs(actor)
       assert(storage:find "had the name .* is gone", storage)
     end
   end
+end
+
+local function count_range(first, last, counts)
+  for i = first, last do
+    counts:atomic_add(i, 1)
+  end
+end
+
+local function run_loop(actor)
+  actor.pool = actor.pool or shstore.pool(pool_options())
+  local pool = actor.pool:with { caller = math.random(2) == 1, timeout = pick { 600, math.huge } }
+  local counts = shstore.new("int32", math.random(100))
+  local ok, problem = pcall(pool.parallel_for, pool, #counts, count_range, counts)
+  for i = 1, #counts do
+    assert(counts[i] == 1 or counts[i] == 0 and not ok, "a range was lost, or ran twice")
+  end
+  assert(ok, problem)
+  local ends = pool:map(function(i)
+    return counts[i]
+  end, { 1, #counts })
+  assert(ends[1] + ends[2] == 2, "map gave a wrong value")
 end
 
 local function load_epoch()
@@ -213,6 +235,7 @@ return {
     [keep_ledger] = 40,
     [fork] = 3,
     [with_workers(run_jobs)] = 20,
+    [with_workers(run_loop)] = 10,
     [with_workers(load_epoch)] = 1,
     [end_pool] = 2,
     [shstore.stats] = 8,

@@ -142,8 +142,8 @@ local function run_group(view, runs_all, add_jobs, ...)
       serializer.end_prefix(group.prefix)
     end
   end, add_and_finish, group, runs_all, add_jobs, ...)
-  for _, future in ipairs(group) do
-    scope.adopt(future.members)
+  for i = 1, #group do
+    scope.adopt(group[i].members)
   end
   return group
 end

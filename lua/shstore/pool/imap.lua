@@ -19,11 +19,11 @@ local UNDRAWN = {}
 ---@field prefetch integer
 ---@field queued integer
 ---@field window table<integer, shstore.Future> by the place in which each is to be delivered
----@field latest shstore.Delivery
+---@field latest shstore.ImapDelivery
 ---@field is_ordered boolean
 
 --- An item was delivered from `place`, which goes to the one that was at the front.
----@class shstore.Delivery
+---@class shstore.ImapDelivery
 ---@field count integer how many have been, with this one
 ---@field place? integer
 ---@field front? shstore.Future
@@ -33,6 +33,7 @@ local UNDRAWN = {}
 local function drawer_for_iterator(iterator)
   return function(future)
     -- Ctrl-C during a read would strike just after it. Only in a coroutine may the iterator yield.
+    ---@diagnostic disable-next-line: deprecated
     if coroutine.isyieldable() then
       future.item = iterator()
     else
