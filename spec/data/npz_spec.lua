@@ -83,6 +83,17 @@ describe("a .npz file", function()
     assert.matches("^EBADMSG.*a.npy: truncated.*promises", helpers.load_without_memory(path))
   end)
 
+  it("loses no member silently, whichever byte of its directory is damaged", function()
+    local bytes, path = zip { ["a.npy"] = PAIR, ["b.npy"] = PAIR }, support.tmpdir() .. "/a.npz"
+    for position = bytes:find "PK\1\2", #bytes do
+      for _, new in ipairs { "\0", "\65", "\255" } do
+        local storages, left_out =
+          data.load(support.write_file(path, helpers.patch(bytes, position, new)))
+        assert(left_out or storages.a[2] == 2 and storages.b[2] == 2)
+      end
+    end
+  end)
+
   it("names a zip that is something else", function()
     assert_fails("EBADMSG", "no .npy file in it", load(zip { ["cat/1.jpg"] = "" }))
     assert_fails("EOPNOTSUPP", "torch.save", load(zip { ["model/data.pkl"] = "" }))

@@ -6,8 +6,10 @@ local shstore = require "shstore"
 
 local npz = {}
 
--- Which libarchive, going by the directory, takes for no zip at all.
-local EMPTY_ZIP = "PK\5\6" .. ("\0"):rep(18)
+-- The record that ends a zip, and how far from the end libarchive looks for it.
+local END_RECORD_BYTES, END_SEARCH_BYTES = 22, 16384
+-- In that record, it stands for any larger number too.
+local MANY = 0xffff
 
 ---@param reader table
 ---@param member string
@@ -34,19 +36,29 @@ local function refuse_other_zip(members)
   failure.raise("EBADMSG", "this is a zip archive with no .npy file in it: unzip it")
 end
 
+--- How many members the zip says that it has. libarchive does not hold its directory to that, and
+--- passes over the members of a damaged one.
+---@param file shstore.data.Input
+---@return integer?
+local function promised_members(file)
+  file.file:seek("set", math.max(file.size - END_SEARCH_BYTES, 0))
+  local low, high = file:read_some(END_SEARCH_BYTES):match "^.*PK\5\6......(.)(.).........."
+  return low and low:byte() + 256 * high:byte()
+end
+
 ---@param reader table
 ---@param left_out table<string, string>
+---@param promised integer?
 ---@return table<string, shstore.Storage>
-local function load_members(reader, left_out)
-  local storages, has_arrays = {}, false
-  while true do
-    local member, kind = failure.unless(reader:next())
-    if not member then
-      break
-    end
-    member = litter.trim(member)
-    local name = kind == "file" and member:match "^(.*)%.npy$"
-    if kind ~= "other" and not litter.anywhere_in(member, litter.is_litter) then
+local function load_members(reader, left_out, promised)
+  local storages, has_arrays, found = {}, false, 0
+  local member, kind = failure.unless(reader:next())
+  while member do
+    member, found = litter.trim(member), found + 1
+    -- As in NumPy, the name decides. The kind is in bits that no checksum covers.
+    local name = kind ~= "link" and member:match "^(.*)%.npy$"
+    local is_folder = member:find "/$" and not member:find "%.npy/$"
+    if not is_folder and not litter.anywhere_in(member, litter.is_litter) then
       if not name then
         left_out[member] = "it is not a .npy file"
       elseif storages[name] then
@@ -56,8 +68,11 @@ local function load_members(reader, left_out)
         storages[name], left_out[name] = load_member(reader, member)
       end
     end
+    member, kind = failure.unless(reader:next())
   end
-  if not has_arrays and next(left_out) then
+  if promised and promised ~= MANY and found < promised then
+    failure.raise("EBADMSG", "damaged: its directory has %d of its %d members", found, promised)
+  elseif not has_arrays and next(left_out) then
     refuse_other_zip(left_out)
   end
   return storages
@@ -67,10 +82,12 @@ end
 ---@param left_out table<string, string>
 ---@return table<string, shstore.Storage>
 function npz.load(file, left_out)
-  if file:start() == EMPTY_ZIP then
-    return {}
+  local promised = promised_members(file)
+  if promised == 0 and file.size == END_RECORD_BYTES then
+    return {} -- which libarchive would take for no zip at all
   end
-  return failure.closing(failure.unless(native.open_zip(file.path)), load_members, left_out)
+  local reader = failure.unless(native.open_zip(file.path))
+  return failure.closing(reader, load_members, left_out, promised)
 end
 
 --- Why a storage cannot be saved under this name, if it cannot.
