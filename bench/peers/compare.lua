@@ -127,6 +127,7 @@ for _, row in ipairs {
 end
 
 require "bench.peers.images"(compare)
+require "bench.peers.data"(compare)
 
 for _, started in pairs { iceoryx, lanes, torch7, python, pytorch } do
   started:stop()
