@@ -3,10 +3,15 @@
 --- There, N jobs can wait in a queue and N results for the caller, and then workers block, each
 --- with one more result. Here a job waits before it starts, until few enough results are ahead of
 --- it. So the same jobs have run at any moment, and no count depends on a worker that may die.
+---
+--- An error such as Ctrl-C's can arrive anywhere. So adding or taking a job begins by noting it as
+--- unsettled, and `settle`, which can be repeated, does the counting.
 local bit = require "bit"
 local check = require "shstore.check"
 local futures = require "shstore.pool.future"
+local guard = require "shstore.native.guard"
 local manner = require "shstore.serializer.manner"
+local queue_job = require("shstore.pool.jobs").queue
 local worker = require "shstore.threads.worker"
 
 ---@class shstore.JobQueue
@@ -20,7 +25,8 @@ local worker = require "shstore.threads.worker"
 --- Its values are those of `worker.run`.
 ---@class shstore.ThreadsJob: shstore.Future
 ---@field queue shstore.JobQueue
----@field slot integer in `recent`
+---@field nth_added integer in its queue
+---@field nth_taken? integer
 ---@field done? function
 
 ---@class shstore.Jobs
@@ -29,23 +35,15 @@ local worker = require "shstore.threads.worker"
 ---@field codec shstore.Serialization
 ---@field size integer N
 ---@field queues table<integer, shstore.JobQueue> by worker id, and 0
----@field finished shstore.ThreadsJob[] in finishing order
----@field owed integer jobs that were added and not yet taken
----@field on_done fun(job: shstore.ThreadsJob)
+---@field owed table<shstore.ThreadsJob, true> the jobs that were added and not yet taken
+---@field finished shstore.ThreadsJob[] some of those, the first to finish last
+---@field unsettled shstore.ThreadsJob|false
 local Jobs = {}
 Jobs.__index = Jobs
 
 --- A job that the pool itself failed has no place, and goes last.
-local function finished_before(job, other)
-  return job.state == "done" and other.state == "done" and bit.tobit(job[1] - other[1]) < 0
-end
-
-local function insert_in_order(finished, job)
-  local place = #finished + 1
-  while place > 1 and finished_before(job, finished[place - 1]) do
-    place = place - 1
-  end
-  table.insert(finished, place, job)
+local function finished_after(job, other)
+  return other.state == "done" and (job.state ~= "done" or bit.tobit(job[1] - other[1]) > 0)
 end
 
 ---@param pool shstore.Pool
@@ -53,7 +51,7 @@ end
 ---@param codec shstore.Serialization
 ---@return shstore.Jobs
 function Jobs.new(pool, counters, codec)
-  local size, queues, finished = #pool, {}, {}
+  local size, queues = #pool, {}
   for id = 0, size do
     queues[id] = {
       worker = id,
@@ -70,18 +68,47 @@ function Jobs.new(pool, counters, codec)
     codec = codec,
     size = size,
     queues = queues,
-    finished = finished,
-    owed = 0,
-    on_done = function(job)
-      insert_in_order(finished, job)
-    end,
+    owed = {},
+    finished = {},
+    unsettled = false,
   }, Jobs)
+end
+
+---@param self shstore.Jobs
+local function settle(self)
+  local job = self.unsettled
+  if not job then
+    return
+  end
+  local queue, slot = job.queue, (job.nth_added - 1) % self.size + 1
+  if job.nth_taken then
+    queue.recent[slot] = queue.recent[slot] ~= job and queue.recent[slot] or false
+    queue.taken, self.owed[job] = job.nth_taken, nil
+    if self.finished[#self.finished] == job then
+      self.finished[#self.finished] = nil
+    end
+    self.counters:atomic_store(queue.counter, bit.tobit(queue.taken))
+    if queue.added - queue.taken >= queue.lead then
+      self.counters:notify(queue.counter)
+    end
+  elseif job.job ~= false then
+    queue.recent[slot], queue.added, self.owed[job] = job, job.nth_added, true
+  end
+  self.unsettled = false
+end
+
+--- Whether any job has been added and not yet taken.
+---@return boolean
+function Jobs:owes_any()
+  settle(self)
+  return next(self.owed) ~= nil
 end
 
 --- Whether fewer than N jobs wait. They start in order, so it is enough to ask the Nth latest.
 ---@param id integer
 ---@return boolean
 function Jobs:has_room(id)
+  settle(self)
   local queue = self.queues[id]
   if queue.added - queue.taken >= queue.lead + self.size then
     return false
@@ -104,25 +131,20 @@ local function renumber(problem)
   return (problem:gsub("cannot send: (%a+) (%d+)", replace, 1))
 end
 
-local function submit(pool, id, ...)
-  if id == 0 then
-    return pool:submit(...)
-  end
-  return pool:submit_to(id, ...)
-end
-
 ---@param id integer
 ---@param done? function
 ---@param ... any a job of the module `worker`, and its arguments
 function Jobs:enqueue(id, done, ...)
-  local queue = self.queues[id]
-  local queued, job = pcall(manner.call, self.codec.manner, submit, self.pool, id, ...)
+  local view, queue = getmetatable(self.pool), self.queues[id]
+  local job = futures.new(view.pool) --[[@as shstore.ThreadsJob]]
+  job.queue, job.nth_added, job.done = queue, queue.added + 1, done
+  self.unsettled = job
+  local queued, problem =
+    guard.try(manner.call, self.codec.manner, queue_job, view, job, id, nil, ...)
+  settle(self)
   if not queued then
-    error(renumber(job), 0)
+    error(renumber(problem), 0)
   end
-  job.queue, job.slot, job.done = queue, queue.added % self.size + 1, done
-  queue.recent[job.slot], queue.added, self.owed = job, queue.added + 1, self.owed + 1
-  job:on_done(self.on_done)
 end
 
 ---@param id integer
@@ -134,25 +156,35 @@ function Jobs:add(id, done, ...)
   self:enqueue(id, done, worker.run, queue.counter, turn, self.codec.wrap(...))
 end
 
+--- Lists the jobs that the pool has collected, and gives their number.
+---@return integer
+function Jobs:list_finished()
+  local finished = {}
+  for job in next, self.owed do
+    if job.state ~= "pending" then
+      finished[#finished + 1] = job
+    end
+  end
+  if finished[2] then
+    table.sort(finished, finished_after)
+  end
+  self.finished = finished
+  return #finished
+end
+
 --- Waits for the job that finished first, and lets another start.
 ---@return shstore.ThreadsJob
 function Jobs:take()
-  if self.finished[1] == nil then
-    self.pool:poll(math.huge)
-  end
-  local job = table.remove(self.finished, 1)
-  if job == nil then
+  if not self:owes_any() then
     check.raise "no job is under way, so dojob would wait for ever"
   end
-  local queue = job.queue
-  if queue.recent[job.slot] == job then
-    queue.recent[job.slot] = false
+  while self.finished[1] == nil and self:list_finished() == 0 do
+    self.pool:poll(math.huge)
   end
-  queue.taken, self.owed = queue.taken + 1, self.owed - 1
-  self.counters:atomic_add(queue.counter, 1)
-  if queue.added - queue.taken >= queue.lead then
-    self.counters:notify(queue.counter)
-  end
+  local job = self.finished[#self.finished]
+  job.nth_taken = job.queue.taken + 1
+  self.unsettled = job
+  settle(self)
   return job
 end
 

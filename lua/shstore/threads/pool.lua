@@ -3,6 +3,7 @@ local Jobs = require "shstore.threads.jobs"
 local check = require "shstore.check"
 local class = require "shstore.threads.class"
 local current_pid = require("shstore.native.threads").pid
+local guard = require "shstore.native.guard"
 local manner = require "shstore.serializer.manner"
 local processes = require "shstore.threads.processes"
 local serialization = require "shstore.threads.serialization"
@@ -65,7 +66,7 @@ end
 --- Whether a callback is still owed.
 ---@return boolean
 function Threads:hasjob()
-  return jobs_of(self).owed > 0
+  return jobs_of(self):owes_any()
 end
 
 --- The queue that `id` means in the present mode.
@@ -166,10 +167,12 @@ end
 local function stop(self, how)
   local jobs = self.jobs
   if jobs then
-    self.jobs = nil
-    jobs.pool[how](jobs.pool)
-    jobs.counters:release()
-    recall(self.loans)
+    guard.finally(function()
+      self.jobs = nil
+      jobs.pool:kill()
+      jobs.counters:release()
+      recall(self.loans)
+    end, jobs.pool[how], jobs.pool)
   end
 end
 
@@ -245,7 +248,7 @@ local function fetch_init_results(self)
     jobs:enqueue(id, keep, worker.report_init)
   end
   -- Only once all are in can they be put in the order in which the init functions finished.
-  while #jobs.finished < self.N do
+  while jobs:list_finished() < self.N do
     jobs.pool:poll(math.huge)
   end
   local fetched, problem = pcall(self.synchronize, self)

@@ -1,6 +1,7 @@
 --- `threads.Mutex`, `threads.Condition` and `threads.safe`.
 local check = require "shstore.check"
 local class = require "shstore.threads.class"
+local guard = require "shstore.native.guard"
 local ids = require "shstore.threads.ids"
 local shstore = require "shstore"
 
@@ -58,7 +59,7 @@ function Mutex:free()
   published[self] = nil
   -- A locked mutex would keep itself alive for good.
   if originals[self] then
-    pcall(self.object.unlock, self.object)
+    guard.try(self.object.unlock, self.object)
   end
 end
 
@@ -83,12 +84,24 @@ function Condition:free()
   published[self] = nil
 end
 
-local function unlock_and_return(mutex, returned, ...)
-  mutex:unlock()
+--- `turn` records the locking and the unlocking as they happen, so this can be repeated.
+local function unlock_and_return(mutex, turn, returned, ...)
+  if turn.has_locked and not turn.has_unlocked then
+    guard.commit_call(turn, "has_unlocked", function()
+      return mutex:unlock()
+    end)
+  end
   if not returned then
     error((...), 0)
   end
   return ...
+end
+
+local function call_locked(mutex, turn, fn, ...)
+  guard.commit_call(turn, "has_locked", function()
+    return mutex:lock()
+  end)
+  return unlock_and_return(mutex, turn, pcall(fn, ...))
 end
 
 --- A function that can be sent, and calls `fn` with the mutex locked.
@@ -99,8 +112,9 @@ local function safe(fn, mutex)
   check.type(fn, "fn", "function")
   local lock = mutex == nil and shstore.mutex() or check_mutex(mutex).object
   return function(...)
-    lock:lock()
-    return unlock_and_return(lock, pcall(fn, ...))
+    -- The outer call unlocks if an error such as Ctrl-C's kept the inner one from it.
+    local turn = { has_locked = false, has_unlocked = false }
+    return unlock_and_return(lock, turn, pcall(call_locked, lock, turn, fn, ...))
   end
 end
 
