@@ -8,6 +8,7 @@
 #include "lua/pool.h"
 #include "lua/state.h"
 #include "os/descriptor.h"
+#include "os/library.h"
 #include "os/process.h"
 #include "os/system.h"
 
@@ -121,7 +122,9 @@ static void be_forked_worker(struct shs_worker *worker, void *L) {
   live_in(shs_lua_abandon_context(L), worker, false);
 }
 
+/* The new state cannot know which C libraries the caller has used. */
 static void be_fresh_worker(struct shs_worker *worker, void *L) {
+  shs_os_limit_openmp();
   live_in(L, worker, true);
 }
 

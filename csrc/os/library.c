@@ -27,3 +27,10 @@ bool shs_os_library_function(void *library, const char *name, void *slot) {
   memcpy(slot, &address, sizeof address);
   return address != NULL;
 }
+
+void shs_os_limit_openmp(void) {
+  void (*set_threads)(int count);
+  void *library = dlopen("libgomp.so.1", RTLD_LAZY | RTLD_NOLOAD);
+  if (library != NULL && shs_os_library_function(library, "omp_set_num_threads", &set_threads))
+    set_threads(1);
+}

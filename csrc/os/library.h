@@ -10,5 +10,8 @@ void *shs_os_library_open(const char *path, const char **reason);
 bool shs_os_library_is_loaded(const char *path);
 /* Stores the function's address, or NULL, in the function pointer at `slot`. */
 bool shs_os_library_function(void *library, const char *name, void *slot);
+/* Sets GNU OpenMP to one thread, if the process has it. A forked child would wait for the others.
+ */
+void shs_os_limit_openmp(void);
 
 #endif
