@@ -128,7 +128,7 @@ describe("math.random in a loader", function()
       function math.random(n) state = (state * 48271) % 2147483647 return state % n end
       local helpers, shstore = require "spec.loader.helpers", require "shstore"
       local function draws(workers)
-        local loader = shstore.loader(helpers.options { workers = workers })
+        local loader = shstore.loader(helpers.options { workers = workers, start = "fork" })
         return helpers.flatten((select(2, helpers.drain(loader:epoch()))))
       end
       assert(table.concat(draws(0), " ") == table.concat(draws(3), " "))
