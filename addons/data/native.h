@@ -56,22 +56,26 @@ void gzip_close(struct gzip *gzip);
 /* ---- relay.c ---- */
 
 /* shstore reads and writes .npy files through descriptors, and libarchive through buffers. A relay
- * joins the two with a thread, so that a member of any size needs no second copy. */
+ * joins the two: by a file in memory if there is little to move, and otherwise by a thread, so that
+ * a member of any size needs no second copy. */
 struct relay {
-  /* Runs on the thread, with its end of the connection. */
+  /* Moves the bytes between libarchive and `fd`, perhaps on the thread. */
   void (*pump)(struct relay *relay, int fd);
   void *context;
-  /* Whether the pump fills a file in memory, and ends, before the other side reads that. */
-  bool buffered;
+  bool pump_writes; /* to `fd`, and at most `bytes` */
+  uint64_t bytes;
   _Atomic bool cancelled;
   int fd;
 };
 
 /* Calls the function on top of the stack with the other end, and replaces it with three results.
- * The thread has ended when this returns or raises. Gives an errno if it could not start. */
+ * The pump has ended when this returns or raises. Gives an errno if it could not start. */
 int relay_run(lua_State *L, struct relay *relay);
 
 /* Gives 0 or an errno. */
 int write_all(int fd, const void *from, size_t bytes);
+/* Whether a file may have this size. Writing past the limit raises SIGXFSZ, which ends a process.
+ */
+bool is_within_file_limit(uint64_t bytes);
 
 #endif

@@ -13,8 +13,6 @@
 #define CLASS "shstore.data.reader"
 #define TAR_BLOCK_BYTES 512
 #define LONGEST_STRING 0x7ffffeff
-/* shstore.load takes a stream's word for so many bytes, where it checks a file's length first. */
-#define LARGEST_BUFFERED (16 << 20)
 
 struct reader {
   struct archive *archive;
@@ -161,11 +159,17 @@ static void pump_member(struct relay *relay, int fd) {
   size_t count;
   la_int64_t offset;
   reader->pump_error = 0;
-  do {
+  for (uint64_t left = relay->bytes; !relay->cancelled; left -= count) {
     reader->pump_status = archive_read_data_block(reader->archive, &block, &count, &offset);
-    if (reader->pump_status == ARCHIVE_OK && reader->pump_error == 0)
+    if (reader->pump_status == ARCHIVE_OK && count > left) {
+      archive_set_error(reader->archive, EILSEQ, "it is longer than its header says");
+      reader->pump_status = ARCHIVE_FATAL;
+    }
+    if (reader->pump_status != ARCHIVE_OK)
+      return;
+    if (reader->pump_error == 0)
       reader->pump_error = write_all(fd, block, count);
-  } while (reader->pump_status == ARCHIVE_OK && !relay->cancelled);
+  }
 }
 
 /* reader:relay(fn) gives the results of fn(fd), which reads the member from that descriptor. */
@@ -176,9 +180,10 @@ static int relay_member(lua_State *L) {
   lua_settop(L, 2);
   struct relay relay = {.pump = pump_member,
                         .context = reader,
-                        .buffered = archive_entry_size(reader->member) <= LARGEST_BUFFERED};
+                        .pump_writes = true,
+                        .bytes = (uint64_t)archive_entry_size(reader->member)};
   int error = relay_run(L, &relay);
-  if (error == 0 && relay.buffered)
+  if (error == 0 && reader->pump_error != EPIPE && reader->pump_error != ECONNRESET)
     error = reader->pump_error;
   if (error != 0)
     return push_system_failure(L, error, "cannot read");

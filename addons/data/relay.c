@@ -1,10 +1,19 @@
 #include <pthread.h>
 #include <signal.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "native.h"
+
+/* shstore.load takes a stream's word for so many bytes, where it checks a file's length first. */
+#define LARGEST_BUFFERED (16 << 20)
+
+bool is_within_file_limit(uint64_t bytes) {
+  struct rlimit limit;
+  return getrlimit(RLIMIT_FSIZE, &limit) != 0 || bytes <= limit.rlim_cur;
+}
 
 int write_all(int fd, const void *from, size_t bytes) {
   for (size_t done = 0; done < bytes;) {
@@ -20,12 +29,11 @@ int write_all(int fd, const void *from, size_t bytes) {
 static void *run_pump(void *argument) {
   struct relay *relay = argument;
   relay->pump(relay, relay->fd);
-  if (!relay->buffered)
-    shutdown(relay->fd, SHUT_RDWR);
+  shutdown(relay->fd, SHUT_RDWR);
   return NULL;
 }
 
-/* The thread blocks every signal. So it takes none of the host's, and the SIGPIPE or SIGXFSZ that
+/* The thread blocks every signal. So it takes none of the host's, and the SIGPIPE that
  * one of its writes may raise ends with it. */
 static int start(struct relay *relay, pthread_t *thread) {
   sigset_t all, callers;
@@ -42,18 +50,19 @@ static int call_with(lua_State *L, int fd) {
 }
 
 static int run_buffered(lua_State *L, struct relay *relay, bool *raised) {
-  relay->fd = memfd_create("shstore.data", MFD_CLOEXEC);
-  if (relay->fd < 0)
+  int fd = memfd_create("shstore.data", MFD_CLOEXEC);
+  if (fd < 0)
     return errno;
-  pthread_t thread;
-  int error = start(relay, &thread);
-  if (error == 0) {
-    pthread_join(thread, NULL);
-    lseek(relay->fd, 0, SEEK_SET);
-    *raised = call_with(L, relay->fd) != 0;
-  }
-  close(relay->fd);
-  return error;
+  if (!relay->pump_writes)
+    *raised = call_with(L, fd) != 0;
+  lseek(fd, 0, SEEK_SET);
+  if (!*raised)
+    relay->pump(relay, fd);
+  lseek(fd, 0, SEEK_SET);
+  if (relay->pump_writes)
+    *raised = call_with(L, fd) != 0;
+  close(fd);
+  return 0;
 }
 
 static int run_connected(lua_State *L, struct relay *relay, bool *raised) {
@@ -75,6 +84,7 @@ static int run_connected(lua_State *L, struct relay *relay, bool *raised) {
 
 int relay_run(lua_State *L, struct relay *relay) {
   bool raised = false;
-  int error = (relay->buffered ? run_buffered : run_connected)(L, relay, &raised);
+  bool buffered = relay->bytes <= LARGEST_BUFFERED && is_within_file_limit(relay->bytes);
+  int error = (buffered ? run_buffered : run_connected)(L, relay, &raised);
   return raised ? lua_error(L) : error;
 }

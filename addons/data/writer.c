@@ -1,7 +1,6 @@
 /* Writing a file atomically, either at chosen offsets or as a zip archive. */
 #include <archive.h>
 #include <archive_entry.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "draft.h"
@@ -42,11 +41,8 @@ static la_ssize_t write_zip_block(struct archive *zip, void *context, const void
                                   size_t count) {
   (void)zip;
   struct writer *writer = context;
-  struct rlimit limit;
   writer->written += count;
-  /* Writing past the limit would raise SIGXFSZ, which ends the process. */
-  if (writer->error == 0 && getrlimit(RLIMIT_FSIZE, &limit) == 0 &&
-      writer->written > limit.rlim_cur)
+  if (writer->error == 0 && !is_within_file_limit(writer->written))
     writer->error = EFBIG;
   if (writer->error == 0)
     writer->error = write_all(writer->draft.fd, block, count);
@@ -102,12 +98,14 @@ static void pump_member(struct relay *relay, int fd) {
   }
 }
 
-/* writer:add(name, fn) gives the results of fn(fd), which writes the member to that descriptor. */
+/* writer:add(name, bytes, fn) gives the results of fn(fd), which writes about so many bytes of the
+ * member to that descriptor. */
 static int add_member(lua_State *L) {
   struct writer *writer = check_writer(L);
   luaL_argcheck(L, writer->zip != NULL, 1, "not a zip");
-  lua_settop(L, 3);
-  struct relay relay = {.pump = pump_member, .context = writer};
+  lua_settop(L, 4);
+  struct relay relay = {
+      .pump = pump_member, .context = writer, .bytes = (uint64_t)luaL_checknumber(L, 3)};
   int error = write_header(writer, luaL_checkstring(L, 2));
   if (error == 0)
     error = relay_run(L, &relay);

@@ -83,6 +83,21 @@ describe("a .npz file", function()
     assert.matches("^EBADMSG.*a.npy: truncated.*promises", helpers.load_without_memory(path))
   end)
 
+  it("is refused as soon as a member outgrows the size that the zip gives it", function()
+    local bytes = zip { ["a.npy"] = PAIR .. ("\0"):rep(2 ^ 20 - #PAIR) }
+    local lying, sizes = bytes:gsub("%z%z\16%z\5%z", "\0\1\0\0\5\0")
+    assert.equal(2, sizes)
+    assert_fails("EBADMSG", "a.npy: damaged: it is longer than its header says", load(lying))
+  end)
+
+  it("is loaded under a limit on the size of files", function()
+    local path = helpers.file_of(zip { ["words.npy"] = npy("<U9", "(999,)", ("x"):rep(36 * 999)) })
+    local child = support.fork(function()
+      assert.matches("strings", select(2, data.load(path)).words)
+    end, { limits = { fsize = 1000 } })
+    child:get()
+  end)
+
   it("loses no member silently, whichever byte of its directory is damaged", function()
     local bytes, path = zip { ["a.npy"] = PAIR, ["b.npy"] = PAIR }, support.tmpdir() .. "/a.npz"
     for position = bytes:find "PK\1\2", #bytes do
@@ -106,7 +121,8 @@ describe("a .npz file", function()
 
   it("raises when memory runs out in mid-member, and leaves no thread", function()
     local path = support.tmpdir() .. "/large.npz"
-    assert(data.save(path, { large = shstore.new("uint8", LARGE) }))
+    assert(data.save(path, { large = shstore.new("uint8", LARGE):fill(7) }))
+    assert.equal(7, data.load(path).large[LARGE])
     local outcome = support.start(
       [[print(pcall(require("shstore.data").load, arg[1]))
         print(io.open("/proc/self/status"):read("*a"):match "Threads:%s*%d+")]],

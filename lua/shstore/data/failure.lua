@@ -9,8 +9,9 @@ local Failure = {}
 ---@param code string
 ---@param format string
 ---@param ... any arguments for `string.format`
+---@return any never
 function failure.raise(code, format, ...)
-  error(setmetatable({ code = code, message = format:format(...) }, Failure))
+  return error(setmetatable({ code = code, message = format:format(...) }, Failure))
 end
 
 --- A message of shstore's without the path or the descriptor at its start.

@@ -110,8 +110,9 @@ end
 function npz.save(writer, names, storages)
   failure.unless(writer:begin_zip())
   for _, name in ipairs(names) do
-    local saved, message, code = writer:add(name .. ".npy", function(fd)
-      return storages[name]:save(fd)
+    local storage = storages[name]
+    local saved, message, code = writer:add(name .. ".npy", storage:nbytes(), function(fd)
+      return storage:save(fd)
     end)
     if not saved then
       failure.raise(code, "%s: %s", name, failure.cause(message))

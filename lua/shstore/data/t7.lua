@@ -46,7 +46,7 @@ Reader.__index = Reader
 local function number_of(bytes, ctype)
   local cell = ffi.new(ctype)
   ffi.copy(cell, bytes, #bytes)
-  return tonumber(cell[0]) --[[@as number]]
+  return (assert(tonumber(cell[0])))
 end
 
 --- The format has no signature. A table or an object starts with the first index, and any other
@@ -306,7 +306,7 @@ end
 local BY_TAG = {
   [0] = function() end,
   function(self)
-    return self:number(DOUBLE)
+    return (self:number(DOUBLE))
   end,
   Reader.string,
   function(self)

@@ -17,9 +17,9 @@ local tar = {}
 ---@field reader table
 ---@field items? integer how many it has read; nil while it is reading one
 ---@field name? string nil at the end
----@field key string
----@field extension string
----@field kind string
+---@field key? string
+---@field extension? string
+---@field kind? string
 ---@field passed_over? string the first file that belongs to no item
 
 ---@type table<shstore.data.Shard, shstore.data.Cursor>
