@@ -83,7 +83,7 @@ void shs_heap_on_shortage(bool (*lift)(void));
  * if some of that is left for another call. */
 bool shs_heap_sweep(void);
 /* Sweeps only if that could free the block of a reference, given without its method byte. */
-void shs_heap_sweep_for(const void *reference, size_t length);
+void shs_heap_sweep_for(const void *bytes, size_t length);
 /* Sweeps, then measures this process's heap; zeros if it has none. */
 int shs_heap_stats(struct shs_heap_stats *stats);
 /* Measures the heap behind a descriptor without attaching to it or changing it. */

@@ -104,7 +104,9 @@ static void replace_data(lua_State *L, struct torch_storage *storage,
   storage->allocator->release(storage->context, storage->data);
   storage->data = shs_storage_expose(ours);
   storage->count = ours->count;
-  storage->flags = REFCOUNTED | FREES_DATA | (attachment->plain != NULL ? RESIZABLE : 0);
+  storage->flags = REFCOUNTED | FREES_DATA;
+  if (attachment->plain != NULL)
+    storage->flags |= RESIZABLE;
   storage->allocator = &our_allocator;
   storage->context = attachment;
 }
