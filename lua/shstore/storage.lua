@@ -111,6 +111,16 @@ local function known_bytes(pointer)
   end
 end
 
+--- A view of our own, since a scope, `release` or `resize` could end an owning storage's memory.
+---@param owner any
+---@return shstore.Storage?
+local function hold_memory_of(owner)
+  if class_of(owner) then
+    local is_live, view = try(methods.slice, owner)
+    return is_live and view:keep() or nil
+  end
+end
+
 --- Borrows foreign memory, and keeps `owner` alive for as long as any view of it.
 ---@param element_type string
 ---@param pointer ffi.cdata*|lightuserdata
@@ -123,8 +133,7 @@ local function wrap(element_type, pointer, size, owner)
   if not ok or not (is_light or type(pointer) == "cdata") then
     check.refuse(pointer, "pointer", "an FFI pointer or array, or a light userdata")
   end
-  -- A view of our own, since a scope, `release` or `resize` could end the owner's memory.
-  local hold = class_of(owner) and methods.slice(owner):keep() or nil
+  local hold = hold_memory_of(owner)
   return (native.wrap(element_type, address, size, { owner, pointer, hold }, known_bytes(pointer)))
 end
 
