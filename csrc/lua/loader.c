@@ -82,6 +82,28 @@ static int draw(lua_State *L) {
   return 1;
 }
 
+/* pick(to, units or nil, offset, span, first, stride): fills `to` from the places `first`,
+ * `first + stride` and so on, which go round among the `span` places from `offset` on. Without a
+ * uint32 or int64 storage of units, each place holds its own number from 1. */
+static int pick(lua_State *L) {
+  const struct shs_storage *picked = shs_lua_check_storage(L, 1, "indices");
+  const struct shs_storage *list = lua_isnil(L, 2) ? NULL : shs_lua_check_storage(L, 2, "units");
+  int64_t *to = (int64_t *)shs_storage_data(picked);
+  const void *units = list != NULL ? shs_storage_data(list) : NULL;
+  int64_t offset = (int64_t)lua_tonumber(L, 3), span = (int64_t)lua_tonumber(L, 4);
+  int64_t place = (int64_t)lua_tonumber(L, 5), stride = (int64_t)lua_tonumber(L, 6);
+  for (int64_t i = 0; i < picked->count; i++, place += stride) {
+    int64_t at = offset + (place < span ? place : place % span);
+    if (list == NULL)
+      to[i] = at + 1;
+    else if (list->layout.type == SHS_INT64)
+      to[i] = ((const int64_t *)units)[at];
+    else
+      to[i] = ((const uint32_t *)units)[at];
+  }
+  return shs_lua_return_self(L);
+}
+
 /* The shuffle's next choice among 1 to `count`, for things that pass through a buffer. */
 static double choose(void *shuffle, double count) {
   return (double)shs_shuffle_choose(shuffle, (int64_t)count) + 1;
@@ -120,29 +142,33 @@ static void mark_cold(const struct cursor *cursor, bool is_cold) {
   }
 }
 
-/* cursor(generator, indices, marks, views, zeroes, seed, ...): the caller keeps the first four
- * alive, and the storages behind the views, which are on their first rows. */
+/* cursor(generator, field count, zeroes): one that serves job after job. */
 static int cursor(lua_State *L) {
-  uint64_t key = key_of(L, 6);
-  const struct shs_storage *indices = shs_lua_check_storage(L, 2, "indices");
-  const struct shs_storage *marks = shs_lua_check_storage(L, 3, "marks");
-  size_t field_count = lua_objlen(L, 4);
+  size_t field_count = (size_t)lua_tointeger(L, 2);
   struct cursor *made = lua_newuserdata(L, sizeof *made + field_count * sizeof(struct field));
-  *made = (struct cursor){.key = key,
-                          .generator = lua_touserdata(L, 1),
-                          .indices = (const int64_t *)shs_storage_data(indices),
-                          .marks = (uint8_t *)shs_storage_data(marks),
-                          .count = marks->count,
-                          .zeroes = lua_toboolean(L, 5),
-                          .field_count = field_count};
-  for (size_t i = 0; i < field_count; i++) {
+  *made = (struct cursor){
+      .generator = lua_touserdata(L, 1), .zeroes = lua_toboolean(L, 3), .field_count = field_count};
+  return 1;
+}
+
+/* aim(cursor, indices, marks, views, seed, ...): puts it before a job's first sample. The caller
+ * keeps the next three alive, and the storages behind the views, which are on their first rows. */
+static int aim(lua_State *L) {
+  struct cursor *cursor = lua_touserdata(L, 1);
+  const struct shs_storage *marks = shs_lua_check_storage(L, 3, "marks");
+  cursor->key = key_of(L, 5);
+  cursor->indices = (const int64_t *)shs_storage_data(shs_lua_check_storage(L, 2, "indices"));
+  cursor->marks = (uint8_t *)shs_storage_data(marks);
+  cursor->count = marks->count;
+  cursor->next = 0;
+  for (size_t i = 0; i < cursor->field_count; i++) {
     lua_rawgeti(L, 4, (int)i + 1);
     struct shs_storage *view = shs_lua_check_storage(L, -1, "a field");
-    made->fields[i] = (struct field){view, *view, shs_storage_bytes(view)};
+    cursor->fields[i] = (struct field){view, *view, shs_storage_bytes(view)};
     lua_pop(L, 1);
   }
-  mark_cold(made, true);
-  return 1;
+  mark_cold(cursor, true);
+  return 0;
 }
 
 static void move_view(const struct field *field, int64_t row, bool zeroes) {
@@ -245,6 +271,8 @@ SHS_LUA_MODULE(loader) {
                                        {"draw", draw},
                                        {"digest", digest},
                                        {"cursor", cursor},
+                                       {"aim", aim},
+                                       {"pick", pick},
                                        {"deliver", deliver},
                                        {"fresh_seed", fresh_seed},
                                        {"errors_go_to_terminal", errors_go_to_terminal},

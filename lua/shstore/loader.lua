@@ -15,6 +15,7 @@ local state = require "shstore.loader.state"
 ---@field reader? shstore.Pool of one process, for a stream
 ---@field last_read? shstore.Future the reader's last job
 ---@field place shstore.Place
+---@field given? shstore.Task the latest batch, in a scoped loader
 ---@field stragglers table<shstore.Future, true> the jobs of abandoned batches; weak
 ---@field is_closed boolean
 

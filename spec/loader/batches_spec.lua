@@ -7,7 +7,8 @@ local drain, error_of, new_loader = helpers.drain, support.error_of, helpers.loa
 
 for name, how in pairs {
   ["no workers"] = { workers = 0 },
-  ["forked workers"] = { workers = 2 },
+  ["forked workers"] = { workers = 2, start = "fork" },
+  ["fresh workers"] = { workers = 2, start = "fresh" },
   ["spawned workers"] = { workers = 2, start = "spawn" },
 } do
   describe("a loader with " .. name, function()

@@ -1,6 +1,7 @@
 --- Turning a finished task into what the caller's loop gets.
 local check = require "shstore.check"
 local filling = require "shstore.loader.filling"
+local new_table = require "table.new"
 local parcels = require "shstore.loader.parcel"
 local pinned = require "shstore.cuda.pinned"
 local scope = require "shstore.scope"
@@ -11,13 +12,6 @@ local delivery = {}
 
 local MOST_INDICES_NAMED = 8
 
----@class shstore.Delivery
----@field batch any
----@field indices shstore.Storage|integer[]
----@field skipped integer
----@field storages shstore.Storage[] those that the caller made for it
----@field members? shstore.Members those that came from a worker
-
 --- Where a stream's item came from, followed by a colon. Nothing for an index.
 ---@param task shstore.Task
 ---@param row integer
@@ -27,7 +21,7 @@ local function origin(task, row)
     return ""
   end
   local packed = parcels.unpack(task.parcel)
-  local source = sources.name(task.settings.sources, packed.sources[row])
+  local source = sources.name(task.run.settings.sources, packed.sources[row])
   return ("item %d of %s: "):format(packed.numbers[row], source)
 end
 
@@ -35,8 +29,8 @@ end
 ---@param row integer
 ---@return string
 local function name_culprit(task, row)
-  local indices, place = task.indices, ("epoch %d, batch %d"):format(task.epoch, task.number)
-  if task.settings.sample then
+  local indices, place = task.indices, ("epoch %d, batch %d"):format(task.run.number, task.number)
+  if task.run.settings.sample then
     return ("sample %d failed (%s): %s"):format(indices[row], place, origin(task, row))
   end
   local named = {}
@@ -51,9 +45,9 @@ end
 ---@param task shstore.Task
 ---@return integer[] rows that did not
 local function report_failures(task)
-  local on_error, kept = task.settings.on_error, {}
+  local on_error, kept = task.run.settings.on_error, {}
   for row = 1, #task.indices do
-    local message = task.messages[task.settings.sample and row or 1]
+    local message = task.messages[task.run.settings.sample and row or 1]
     if not message then
       kept[#kept + 1] = row
     elseif on_error == "raise" then
@@ -69,9 +63,9 @@ end
 ---@param task shstore.Task
 ---@param cuts shstore.Cut[]
 function delivery.report_cuts(task, cuts)
-  local on_error, list = task.settings.on_error, task.settings.sources
+  local on_error, list = task.run.settings.on_error, task.run.settings.sources
   for _, cut in ipairs(type(on_error) == "function" and cuts or {}) do
-    on_error(list[cut.source], sources.describe_cut(list, cut, task.epoch))
+    on_error(list[cut.source], sources.describe_cut(list, cut, task.run.number))
   end
 end
 
@@ -95,19 +89,20 @@ local function keep_rows(whole, kept, made)
   return part
 end
 
+--- Gives what is left of the batch.
 ---@param task shstore.Task
----@param given shstore.Delivery
-local function drop_failures(task, given)
+---@param batch any
+---@return any
+local function drop_failures(task, batch)
   local kept = report_failures(task)
-  given.skipped = #task.indices - #kept
-  given.indices = keep_rows(task.indices, kept, given.storages)
-  if task.settings.fields then
-    for name, whole in pairs(given.batch) do
-      given.batch[name] = keep_rows(whole, kept, given.storages)
-    end
-  else
-    given.batch = keep_rows(task.results or {}, kept, given.storages)
+  task.indices = keep_rows(task.indices, kept, task)
+  if not task.run.settings.fields then
+    return (keep_rows(task.results or {}, kept, task))
   end
+  for name, whole in pairs(batch) do
+    batch[name] = keep_rows(whole, kept, task)
+  end
+  return batch
 end
 
 --- Gives the value with each of its host storages pinned, or replaced by a pinned copy.
@@ -130,68 +125,69 @@ end
 
 --- The ragged and "value" fields of a batch whose job gave no results.
 ---@param task shstore.Task
----@param made shstore.Storage[]
 ---@return table
-local function blank_results(task, made)
-  local results = filling.new(task.settings.fields, {}, #task.indices):finish(nil)
+local function blank_results(task)
+  local results = filling.new(task.run.settings.fields, {}):begin(#task.indices):finish(nil)
   for _, result in pairs(results) do
-    made[#made + 1] = storage.is_storage(result) and result or nil
+    task[#task + 1] = storage.is_storage(result) and result or nil
   end
   return results
 end
 
 ---@param task shstore.Task
----@param made shstore.Storage[]
 ---@return any
-local function batch_of(task, made)
-  local fields, batch = task.settings.fields, task.results
+local function batch_of(task)
+  local fields, batch = task.run.settings.fields, task.results
   if not fields then
-    return batch == nil and {} or task.settings.sample and batch or batch[1]
+    return batch == nil and {} or task.run.settings.sample and batch or batch[1]
   end
-  batch = batch or #fields.returned > 0 and blank_results(task, made) or {}
+  batch = batch or #fields.returned > 0 and blank_results(task) or new_table(0, #fields.fixed)
   for i = 1, #fields.fixed do
-    batch[fields.fixed[i].name] = task.storages[i]
+    batch[fields.fixed[i].name] = task[i]
   end
   return batch
 end
 
 ---@param task shstore.Task
----@return shstore.Delivery
+---@return any batch
+---@return shstore.Storage|integer[] indices
+---@return integer skipped
 function delivery.assemble(task)
-  local made = { task.indices, unpack(task.storages) }
-  local given = { indices = task.indices, skipped = 0, storages = made, members = task.members }
-  given.batch = batch_of(task, made)
+  local batch, count = batch_of(task), #task.indices
   task.marks:release()
   if task.messages then
-    drop_failures(task, given)
+    batch = drop_failures(task, batch)
   end
-  if task.settings.pinned then
-    given.batch = pin_all(given.batch, {}, made)
+  if task.run.settings.pinned then
+    batch = pin_all(batch, {}, task)
   end
+  local indices, skipped = task.indices, count - #task.indices
   if task.parcel then
-    local positions = given.indices --[[@as shstore.Storage]]
-    given.indices = positions:totable()
-    positions:release()
+    local positions = indices:totable()
+    indices:release()
+    return batch, positions, skipped
   end
-  return given
+  return batch, indices, skipped
 end
 
---- Hands its storages to the caller's scope, if there is one.
----@param given shstore.Delivery
-function delivery.hand_over(given)
-  for i = 1, #given.storages do
-    scope.adopt(given.storages[i])
+--- Hands an assembled batch's storages to the caller's scope.
+---@param task shstore.Task
+function delivery.hand_over(task)
+  scope.adopt(task.indices)
+  for i = 1, #task do
+    scope.adopt(task[i])
   end
-  scope.lend(given.members)
+  scope.lend(task.members)
 end
 
---- Releases those of its storages that were not kept. Repeatable.
----@param given shstore.Delivery
-function delivery.take_back(given)
-  for i = 1, #given.storages do
-    scope.release(given.storages[i])
+--- Releases those that were not kept. Repeatable.
+---@param task shstore.Task
+function delivery.take_back(task)
+  scope.release(task.indices)
+  for i = 1, #task do
+    scope.release(task[i])
   end
-  scope.release(given.members)
+  scope.release(task.members)
 end
 
 return delivery

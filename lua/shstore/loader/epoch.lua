@@ -22,7 +22,6 @@ local GLANCE_SECONDS = 0.005
 ---@field done integer batches of that epoch
 ---@field last? integer the number of the latest of them
 ---@field run? shstore.Epoch none until the epoch has been asked for
----@field given? shstore.Delivery the latest batch, in a scoped loader
 ---@field samples integer in all epochs, as are the rest
 ---@field skipped integer
 ---@field wait_seconds number
@@ -30,6 +29,7 @@ local GLANCE_SECONDS = 0.005
 
 ---@class shstore.Epoch
 ---@field loader shstore.LoaderCore
+---@field settings shstore.LoaderSettings
 ---@field number integer
 ---@field plan shstore.Plan|shstore.Feed
 ---@field feed? shstore.Feed the plan again, in a stream
@@ -50,12 +50,11 @@ Epoch.__index = Epoch
 function epochs.begin(loader, number, plan)
   local before = loader.place
   local run = { loader = loader, number = number, plan = plan, window = {}, admitted = plan.done }
-  run.feed = loader.settings.stream and plan
+  run.settings, run.feed = loader.settings, loader.settings.stream and plan
   local place = {
     epoch = number,
     done = plan.done,
     run = setmetatable(run, Epoch),
-    given = before.given,
     samples = before.samples,
     skipped = before.skipped,
     wait_seconds = before.wait_seconds,
@@ -91,7 +90,7 @@ end
 ---@param done integer
 ---@return boolean
 function Epoch:top_up(done)
-  for number = self.admitted + 1, done + 1 + self.loader.settings.prefetch do
+  for number = self.admitted + 1, done + 1 + self.settings.prefetch do
     if not self.plan:has(number) then
       return true
     end
@@ -106,7 +105,7 @@ end
 ---@param done integer
 ---@return shstore.Task?
 function Epoch:find_ended(done)
-  if self.loader.settings.ordered then
+  if self.settings.ordered then
     local task = self.admitted > done and self:task(done + 1)
     return task and task:has_ended() and task or nil
   end
@@ -148,8 +147,10 @@ end
 --- Lets go of what the latest batch needed.
 ---@param place shstore.Place
 function Epoch:clear_after(place)
-  if place.given then
-    delivery.take_back(place.given)
+  local given = self.loader.given
+  if given then
+    delivery.take_back(given)
+    self.loader.given = nil
   end
   if place.last then
     self.window[place.last] = nil
@@ -162,17 +163,18 @@ end
 --- Ranks that are to stay in step get even a batch that skipping emptied. A stream's end, which is
 --- read as a batch with no items, is not one.
 ---@param task shstore.Task
----@param given shstore.Delivery
 ---@return boolean
-local function is_shown(task, given)
-  local keeps_step = task.settings.shard ~= nil or task.settings.batches ~= nil
-  return #given.indices > 0 or keeps_step and (not task.parcel or task.parcel.count > 0)
+function Epoch:shows_empty(task)
+  local keeps_step = self.settings.shard ~= nil or self.settings.batches ~= nil
+  return keeps_step and (not task.parcel or task.parcel.count > 0)
 end
 
 --- Makes the next batch, and gives the places before and after it. Nothing at the epoch's end.
 ---@return shstore.Place? before
 ---@return shstore.Place? after
----@return shstore.Delivery? given unless it was emptied
+---@return shstore.Task? task
+---@return any batch
+---@return shstore.Storage|integer[]|nil indices
 function Epoch:step()
   self:check_current()
   local place, started, collected = self.loader.place, native.now(), collect_seconds()
@@ -184,23 +186,30 @@ function Epoch:step()
   if self.feed then
     delivery.report_cuts(task, self.feed:cuts_in(task.number))
   end
-  local given = delivery.assemble(task)
+  local batch, indices, skipped = delivery.assemble(task)
   self:check_current() -- `on_error` may have used the loader
+  self.loader.given = self.settings.scoped and task or nil
   local after = {
     epoch = place.epoch,
     done = place.done + 1,
     last = task.number,
     run = self,
-    given = self.loader.settings.scoped and given or nil,
-    samples = place.samples + #given.indices,
-    skipped = place.skipped + given.skipped,
+    samples = place.samples + #indices,
+    skipped = place.skipped + skipped,
     wait_seconds = place.wait_seconds + (native.now() - started),
     collect_seconds = place.collect_seconds + (collect_seconds() - collected),
   }
   if self.bar then
     self.bar:update(after)
   end
-  return place, after, is_shown(task, given) and given or nil
+  return place, after, task, batch, indices
+end
+
+---@param ... any
+---@return any ...
+function Epoch:end_step(...)
+  self.is_stepping = false
+  return ...
 end
 
 --- Batches that are made ahead must outlive the caller's scope.
@@ -208,30 +217,31 @@ end
 ---@return any ... what `step` gave or raised
 function Epoch:try_step()
   self.is_stepping = true
-  local ok, before, after, given = pcall(scope.outside, self.step, self)
-  self.is_stepping = false
-  return ok, before, after, given
+  if scope.is_open() then
+    return self:end_step(pcall(scope.outside, self.step, self))
+  end
+  return self:end_step(pcall(self.step, self))
 end
 
 --- As `step`, but it refuses to run inside itself, as from a finalizer. The second `pcall` is for
 --- an error that comes just outside the first.
----@return shstore.Place?, shstore.Place?, shstore.Delivery?
+---@return shstore.Place?, shstore.Place?, shstore.Task, any, any
 function Epoch:step_alone()
   if self.is_stepping then
     check.raise "the epoch's iterator was called while it was making a batch"
   end
-  local undisturbed, ok, before, after, given = pcall(self.try_step, self)
+  local undisturbed, ok, before, after, task, batch, indices = pcall(self.try_step, self)
   if not undisturbed then
     self.is_stepping = false
     error(ok, 0)
   elseif not ok then
     if self.is_abandoned then -- perhaps under the step, which then tripped over what was released
-      self:drop_window()
+      self:abandon()
       self:check_current()
     end
     error(before, 0)
   end
-  return before, after, given
+  return before, after, task, batch, indices
 end
 
 --- The iterator.
@@ -239,15 +249,17 @@ end
 ---@return shstore.Storage|integer[]|nil indices
 function Epoch:next()
   while not self.is_over do
-    local before, after, given = self:step_alone()
-    if given then
-      delivery.hand_over(given)
-      return native.deliver(self.loader, before, after, given.batch, given.indices)
-    elseif after then
-      native.deliver(self.loader, before, after)
-    else
+    local before, after, task, batch, indices = self:step_alone()
+    if not (before and after) then
       self.is_over = true
       self:abandon()
+    elseif after.samples == before.samples and not self:shows_empty(task) then
+      native.deliver(self.loader, before, after)
+    else
+      if scope.is_open() then
+        delivery.hand_over(task)
+      end
+      return native.deliver(self.loader, before, after, batch, indices)
     end
   end
   return nil
@@ -257,8 +269,9 @@ end
 jit.off(Epoch.next)
 jit.off(Epoch.take)
 
---- The loader remembers the dropped batches' jobs until they end.
-function Epoch:drop_window()
+--- Drops the batches under way, whose jobs the loader remembers until they end. Repeatable.
+function Epoch:abandon()
+  self.is_abandoned = true
   for number, task in pairs(self.window) do
     if task and not task:has_ended() then
       self.loader.stragglers[task.future] = true
@@ -268,12 +281,6 @@ function Epoch:drop_window()
       task:abandon()
     end
   end
-end
-
---- Drops the batches under way. Repeatable.
-function Epoch:abandon()
-  self.is_abandoned = true
-  self:drop_window()
   self.plan:release()
   if self.bar then
     self.bar:close()

@@ -7,7 +7,7 @@ local ffi = require "ffi"
 local native = require "shstore.native.loader"
 local storage = require "shstore.storage"
 
-local write = elements.write
+local DONE, write = native.DONE, elements.write
 
 local filling = {}
 
@@ -31,32 +31,34 @@ local FIRST_ROOM = 4096
 local Filling = {}
 Filling.__index = Filling
 
+--- One that serves batch after batch.
 ---@param fields shstore.Fields
 ---@param views shstore.Storage[]
----@param count integer
 ---@return shstore.Filling
-function filling.new(fields, views, count)
+function filling.new(fields, views)
   local columns = {}
-  for i = 1, #fields.returned do
-    local field = fields.returned[i]
+  for i, field in ipairs(fields.returned) do
     local room = field.kind == "ragged" and storage.new(field.type, FIRST_ROOM, PRIVATE) or nil
     columns[i] = { field = field, values = {}, starts = {}, room = room, used = 0 }
   end
-  return setmetatable({ fields = fields, views = views, count = count, columns = columns }, Filling)
+  return setmetatable({ fields = fields, views = views, count = 0, columns = columns }, Filling)
 end
 
---- Makes `out` say why it has no view of a ragged or "value" field.
----@param out shstore.Out
+---@param count integer rows
+---@return shstore.Filling
+function Filling:begin(count)
+  self.count = count
+  return self
+end
+
+--- A table for `out`, which says why it has no view of a ragged or "value" field.
 ---@param fields shstore.Fields
 ---@return shstore.Out
-function filling.guard(out, fields)
-  if #fields.returned == 0 then
-    return out
-  end
+function filling.new_out(fields)
   local function refuse(_, name)
     error(("out has no %s: a ragged or value field is filled by returning it"):format(name), 2)
   end
-  return setmetatable(out, { __index = refuse, __newindex = refuse })
+  return #fields.returned > 0 and setmetatable({}, { __index = refuse, __newindex = refuse }) or {}
 end
 
 ---@param column shstore.Column
@@ -155,36 +157,31 @@ function Filling:take(result, row, check_value)
   return needed
 end
 
+--- Gives the longest length.
 ---@param column shstore.Column
 ---@param lengths shstore.Storage
----@param longest integer
----@return shstore.Storage
-local function pad(column, lengths, longest)
-  local field, room = column.field, assert(column.room)
-  field.shape[1], field.shape[2] = #lengths, longest
-  local padded = storage.new(field.type, field.shape, UNZEROED):fill(field.pad)
-  local to, from = padded:data(), room:data()
+---@return integer
+local function measure(column, lengths)
+  local values, to, longest = column.values, lengths:data(), 0
   for row = 1, #lengths do
-    if lengths[row] > 0 then
-      local first = (row - 1) * longest * field.count
-      ffi.copy(to + first, from + column.starts[row], lengths[row] * field.bytes)
-    end
+    to[row - 1], longest = values[row], math.max(longest, values[row])
   end
-  return padded
+  return longest
 end
 
 ---@param column shstore.Column
 ---@param count integer
----@param is_done fun(row: integer): boolean
 ---@param made table
-local function finish_ragged(column, count, is_done, made)
-  local field, lengths, longest = column.field, storage.new("int64", count, UNZEROED), 0
+local function finish_ragged(column, count, made)
+  local field, values, starts = column.field, column.values, column.starts
+  local lengths = storage.new("int64", count, UNZEROED)
+  field.shape[1], field.shape[2] = count, measure(column, lengths)
+  local padded = storage.new(field.type, field.shape, UNZEROED):fill(field.pad)
+  local to, from, width = padded:data(), column.room:data(), field.shape[2] * field.count
   for row = 1, count do
-    local length = is_done(row) and column.values[row] or 0
-    lengths[row], longest = length, math.max(longest, length)
+    ffi.copy(to + (row - 1) * width, from + starts[row], values[row] * field.bytes)
   end
-  made[field.name] = pad(column, lengths, longest)
-  column.room:release()
+  made[field.name], column.used = padded, 0
   if field.lengths then
     made[field.lengths] = lengths
   else
@@ -192,24 +189,30 @@ local function finish_ragged(column, count, is_done, made)
   end
 end
 
---- The ragged and "value" fields by name. The rows of samples that failed are left empty.
+---@param column shstore.Column
+---@param count integer
 ---@param marks? shstore.Storage
+local function clear_failures(column, count, marks)
+  local last = marks and #marks
+  for row = 1, count do
+    if not marks or marks[math.min(row, last)] ~= DONE then
+      column.values[row], column.starts[row] = column.room and 0, 0
+    end
+  end
+end
+
+--- The ragged and "value" fields by name. The rows of samples that failed are left empty.
+---@param marks? shstore.Storage none if they all did
 ---@return table
 function Filling:finish(marks)
-  local function is_done(row)
-    return marks ~= nil and marks[math.min(row, #marks)] == native.DONE
-  end
-  local made = {}
-  for _, column in ipairs(self.columns) do
+  local made, columns = {}, self.columns
+  for i = 1, #columns do
+    local column = columns[i]
+    clear_failures(column, self.count, marks)
     if column.room then
-      finish_ragged(column, self.count, is_done, made)
+      finish_ragged(column, self.count, made)
     else
-      for row = 1, self.count do
-        if not is_done(row) then
-          column.values[row] = nil
-        end
-      end
-      made[column.field.name] = column.values
+      made[column.field.name], column.values = column.values, {}
     end
   end
   return made

@@ -26,6 +26,7 @@ local MOST_DRAWN_AT_ONCE = 2 ^ 18
 ---@field chosen? shstore.Storage the sampler's indices
 ---@field starts? integer[] where each of the sampler's batches begins
 ---@field slots? shstore.Storage the shuffled units
+---@field picked? shstore.Storage room for the number of one of the sampler's batches
 ---@field shuffle? userdata
 ---@field drawn integer how many of `slots` are final
 local Plan = {}
@@ -100,37 +101,26 @@ function Plan:draw(count)
 end
 jit.off(Plan.draw)
 
---- The numbers of this rank's `count` units that come after its first `skipped`, in a new shared
---- storage. A finalizer may release the plan's own, so they are read through their methods.
+--- Fills `to` with the numbers of this rank's units that come after its first `skipped`.
+---@param to shstore.Storage
 ---@param skipped integer
----@param count integer
----@return shstore.Storage
-function Plan:pick(skipped, count)
+---@return shstore.Storage to
+function Plan:pick(to, skipped)
   local offset, world = self.offset, self.settings.world
   local left, first = self.units - offset, skipped * world + self.settings.rank
-  local picked = storage.new("int64", count, UNZEROED)
-  local to = picked:data()
-  for i = 0, count - 1 do
-    local place = first + i * world
-    to[i] = offset + (place < left and place or place % left) + 1
+  if self.shuffle and self.drawn < self.units then
+    self:draw(offset + math.min(first + (#to - 1) * world + 1, left))
   end
-  if self.shuffle then
-    self:draw(offset + math.min(first + (count - 1) * world + 1, left))
-    picked:gather(self.slots, picked)
-  end
-  return picked
+  return (native.pick(to, self.slots, offset, left, first, world))
 end
 
 ---@param number integer
 ---@return shstore.Storage
 function Plan:listed_batch(number)
-  local picked = self:pick(number - 1, 1)
-  local first, after = self.starts[picked[1]], self.starts[picked[1] + 1]
-  local listed = self.chosen:slice(first + 1, after - first)
-  local indices = listed:clone()
-  picked:release()
-  listed:release()
-  return indices
+  self.picked = self.picked or storage.new("int64", 1, PRIVATE)
+  local unit = self:pick(self.picked, number - 1)[1]
+  local first, count = self.starts[unit], self.starts[unit + 1] - self.starts[unit]
+  return (native.pick(storage.new("int64", count, UNZEROED), self.chosen, first, count, 0, 1))
 end
 
 --- The indices of one batch, in a new shared storage.
@@ -141,7 +131,8 @@ function Plan:batch(number)
     return (self:listed_batch(number))
   end
   local skipped = (number - 1) * self.settings.batch_size
-  local indices = self:pick(skipped, math.min(self.settings.batch_size, self.samples - skipped))
+  local count = math.min(self.settings.batch_size, self.samples - skipped)
+  local indices = self:pick(storage.new("int64", count, UNZEROED), skipped)
   return self.chosen and indices:gather(self.chosen, indices) or indices
 end
 

@@ -288,7 +288,7 @@ end
 function reader.read(number)
   local recipe = worker.current[reader]
   local reading, sent = recipe.reading, recipe.sent
-  if not reading or sent and reading.number ~= number then
+  if not reading or reading.progress[STOP] ~= 0 or sent and reading.number ~= number then
     return nil
   end
   recipe.reading, recipe.sent = nil, nil

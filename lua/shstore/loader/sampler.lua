@@ -2,6 +2,8 @@
 local check = require "shstore.check"
 local storage = require "shstore.storage"
 
+local floor = math.floor
+
 local sampler = {}
 
 local PRIVATE, LARGEST_INDEX = { shared = false }, 2 ^ 53 - 1
@@ -13,19 +15,22 @@ local function is_list(value)
 end
 
 ---@param list integer[]|shstore.Storage
----@param what string
+---@param batch integer? its place in the sampler's result
 ---@param size integer
 ---@param to ffi.cdata*
-local function copy_indices(list, what, size, to)
-  for i = 1, #list do
+---@param skipped integer elements of `to`
+---@param count integer
+local function copy_indices(list, batch, size, to, skipped, count)
+  for i = 1, count do
     local index = list[i] --[[@as any]]
     if type(index) == "cdata" then
       index = tonumber(index)
     end
-    if type(index) ~= "number" or not (index >= 1 and index <= size and index % 1 == 0) then
-      check.integer(index, ("%s[%d]"):format(what, i), 1, size)
+    if type(index) ~= "number" or not (index >= 1 and index <= size and floor(index) == index) then
+      local place = (batch and "[" .. batch .. "]" or "") .. "[" .. i .. "]"
+      check.integer(index, "sampler's result" .. place, 1, size)
     end
-    to[i - 1] = index
+    to[skipped + i - 1] = index
   end
 end
 
@@ -46,8 +51,9 @@ local function read_batches(lists, size)
     starts[i + 1] = starts[i] + #lists[i]
   end
   local indices = storage.new("int64", starts[#starts], PRIVATE)
-  for i = 1, #lists do
-    copy_indices(lists[i], ("sampler's result[%d]"):format(i), size, indices:data() + starts[i])
+  local to = indices:data()
+  for i = 1, #starts - 1 do
+    copy_indices(lists[i], i, size, to, starts[i], starts[i + 1] - starts[i])
   end
   return indices, starts
 end
@@ -64,7 +70,7 @@ function sampler.read(result, size)
     return read_batches(result, size)
   end
   local indices = storage.new("int64", #result, PRIVATE)
-  copy_indices(result, "sampler's result", size, indices:data())
+  copy_indices(result, nil, size, indices:data(), 0, #indices)
   return indices, nil
 end
 

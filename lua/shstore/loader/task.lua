@@ -2,38 +2,38 @@
 --- is still there, with a mark for each sample that says how far it got.
 local futures = require "shstore.pool.future"
 local native = require "shstore.native.loader"
+local new_table = require "table.new"
 local storage = require "shstore.storage"
 local work = require "shstore.loader.work"
 
 local tasks = {}
 
-local UNZEROED = { zero = false }
+local NONE, TASK_KEYS, UNZEROED = {}, 8, { zero = false }
 -- A worker that dies outside any sample is nobody's fault, unless it keeps happening.
 local MOST_BLAMELESS_DEATHS = 2
 
+--- It has few keys until something goes wrong, since small batches make many.
 ---@class shstore.Task
----@field settings shstore.LoaderSettings
----@field pool shstore.Pool
----@field epoch integer
+---@field run shstore.Epoch
 ---@field number integer
----@field offset integer its plan's
 ---@field indices shstore.Storage
----@field parcel? shstore.Parcel a stream's items
 ---@field marks shstore.Storage one for each sample, or one in all for a `batch` function
----@field storages shstore.Storage[] one for each fixed field
+---@field [integer] shstore.Storage one for each fixed field, and then any that its delivery makes
+---@field parcel? shstore.Parcel a stream's items
 ---@field future? shstore.Future none once the batch is made
 ---@field messages? table<integer, string> by mark, for those that failed
 ---@field results? table by mark, or with fields, the other ones by name
 ---@field members? shstore.Members the storages in `results`
----@field checks_results boolean whether the worker is to find the result that cannot be sent
----@field blameless_deaths integer
+---@field checks_results? boolean whether the worker is to find the result that cannot be sent
+---@field blameless_deaths? integer
 local Task = {}
 Task.__index = Task
 
 function Task:submit()
+  local run = self.run
   -- stylua: ignore
-  self.future = self.pool:submit(work.run, self.epoch, self.number, self.offset,
-    self.checks_results, self.parcel, self.indices, self.marks, unpack(self.storages))
+  self.future = run.loader.pool:submit(work.run, run.number, self.number, run.plan.offset,
+    self.checks_results or false, self.parcel, self.indices, self.marks, unpack(self))
 end
 
 --- Makes the batch's memory and queues its job.
@@ -41,26 +41,15 @@ end
 ---@param number integer
 ---@return shstore.Task
 function tasks.start(run, number)
-  local settings, indices, parcel = run.loader.settings, run.plan:batch(number)
-  local count, storages = #indices, {}
-  for i = 1, settings.fields and #settings.fields.fixed or 0 do
-    local field = settings.fields.fixed[i]
-    field.shape[1] = count
-    storages[i] = storage.new(field.type, field.shape, UNZEROED)
+  local settings, indices, parcel = run.settings, run.plan:batch(number)
+  local count, fixed = #indices, settings.fields and settings.fields.fixed or NONE
+  local task = setmetatable(new_table(#fixed, TASK_KEYS), Task)
+  task.run, task.number, task.indices, task.parcel = run, number, indices, parcel
+  task.marks = storage.new("uint8", settings.sample and count or 1)
+  for i = 1, #fixed do
+    fixed[i].shape[1] = count
+    task[i] = storage.new(fixed[i].type, fixed[i].shape, UNZEROED)
   end
-  local task = setmetatable({
-    settings = settings,
-    pool = run.loader.pool,
-    epoch = run.number,
-    number = number,
-    offset = run.plan.offset,
-    indices = indices,
-    parcel = parcel,
-    marks = storage.new("uint8", settings.sample and count or 1),
-    storages = storages,
-    checks_results = false,
-    blameless_deaths = 0,
-  }, Task)
   if count > 0 then
     task:submit()
   end
@@ -82,7 +71,7 @@ end
 
 --- Queues what was lost with a job: the messages of the samples that raised, and any results.
 function Task:resubmit()
-  local marks, fields = self.marks, self.settings.fields
+  local marks, fields = self.marks, self.run.settings.fields
   local has_results = not fields or #fields.returned > 0
   for row = 1, #marks do
     if marks[row] == native.FAILED or marks[row] == native.DONE and has_results then
@@ -102,13 +91,13 @@ function Task:recover(future)
     self.checks_results = true
   elseif row and (future.worker or 0) > 0 then
     self:blame(row, problem)
-    if self.settings.on_error == "raise" or self.settings.batch then
+    if self.run.settings.on_error == "raise" or self.run.settings.batch then
       return
     end
   elseif self.blameless_deaths == MOST_BLAMELESS_DEATHS then
     futures.raise(future)
   else
-    self.blameless_deaths = self.blameless_deaths + 1
+    self.blameless_deaths = (self.blameless_deaths or 0) + 1
   end
   self:resubmit()
 end
@@ -136,7 +125,7 @@ end
 function Task:abandon()
   self.marks:fill(native.SKIPPED):release()
   self.indices:release()
-  for _, field in ipairs(self.storages) do
+  for _, field in ipairs(self) do
     field:release()
   end
 end

@@ -9,7 +9,8 @@ local seeds = require "shstore.loader.seeds"
 local serializer = require "shstore.serializer"
 local worker = require "shstore.pool.worker"
 
-local advance, restart_clock = native.advance, worker.restart_clock
+local advance, restore_views = native.advance, native.restore_views
+local restart_clock = worker.restart_clock
 local close_scope, open_scope = scope.close, scope.open
 
 local work = {}
@@ -33,30 +34,52 @@ local BALLAST_BYTES = 3 * 2 ^ 20
 ---@field skips boolean whether to go on after an error
 ---@field ballast? userdata
 ---@field sent? shstore.Members what the last job made for its results
+---@field spare? shstore.Job
 
+--- One serves job after job, since small batches would otherwise keep the collector busy.
 ---@class shstore.Job
 ---@field recipe shstore.Recipe
+---@field cursor userdata
+---@field storages shstore.Storage[] of the fixed fields
+---@field views shstore.Storage[] of those, which the cursor moves from row to row
+---@field out? shstore.Out
+---@field filling? shstore.Filling
+---@field has_results boolean
 ---@field epoch integer
 ---@field indices shstore.Storage
 ---@field marks shstore.Storage
----@field cursor userdata
----@field item_of? fun(row: integer): any in a stream
----@field out? shstore.Out
----@field filling? shstore.Filling
+---@field parcel? shstore.Parcel
+---@field item_of? fun(row: integer): any
 ---@field results? any[] by row, in a loader without fields
 ---@field checks_results boolean
+---@field depth? integer of the running sample's scope
 
 --- The pool's `init`. The recipe is kept under this module, a key that no job will use.
 ---@param recipe shstore.Recipe
 ---@param id integer
 function work.begin(recipe, id)
   worker.current[work] = recipe
-  recipe.ballast = recipe.sample and not recipe.is_inline and native.blank(BALLAST_BYTES) or nil
+  recipe.ballast = not recipe.is_inline and native.blank(BALLAST_BYTES) or nil
   recipe.sample = recipe.sample and seeds.seeded(recipe.sample)
   recipe.batch = recipe.batch and seeds.seeded(recipe.batch)
   if recipe.init then
     recipe.init(id)
   end
+end
+
+---@param recipe shstore.Recipe
+---@return shstore.Job
+local function new_job(recipe)
+  local fields, views = recipe.fields, {}
+  return {
+    recipe = recipe,
+    cursor = native.cursor(seeds.generator, fields and #fields.fixed or 0, recipe.zero),
+    storages = {},
+    views = views,
+    out = fields and filling.new_out(fields),
+    filling = fields and filling.new(fields, views),
+    has_results = not fields or #fields.returned > 0,
+  } --[[@as shstore.Job]]
 end
 
 ---@param value any
@@ -78,7 +101,7 @@ local function take_result(job, result, row)
     job.results[row or 1] = result
     return result
   elseif type(result) == "table" then
-    native.restore_views(job.cursor)
+    restore_views(job.cursor)
     return (fill:take(result, row, job.checks_results and check_sendable))
   elseif fill.columns[1] then
     local problem = "%s must return a table with the field %s, and returned %s"
@@ -94,7 +117,8 @@ local function run_samples(job)
   local indices = job.indices:data()
   local row = advance(cursor)
   while row > 0 do
-    local depth, subject = is_scoped and open_scope(), tonumber(indices[row - 1])
+    local depth, subject = is_scoped and open_scope() or nil, tonumber(indices[row - 1])
+    job.depth = depth
     if item_of then
       subject = item_of(row)
     end
@@ -124,7 +148,8 @@ local function run_batch(job)
   if advance(job.cursor) == 0 then
     return
   end
-  local depth = job.recipe.scoped and open_scope()
+  local depth = job.recipe.scoped and open_scope() or nil
+  job.depth = depth
   local result = job.recipe.batch(job.item_of and items_of(job) or job.indices, job.out, job.epoch)
   if result == nil and job.results then
     error("batch returned nil, which would end the caller's loop: return a value, or use fields", 0)
@@ -147,90 +172,84 @@ function work.running_row(marks)
   return nil
 end
 
---- Marks the sample that raised, and gives its row and message.
+--- Ends the sample that raised, and adds its message.
 ---@param job shstore.Job
 ---@param caught any
----@return integer row
----@return string message
-local function note_failure(job, caught)
-  local row, fill = work.running_row(job.marks), job.filling
-  if not row then
-    errors.pass_on(caught)
-  end
-  local message = errors.message_of(caught)
+---@param messages table<integer, string>
+local function note_failure(job, caught, messages)
+  local row, fill = work.running_row(job.marks) or errors.pass_on(caught), job.filling
+  messages[row], job.marks[row] = errors.message_of(caught), native.FAILED
   if fill and fill.busy then
-    message, fill.busy = ("field %s: %s"):format(fill.busy, message), nil
+    messages[row], fill.busy = ("field %s: %s"):format(fill.busy, messages[row]), nil
   end
-  job.marks[row] = native.FAILED
-  return row, --[[@as integer]]
-    message
+  if job.depth then
+    close_scope(job.depth)
+  end
+  if job.recipe.is_timed then
+    restart_clock()
+  end
 end
 
---- In a scoped loader, each attempt is a scope, which closes that of a sample that raised. What is
---- to be sent outlives it.
 ---@param job shstore.Job
 ---@return table<integer, string>? messages by row
 local function run_to_end(job)
   local recipe, messages = job.recipe, nil
+  local run = recipe.sample and run_samples or run_batch
   repeat
-    local depth = recipe.scoped and open_scope()
-    local ok, caught =
-      errors.attempt(recipe.is_inline, recipe.sample and run_samples or run_batch, job)
-    if depth then
-      scope.adopt(scope.take(depth))
-    end
+    local ok, caught = errors.attempt(recipe.is_inline, run, job)
     if not ok then
-      local row, message = note_failure(job, caught)
       messages = messages or {}
-      messages[row] = message
-      if recipe.is_timed then
-        restart_clock()
-      end
+      note_failure(job, caught, messages)
     end
   until ok or not recipe.skips
   return messages
 end
 
---- Each view is made once, and the cursor moves it from row to row.
----@param recipe shstore.Recipe
----@param storages shstore.Storage[]
----@return shstore.Storage[] views
----@return shstore.Out? out
-local function make_views(recipe, storages)
-  local views, out = {}, recipe.fields and {}
-  for i = 1, #storages do
-    views[i] = recipe.sample and storages[i]:row(1) or storages[i]:slice()
-    out[recipe.fields.fixed[i].name] = views[i]
+---@param job shstore.Job
+---@param ... shstore.Storage
+local function take_fields(job, ...)
+  local recipe = job.recipe
+  local fixed = recipe.fields.fixed
+  for i = 1, #fixed do
+    local field = select(i, ...)
+    job.storages[i], job.views[i] = field, recipe.sample and field:row(1) or field:slice()
+    rawset(job.out, fixed[i].name, job.views[i])
   end
-  return views, out and filling.guard(out, recipe.fields)
+  job.filling:begin(#job.indices)
 end
 
---- Lets go at once: the collector would keep the batch from being recycled.
+--- Lets go at once: the collector would keep the batch from being recycled. What may be among the
+--- results goes with those, in a scoped loader.
 ---@param job shstore.Job
----@param storages shstore.Storage[]
----@param views shstore.Storage[]
-local function release(job, storages, views)
-  for i = 1, #storages do
-    views[i]:release()
-    storages[i]:release()
+local function release(job)
+  local recipe, parcel = job.recipe, job.parcel
+  for i = 1, #job.views do
+    job.views[i]:release()
+    job.storages[i]:release()
   end
   job.marks:release()
-  if job.recipe.sample or job.item_of or job.filling and not job.filling.columns[1] then
+  if recipe.sample or parcel or not job.has_results then
     job.indices:release()
-  elseif job.recipe.scoped then
-    scope.adopt(job.indices) -- it may be among the results
+  elseif recipe.scoped then
+    scope.adopt(job.indices)
   end
+  if parcel then
+    parcels.release_messages(parcel)
+    for i = 1, recipe.scoped and #parcel.storages or 0 do
+      scope.adopt(parcel.storages[i])
+    end
+  end
+  job.indices, job.parcel, job.item_of, job.results = nil, nil, nil, nil
 end
 
 local REPLACED = "out.NAME was assigned to, which does not reach the batch: "
   .. "write out.NAME[1] = value, or out.NAME:copy(source)"
 
 ---@param job shstore.Job
----@param views shstore.Storage[]
-local function check_out(job, views)
-  for i = 1, #views do
+local function check_out(job)
+  for i = 1, #job.views do
     local name = job.recipe.fields.fixed[i].name
-    if not rawequal(job.out[name], views[i]) then
+    if not rawequal(rawget(job.out, name), job.views[i]) then
       error(REPLACED:gsub("NAME", { NAME = name }), 0)
     end
   end
@@ -238,25 +257,16 @@ end
 
 --- Runs the samples, and gives the messages and the results.
 ---@param job shstore.Job
----@param parcel? shstore.Parcel
----@param storages shstore.Storage[]
----@param views shstore.Storage[]
 ---@return table<integer, string>?, table?
-local function complete(job, parcel, storages, views)
+local function complete(job)
   local messages, results, fill = run_to_end(job), job.results, job.filling
-  if fill and fill.columns[1] and job.recipe.scoped then
+  if fill and job.has_results and job.recipe.scoped then
     results = fill:finish(job.marks)
-  elseif fill and fill.columns[1] then
+  elseif fill and job.has_results then
     job.recipe.sent, results = guard.apart(fill.finish, fill, job.marks)
   end
-  release(job, storages, views)
-  if parcel then
-    parcels.release_messages(parcel)
-    for i = 1, job.recipe.scoped and #parcel.storages or 0 do
-      scope.adopt(parcel.storages[i])
-    end
-  end
-  check_out(job, views)
+  release(job)
+  check_out(job)
   return messages, results
 end
 
@@ -273,30 +283,27 @@ end
 ---@return table<integer, string>? messages of the samples that raised, by row
 ---@return table? results
 function work.run(epoch, number, offset, checks_results, parcel, indices, marks, ...)
-  local recipe, storages = worker.current[work], { ... }
+  local recipe = worker.current[work]
+  local job = recipe.spare or new_job(recipe)
+  recipe.spare = nil
   scope.release(recipe.sent)
-  local views, out = make_views(recipe, storages)
-  -- stylua: ignore
-  local cursor = native.cursor(seeds.generator, indices, marks, views, recipe.zero,
-    recipe.seed, seeds.SAMPLES, epoch, recipe.rank, number, offset > 0 and offset or nil)
-  ---@type shstore.Job
-  local job = {
-    recipe = recipe,
-    epoch = epoch,
-    indices = indices,
-    marks = marks,
-    cursor = cursor,
-    item_of = parcel and parcels.open(parcel),
-    out = out,
-    filling = out and filling.new(recipe.fields, views, #indices),
-    results = not out and {} or nil,
-    checks_results = checks_results,
-  }
-  if not recipe.scoped then
-    return complete(job, parcel, storages, views)
+  job.epoch, job.indices, job.marks, job.checks_results = epoch, indices, marks, checks_results
+  job.parcel, job.item_of = parcel, parcel and parcels.open(parcel)
+  if job.out then
+    take_fields(job, ...)
+  else
+    job.results = {}
   end
-  local sent, messages, results = guard.apart(complete, job, parcel, storages, views)
-  recipe.sent = sent
+  -- stylua: ignore
+  native.aim(job.cursor, indices, marks, job.views,
+    recipe.seed, seeds.SAMPLES, epoch, recipe.rank, number, offset > 0 and offset or nil)
+  local messages, results
+  if recipe.scoped and (job.has_results or parcel) then
+    recipe.sent, messages, results = guard.apart(complete, job)
+  else
+    messages, results = complete(job)
+  end
+  recipe.spare = job
   return messages, results
 end
 
