@@ -82,8 +82,9 @@ local function at_allocation(nth, _, fn, ...)
 end
 
 --- Calls `turn(strike)` until its call ends before the moment comes. Returns how many it struck.
-local function sweep(name, way, judge, turn)
-  local nth, has_struck = 0, true
+local function sweep(name, way, judge, stride, turn)
+  stride = not os.getenv "SPEC_EXHAUSTIVE" and stride or 1
+  local nth, has_struck = 1 - stride, true
   local function finish(struck, ...)
     has_struck = struck
     judge(struck, ...)
@@ -93,7 +94,7 @@ local function sweep(name, way, judge, turn)
     return finish(way(nth, action, fn, ...))
   end
   while has_struck do
-    nth, has_struck = nth + 1, nil
+    nth, has_struck = nth + stride, nil
     local passed, problem = xpcall(turn, debug.traceback, strike)
     if not passed then
       problem = type(problem) == "table" and problem.message or problem
@@ -101,7 +102,7 @@ local function sweep(name, way, judge, turn)
     end
     assert(has_struck ~= nil, "the turn did not call strike")
   end
-  return nth - 1
+  return (nth - 1) / stride
 end
 
 local function interpret_everything()
@@ -125,7 +126,7 @@ local ERRORS = {
 --- instruction, from each allocation, and from a finalizer at each turn of the collector.
 --- `strike(fn, ...)` gives what `pcall` would, and fails the spec if the error is swallowed or
 --- replaced, or if the call raises with none.
-function interruptions.each_error(turn)
+function interruptions.each_error(turn, stride)
   interpret_everything()
   local moments = 0
   for _, kind in ipairs(ERRORS) do
@@ -138,7 +139,7 @@ function interruptions.each_error(turn)
       assert(ok or has_struck and tostring(problem):find(text, 1, true), problem)
     end
     moments = moments
-      + sweep(name, way, judge, function(strike)
+      + sweep(name, way, judge, stride, function(strike)
         turn(function(...)
           return strike(raise, ...)
         end)
@@ -152,7 +153,7 @@ local MEDDLERS = { ["a hook at instruction"] = at_instruction, finalizer = at_co
 --- Calls `turn(strike)` once for each VM instruction and each turn of the collector.
 --- `strike(meddle, fn, ...)` runs `meddle()` at that moment, from a hook or a finalizer, and gives
 --- what `pcall(fn, ...)` would. An error in `meddle` fails the spec.
-function interruptions.each_finalizer(turn)
+function interruptions.each_finalizer(turn, stride)
   interpret_everything()
   local moments = 0
   for name, way in pairs(MEDDLERS) do
@@ -161,7 +162,7 @@ function interruptions.each_finalizer(turn)
       assert(not failure, failure)
     end
     moments = moments
-      + sweep(name, way, judge, function(strike)
+      + sweep(name, way, judge, stride, function(strike)
         turn(function(meddle, ...)
           return strike(function()
             local ok, problem = pcall(meddle)
