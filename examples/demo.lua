@@ -1,5 +1,6 @@
 -- Workers measure Fashion-MNIST in shared memory, then feed a classifier for one epoch.
 -- The data set is by Zalando Research (Xiao, Rasul and Vollgraf, 2017), under the MIT licence.
+local data = require "shstore.data"
 local shstore = require "shstore"
 
 local FOLDER = os.getenv "FASHION_MNIST" or "/usr/share/datasets/fashion-mnist"
@@ -9,17 +10,13 @@ local CLASSES = {
   "T-shirt", "trouser", "pullover", "dress", "coat", "sandal", "shirt", "sneaker", "bag", "boot",
 }
 
-local function unzip(name, header_bytes)
-  local gzip = assert(io.popen(("gzip -dc '%s/%s-ubyte.gz'"):format(FOLDER, name)))
-  local bytes = gzip:read "*a"
-  gzip:close()
-  assert(#bytes > header_bytes, "Fashion-MNIST is missing: `make demo` installs it")
-  return shstore.from_buffer("uint8", bytes, { offset = header_bytes })
+local function read_idx(name)
+  local idx, problem = data.load(("%s/%s-ubyte.gz"):format(FOLDER, name))
+  return idx or error(problem .. ": `make demo` installs Fashion-MNIST", 0)
 end
 
 local function read_set(name)
-  local labels = unzip(name .. "-labels-idx1", 8)
-  return unzip(name .. "-images-idx3", 16):reshape { #labels, SIDE, SIDE }, labels
+  return read_idx(name .. "-images-idx3"), read_idx(name .. "-labels-idx1")
 end
 
 local images, labels = read_set "train"
@@ -57,7 +54,7 @@ for y = 1, SIDE, 2 do
   io.write "\n"
 end
 
--- Loading. The workers write normalised float32 samples straight into each batch.
+-- Loading. The workers write normalised float32 images straight into each batch.
 
 local function loader_for(set_images, set_labels, progress)
   return shstore.loader {
@@ -66,19 +63,21 @@ local function loader_for(set_images, set_labels, progress)
     workers = 2,
     shuffle = true,
     seed = 1,
+    scoped = true, -- each batch is released as the next is asked for
+    zero = false,
     progress = progress,
     fields = { image = { "float32", SIDE, SIDE }, class = "int64" },
-    sample = function(index, out)
-      out.image:copy(set_images:row(index), 1 / 255 / deviation, -mean / deviation)
-      out.class[1] = set_labels[index] + 1
+    batch = function(indices, out)
+      out.image:gather(set_images, indices, 1 / 255 / deviation, -mean / deviation)
+      out.class:gather(set_labels, indices, 1, 1) -- from 1
     end,
   }
 end
 
 local dry_run = loader_for(images, labels)
-for batch in dry_run:epoch() do
-  batch.image:release()
-end
+local next_batch = dry_run:epoch()
+repeat
+until not next_batch()
 local stats = dry_run:close():stats()
 print(("The loader alone: %.0f samples a second"):format(stats.samples / stats.wait_seconds))
 

@@ -1,6 +1,10 @@
 --- Shuffled epochs of uint8 images turned into float32 batches, beside a C loop on one core.
+local data = require "shstore.data"
 local ffi = require "ffi"
+local now = require("bench.support").now
 local shstore = require "shstore"
+local support = require "spec.support"
+local tables = require "bench.support.tables"
 
 ffi.cdef [[
   void bench_epoch(const uint8_t *images, const uint8_t *labels, uint32_t count, uint64_t pixels,
@@ -18,12 +22,10 @@ local cases = {}
 ---@field labels shstore.Storage
 ---@field batch_size integer
 
-local function unzip(name, header_bytes)
-  local gzip = assert(io.popen(("gzip -dc '%s/train-%s-ubyte.gz'"):format(FOLDER, name)))
-  local bytes = gzip:read "*a"
-  gzip:close()
-  assert(#bytes > 0, "Fashion-MNIST is missing: `make demo` installs it")
-  return shstore.from_buffer("uint8", bytes, { offset = header_bytes })
+local function read_idx(name)
+  local idx, problem = data.load(("%s/train-%s-ubyte.gz"):format(FOLDER, name))
+  assert(idx, ("%s: `make demo` installs Fashion-MNIST"):format(problem))
+  return idx:reshape(#idx)
 end
 
 --- `source` again and again, in a new shape.
@@ -45,7 +47,7 @@ local pixels, classes
 ---@param ... integer the shape of one image
 ---@return bench.DataSet
 function cases.data_set(batch_size, count, ...)
-  pixels, classes = pixels or unzip("images-idx3", 16), classes or unzip("labels-idx1", 8)
+  pixels, classes = pixels or read_idx "images-idx3", classes or read_idx "labels-idx1"
   return {
     images = tile(pixels, { count, ... }),
     labels = tile(classes, count),
@@ -68,9 +70,11 @@ local function c_loop(set)
   return { name = "C loop", run = run }
 end
 
+--- It is scoped and has fresh workers, unless `is_dropped`: then it has the defaults, and leaves
+--- its batches to the collector.
 ---@param set bench.DataSet
 ---@param style "batch"|"sample"
----@param is_dropped? boolean whether batches are left to the collector
+---@param is_dropped? boolean
 ---@param workers? integer
 function cases.new_loader(set, style, is_dropped, workers)
   local images, labels = set.images, set.labels
@@ -92,6 +96,7 @@ function cases.new_loader(set, style, is_dropped, workers)
     seed = 1,
     zero = false,
     scoped = not is_dropped,
+    start = not is_dropped and "fresh" or nil,
     fields = { image = { "float32", unpack(images:shape(), 2) }, label = "int64" },
     [style] = fillers[style],
   }
@@ -118,10 +123,9 @@ function cases.run_epochs(loader, n)
   end
 end
 
---- The loader is scoped, unless `is_dropped`.
 ---@return bench.Case
 function cases.loader(set, style, is_dropped, workers)
-  local case, loader = { name = "by " .. style .. (is_dropped and ", dropped" or ", scoped") }, nil
+  local case, loader = { name = "by " .. style .. (is_dropped and ", not scoped" or "") }, nil
   function case.setup()
     loader = cases.new_loader(set, style, is_dropped, workers)
     check_epoch(set, loader)
@@ -132,7 +136,52 @@ function cases.loader(set, style, is_dropped, workers)
   function case.teardown()
     loader:close()
   end
+  function case.collect_seconds()
+    return loader:stats().collect_seconds
+  end
   return case
+end
+
+--- Serves a case's turns, beside a large Lua heap.
+local function serve(case, requests, answers)
+  local records = tables.make(200e6)
+  case.setup()
+  local before = case.collect_seconds()
+  answers:send(#records)
+  local n = requests:receive(600)
+  while n > 0 do
+    local started = now()
+    case.run(n)
+    answers:send(now() - started)
+    n = requests:receive(600)
+  end
+  case.teardown()
+  return case.collect_seconds() - before, #records
+end
+
+--- The same case in a process of its own that has 200 MB of Lua tables. After the last round, its
+--- `collect_seconds` are those of all its turns.
+---@param case bench.Case
+---@return bench.Case
+local function beside_tables(case)
+  local beside, requests, answers, child =
+    { name = case.name .. ", beside 200 MB of tables" }, nil, nil, nil
+  function beside.setup()
+    requests, answers = support.pipe(), support.pipe()
+    child = support.fork(function()
+      return serve(case, requests, answers)
+    end)
+    answers:receive(60)
+  end
+  function beside.run(n)
+    requests:send(n)
+    return answers:receive(60)
+  end
+  function beside.teardown()
+    requests:send(0)
+    beside.collect_seconds = child:get()
+  end
+  return beside
 end
 
 ---@param name string
@@ -146,7 +195,7 @@ function cases.comparison(name, set, style, faster)
     set = set,
     items = #set.labels,
     cases = { cases.loader(set, style), cases.loader(set, style, true), c_loop(set) },
-    targets = { { case = "by " .. style .. ", scoped", against = "C loop", faster = faster } },
+    targets = { { case = "by " .. style, against = "C loop", faster = faster } },
   }
 end
 
@@ -162,9 +211,21 @@ function cases.fashion_by_sample()
   return cases.comparison("Fashion-MNIST epoch, by sample", cases.fashion(), "sample", 0.5)
 end
 
+function cases.large()
+  return cases.data_set(64, 1024, 3, 224, 224)
+end
+
+--- Dropped batches of this size are measured apart. They would fill the heap's store of free pages,
+--- and push out those of the other cases.
 function cases.large_images()
-  local set = cases.data_set(64, 1024, 3, 224, 224)
-  return cases.comparison("Epoch of 3x224x224 images", set, "sample")
+  local set = cases.large()
+  local comparison = cases.comparison("Epoch of 3x224x224 images", set, "sample")
+  comparison.cases[2] = beside_tables(cases.loader(set, "sample"))
+  table.insert(
+    comparison.targets,
+    { case = comparison.cases[2].name, against = "by sample", within = 1.25 }
+  )
+  return comparison
 end
 
 return cases

@@ -86,7 +86,10 @@ if torch7 and bench.is_wanted(COLLECTING) then
   command[#command + 1] = HERE .. "torch7_peer.lua"
   local ours = assert(peer.start("Torch7 threads", command))
   local case = ours:best("collecting 200", "shstore.compat, fresh")
-  compare({ name = COLLECTING, rounds = 5, cases = { case } }, { { torch7, "collecting 200", within = 1 } })
+  compare(
+    { name = COLLECTING, rounds = 5, cases = { case } },
+    { { torch7, "collecting 200", within = 1 } }
+  )
   ours:stop()
 end
 
@@ -110,17 +113,22 @@ compare(convert.fill("fill 2^20 float32", convert.COUNT * 4), {
 })
 
 -- Whichever way ours is filled, the target is against the best that PyTorch can do in any way.
+local BEST = "PyTorch at its best"
 for _, row in ipairs {
   { loader.fashion_by_batch, faster = 4 },
   { loader.fashion_by_sample, faster = 2, per_sample = true },
-  { loader.large_images, faster = 6 },
+  { loader.large_images, faster = 6, beside_tables = true },
 } do
   local comparison = row[1]()
   local set = comparison.set
   local size = ("%d %s"):format(set.batch_size, table.concat(set.images:shape(), " "))
   comparison.rounds = 7
+  if pytorch and row.beside_tables then
+    local case = comparison.cases[2].name
+    table.insert(comparison.targets, { case = case, against = BEST, faster = row.faster })
+  end
   compare(comparison, {
-    { pytorch, "epoch " .. size, name = "PyTorch at its best", faster = row.faster },
+    { pytorch, "epoch " .. size, name = BEST, faster = row.faster },
     { row.per_sample and pytorch, "samples " .. size, name = "PyTorch, by sample" },
   })
   collectgarbage()
