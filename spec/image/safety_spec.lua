@@ -16,7 +16,7 @@ local function new_out()
 end
 
 describe("a transform that is sent", function()
-  for _, start in ipairs { "fork", "spawn" } do
+  for _, start in ipairs { "fork", "spawn", "fresh" } do
     it(("gives the same in a worker started by %q, however old"):format(start), function()
       local pool = shstore.pool { workers = 1, start = start }
       local t = new_transform()
@@ -161,8 +161,10 @@ describe("malloc", function()
           pixels:release()
         end
         fail_each(load) -- libc keeps something from its first failure
+        collectgarbage()
         local live = watch.live
         raised = raised + fail_each(load)
+        collectgarbage()
         assert(watch.live == live, tostring(watch.live - live) .. " allocations leaked")
       end
       for _, path in ipairs(paths) do

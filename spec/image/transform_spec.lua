@@ -280,7 +280,7 @@ describe("a transform", function()
     math.randomseed(4)
     local next_draw = math.random()
     math.randomseed(4)
-    apply("uint8", { 3, 1, 2 }, {})
+    apply("uint8", { 3, 1, 2 }, { crop = false, flip = false })
     assert.equal(next_draw, math.random())
   end)
 

@@ -102,7 +102,7 @@ end
 local function set_geometry(settings, options)
   local crop, size = options.crop, options.size
   settings.crop = crop or "none"
-  if crop ~= nil and crop ~= "center" and crop ~= "random" then
+  if crop and crop ~= "center" and crop ~= "random" then
     set_box(settings, crop)
     size = size == nil and { settings.box_height, settings.box_width } or size
   end
