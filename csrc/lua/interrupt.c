@@ -59,6 +59,11 @@ enum shs_call_status shs_lua_protect(lua_State *L, int arguments, int results) {
   return status == 0 ? SHS_RETURNED : classify(L, status);
 }
 
+/* Once it has been raised again, only its text tells. */
+bool shs_lua_is_out_of_memory(lua_State *L) {
+  return lua_type(L, -1) == LUA_TSTRING && strcmp(lua_tostring(L, -1), "not enough memory") == 0;
+}
+
 void shs_lua_rethrow(lua_State *L, enum shs_call_status status) {
   if (status == SHS_INTERRUPTED) {
     lua_pushcfunction(L, pass_on);
@@ -121,16 +126,28 @@ static int note_and_handle(lua_State *L) {
   return 1;
 }
 
-/* try_with(handler, fn, ...): the same for xpcall. The handler also gets the number of frames that
- * lie between it and the error. */
-static int try_with(lua_State *L) {
+static enum shs_call_status call_with_handler(lua_State *L) {
   luaL_checkany(L, 2);
   lua_pushvalue(L, 1);
   lua_pushboolean(L, is_in_hook(L));
   lua_pushcclosure(L, note_and_handle, 2);
   lua_replace(L, 1);
   int status = lua_pcall(L, lua_gettop(L) - 2, LUA_MULTRET, 1);
-  return return_outcome(L, status == 0 ? SHS_RETURNED : classify(L, status));
+  return status == 0 ? SHS_RETURNED : classify(L, status);
+}
+
+/* try_with(handler, fn, ...): the same for xpcall. The handler also gets the number of frames that
+ * lie between it and the error. */
+static int try_with(lua_State *L) {
+  return return_outcome(L, call_with_handler(L));
+}
+
+/* try_job(handler, fn, ...): the same, but a lack of memory is the function's own failure, as it
+ * would be in a worker. */
+static int try_job(lua_State *L) {
+  enum shs_call_status status = call_with_handler(L);
+  bool is_own = status == SHS_INTERRUPTED && shs_lua_is_out_of_memory(L);
+  return return_outcome(L, is_own ? SHS_RAISED : status);
 }
 
 /* finally(cleanup, fn, ...): gives what fn does, after running cleanup to its end. A cleanup that
@@ -190,11 +207,17 @@ static int commit_call(lua_State *L) {
 }
 
 SHS_LUA_MODULE(guard) {
-  static const luaL_Reg functions[] = {
-      {"try", try_call},     {"try_with", try_with},       {"finally", finally},
-      {"note", note_origin}, {"rethrow", rethrow},         {"apart", apart},
-      {"commit", commit},    {"commit_call", commit_call}, {"commit_error", commit_error},
-      {NULL, NULL}};
+  static const luaL_Reg functions[] = {{"try", try_call},
+                                       {"try_with", try_with},
+                                       {"try_job", try_job},
+                                       {"finally", finally},
+                                       {"note", note_origin},
+                                       {"rethrow", rethrow},
+                                       {"apart", apart},
+                                       {"commit", commit},
+                                       {"commit_call", commit_call},
+                                       {"commit_error", commit_error},
+                                       {NULL, NULL}};
   shs_lua_require(L, "shstore.native.access");
   lua_pushlightuserdata(L, &handler_key);
   lua_pushcfunction(L, note_origin);

@@ -11,6 +11,8 @@ enum shs_call_status { SHS_RETURNED, SHS_RAISED, SHS_INTERRUPTED };
 /* As lua_pcall, but it tells the function's own errors from interruptions. The module
  * "shstore.native.guard" must have been loaded. */
 enum shs_call_status shs_lua_protect(lua_State *L, int arguments, int results);
+/* Whether the interruption on top of the stack is a lack of memory. */
+bool shs_lua_is_out_of_memory(lua_State *L);
 /* Raises the error on top of the stack again, as the kind that it was. */
 _Noreturn void shs_lua_rethrow(lua_State *L, enum shs_call_status status);
 /* As lua_call for all results, but the storages that the call makes join no scope. They come as a

@@ -1,4 +1,5 @@
 local helpers = require "spec.pool.helpers"
+local posix = require "spec.support.posix"
 local shstore = require "shstore"
 local support = require "spec.support"
 
@@ -136,6 +137,23 @@ helpers.each_start(describe, "pool:with", function(new_pool)
     assert.same({ 1, 1, 1, 1, 1, 1, 1, 1 }, counts:totable())
   end)
 
+  it("is not disturbed by a child that the caller's range forks", function()
+    local pool, gate = new_pool({ workers = 1 }):with { caller = true }, helpers.gate()
+    local busy, counts, child = pool:submit(helpers.pass, gate), shstore.new("int32", 8), nil
+    local ok = pcall(pool.parallel_for, pool, #counts, function(first, last)
+      child = child or posix.fork()
+      assert(child ~= 0)
+      posix.C.waitpid(child, nil, 0)
+      count_range(first, last, counts)
+    end)
+    if child == 0 then
+      posix.exit(0)
+    end
+    assert.same({ true, "pending" }, { ok, busy:status() })
+    assert.same({ 1, 1, 1, 1, 1, 1, 1, 1 }, counts:totable())
+    helpers.open(gate)
+  end)
+
   it("refuses options that make no sense", function()
     local pool = new_pool { workers = 0 }
     assert.matches("timeout must be a positive", error_of(pool.with, pool, { timeout = 0 }))
@@ -212,6 +230,15 @@ helpers.each_start(describe, "a function that is encoded once", function(new_poo
       end
     end
   )
+
+  it("has private storages that overlap the items' as they did in the caller", function()
+    local whole = shstore.new("int32", 2, { shared = false })
+    local results = new_pool():map(function(view)
+      view[1] = 7
+      return whole[2]
+    end, { whole:slice(2) })
+    assert.same({ 7 }, results)
+  end)
 
   it("takes its room in the heap once, however many jobs wait", function()
     local large, items = ("x"):rep(2 ^ 17), {}

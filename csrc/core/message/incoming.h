@@ -18,6 +18,8 @@ struct shs_incoming {
   const struct shs_descriptors *descriptors;
   /* The bytes may be read again after an abort, so only a commit may use up their holds. */
   bool is_borrowed;
+  /* A reader has begun, and has not got to the end. */
+  bool is_half_read;
 
   bool is_parsed;
   struct shs_message message;
@@ -33,7 +35,7 @@ static inline void shs_incoming_init(struct shs_incoming *incoming, const void *
   incoming->block = NULL;
   incoming->allocated = NULL;
   incoming->descriptors = NULL;
-  incoming->is_borrowed = incoming->is_parsed = false;
+  incoming->is_borrowed = incoming->is_half_read = incoming->is_parsed = false;
   incoming->storages = NULL;
 }
 

@@ -16,8 +16,8 @@ struct shs_job {
 
 struct shs_loop {
   struct shs_holding holding;
-  /* Each range has `size` indices, and the first `longer` have one more. */
-  int64_t size, longer;
+  /* The first `shorter` ranges have `size` indices, and the rest one more. */
+  int64_t size, shorter;
   uint64_t first_number;
   /* The ranges before `front` have ended well, and those from `back` are not for the workers. */
   uint32_t front, back, unfinished;

@@ -7,9 +7,10 @@
 /* More ranges than processes even out work of unequal cost, and a late start. */
 #define RANGES_PER_PROCESS 4
 
+/* The longer ranges are at the back, since a caller starts first and has nothing to decode. */
 static struct shs_range range_of(const struct shs_loop *loop, uint32_t index) {
-  int64_t first = index * loop->size + (index < loop->longer ? index : loop->longer) + 1;
-  return (struct shs_range){first, first + loop->size - (index < loop->longer ? 0 : 1)};
+  int64_t first = index * loop->size + (index > loop->shorter ? index - loop->shorter : 0) + 1;
+  return (struct shs_range){first, first + loop->size - (index < loop->shorter ? 1 : 0)};
 }
 
 static void withdraw_rest(struct shs_pool *pool, struct shs_loop *loop) {
@@ -46,8 +47,10 @@ int shs_loop_start(struct shs_pool *pool, const struct shs_loop_settings *settin
   struct shs_loop *loop = shs_os_alloc(sizeof *loop + queued * sizeof(struct shs_job *));
   if (loop == NULL)
     return shs_fail_system(-ENOMEM, "out of memory: cannot queue another job");
-  *loop = (struct shs_loop){
-      .size = n / count, .longer = n % count, .back = queued, .has_own_range = settings->joins};
+  *loop = (struct shs_loop){.size = n / count,
+                            .shorter = count - n % count,
+                            .back = queued,
+                            .has_own_range = settings->joins};
   int status = queue_ranges(pool, loop, settings->time_limit, message);
   if (status < 0)
     shs_loop_free(loop);

@@ -237,7 +237,7 @@ bool shs_pool_is_waiting(struct shs_job *job) {
 
 bool shs_pool_withdraw(struct shs_pool *pool, struct shs_job *job) {
   uint32_t queued = cell_word(CELL_QUEUED, 0);
-  if (pool->has_stopped ||
+  if (pool->has_stopped || shs_pool_is_inherited(pool) ||
       !atomic_compare_exchange_strong(&cell_of(job)->word, &queued, cell_word(CELL_DROPPED, 0)))
     return false;
   end_job(pool, job);

@@ -353,7 +353,7 @@ static bool get_prefix(struct decoder *decoder) {
   return is_read;
 }
 
-int shs_lua_decode(lua_State *L, struct shs_incoming *incoming, enum shs_decoding decoding) {
+static int decode(lua_State *L, struct shs_incoming *incoming, enum shs_decoding decoding) {
   struct decoder decoder = {.L = L, .incoming = incoming, .functions = decoding != SHS_DECODE_DATA};
   lua_pushnil(L);
   decoder.repeated = lua_gettop(L);
@@ -370,6 +370,43 @@ int shs_lua_decode(lua_State *L, struct shs_incoming *incoming, enum shs_decodin
   }
   for (; below >= decoder.repeated; below--)
     lua_remove(L, below);
+  return count;
+}
+
+struct attempt {
+  struct shs_incoming *incoming;
+  enum shs_decoding decoding;
+  int count;
+};
+
+static int try_to_decode(lua_State *L) {
+  struct attempt *attempt = lua_touserdata(L, 1);
+  attempt->count = decode(L, attempt->incoming, attempt->decoding);
+  return attempt->count < 0 ? 0 : attempt->count;
+}
+
+/* A message that was interrupted before may be one that never fits in Lua's memory. It then has to
+ * fail, or it would stand in the way of all the others. */
+static int decode_again(lua_State *L, struct shs_incoming *incoming, enum shs_decoding decoding) {
+  struct attempt attempt = {incoming, decoding, 0};
+  for (int tries = 0; tries == 0 || (tries == 1 && shs_lua_collect_for(L, -ENOMEM)); tries++) {
+    lua_pushcfunction(L, try_to_decode);
+    lua_pushlightuserdata(L, &attempt);
+    enum shs_call_status status = shs_lua_protect(L, 1, LUA_MULTRET);
+    if (status == SHS_RETURNED)
+      return attempt.count;
+    if (!shs_lua_is_out_of_memory(L))
+      shs_lua_rethrow(L, status);
+    lua_pop(L, 1);
+  }
+  return shs_fail(ENOMEM, "not enough memory for the values of the message");
+}
+
+int shs_lua_decode(lua_State *L, struct shs_incoming *incoming, enum shs_decoding decoding) {
+  bool was_interrupted = incoming->is_half_read;
+  incoming->is_half_read = true;
+  int count = was_interrupted ? decode_again(L, incoming, decoding) : decode(L, incoming, decoding);
+  incoming->is_half_read = false;
   return count;
 }
 

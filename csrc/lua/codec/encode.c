@@ -260,6 +260,14 @@ static int encode_fully(struct encoder *encoder, int first, int count) {
   return done < count ? fail_at(encoder, done) : 0;
 }
 
+static int walk(struct encoder *encoder, int first, int count) {
+  start(encoder);
+  /* The quick walk anchors nothing, and a prefix has to. */
+  bool was_quick = encoder->codec->peeks && encoder->encoding->anchors == 0 &&
+                   shs_encode_quickly(encoder, first, count);
+  return was_quick ? 0 : encode_fully(encoder, first, count);
+}
+
 struct shs_workspace *shs_encode_in_workspace(lua_State *L, int first, int count,
                                               const struct shs_encoding *encoding) {
   struct shs_workspace *workspace = shs_workspace_take(L);
@@ -270,11 +278,15 @@ struct shs_workspace *shs_encode_in_workspace(lua_State *L, int first, int count
   encoder.codec = workspace->codec;
   encoder.workspace = workspace;
   encoder.out = &workspace->message;
-  start(&encoder);
-  /* The quick walk anchors nothing, and a prefix has to. */
-  bool was_quick =
-      encoder.codec->peeks && encoding->anchors == 0 && shs_encode_quickly(&encoder, first, count);
-  int status = was_quick ? 0 : encode_fully(&encoder, first, count);
+  int status = walk(&encoder, first, count);
+  /* Views that overlap must still do so, which takes copying them together. */
+  if (status == 0 && encoding->prefix != NULL && encoding->prefix->has_copies &&
+      shs_workspace_has_copies(workspace)) {
+    struct shs_encoding whole = *encoding;
+    whole.prefix = NULL;
+    encoder.encoding = &whole;
+    status = walk(&encoder, first, count);
+  }
   /* The storages are no longer anchored, but the collector cannot run from here on. */
   if (status == 0)
     status = finish(workspace, encoding);

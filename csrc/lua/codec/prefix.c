@@ -21,6 +21,7 @@ static int fill(struct shs_prefix *prefix, struct shs_workspace *workspace) {
   for (size_t i = 0; i < message->memory_count; i++)
     shs_memory_retain(message->memories[i]);
   prefix->memories = workspace->memories;
+  prefix->has_copies = shs_workspace_has_copies(workspace);
   prefix->seen = workspace->seen;
   workspace->memories = (struct shs_buffer){0};
   workspace->seen = (struct shs_seen){0};

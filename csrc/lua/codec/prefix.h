@@ -17,6 +17,7 @@ struct shs_prefix {
   struct shs_seen seen;
   /* What it refers to, each retained. */
   struct shs_buffer memories;
+  bool has_copies;
 };
 
 /* prefix(fn, ...), and end_prefix(prefix), which the collector would otherwise do. */

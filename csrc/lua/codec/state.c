@@ -1,5 +1,6 @@
 #include "lua/codec/state.h"
 
+#include "core/kinds.h"
 #include "lua/state.h"
 
 /* A workspace keeps this much between messages, so that a stream of large ones reuses
@@ -124,6 +125,14 @@ struct shs_codec *shs_codec_of(lua_State *L) {
   struct shs_codec *codec = push_workspace(L)->codec;
   lua_pop(L, 1);
   return codec;
+}
+
+bool shs_workspace_has_copies(const struct shs_workspace *workspace) {
+  const struct shs_attachment *list = (const struct shs_attachment *)workspace->attachments.bytes;
+  for (size_t i = 0; i < workspace->attachments.length / sizeof *list; i++)
+    if (list[i].storage->memory != NULL && !shs_memory_is_shared(list[i].storage->memory))
+      return true;
+  return false;
 }
 
 void shs_workspace_trim(struct shs_workspace *workspace) {

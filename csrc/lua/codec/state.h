@@ -127,6 +127,8 @@ static inline void shs_workspace_clear(struct shs_workspace *workspace) {
 }
 /* Pops it, and leaves its contents until it is next taken. */
 void shs_workspace_return(lua_State *L, struct shs_workspace *workspace);
+/* Whether its message has a storage that is not shared, and so is copied. */
+bool shs_workspace_has_copies(const struct shs_workspace *workspace);
 /* Frees what only a huge message needed. */
 void shs_workspace_trim(struct shs_workspace *workspace);
 

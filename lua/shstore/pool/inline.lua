@@ -50,7 +50,7 @@ local function run_as_worker(stand_in, in_init, ...)
   return guard.finally(leave, function(...)
     worker.current = stand_in.worker
     random.restore(stand_in.stream)
-    local ok, outcome = guard.try_with(worker.on_error, worker.run_inline, copy_results, ...)
+    local ok, outcome = guard.try_job(worker.on_error, worker.run_inline, copy_results, ...)
     stand_in.stream = stand_in.stream and random.save()
     return ok, ok and outcome or copy_error(outcome, in_init)
   end, ...)
