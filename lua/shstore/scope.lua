@@ -5,6 +5,7 @@ local bit = require "bit"
 local check = require "shstore.check"
 local ffi = require "ffi"
 local guard = require "shstore.native.guard"
+local jit = require "jit"
 local native = require "shstore.native.scope"
 
 local band, cast, select, type, xpcall = bit.band, ffi.cast, select, type, xpcall
@@ -62,6 +63,13 @@ local function is_interrupting()
   return band(hook_flags[0], HOOK_ACTIVE) ~= 0
 end
 
+--- A trace that happened to be recorded through this rare call would be split by it for good.
+---@param object shstore.Storage
+local function enlist_natively(object)
+  native.adopt(object)
+end
+jit.off(enlist_natively)
+
 --- Makes a new object a member of the running coroutine's innermost scope, if there is one.
 ---@param object shstore.Storage
 function scope.enlist(object)
@@ -75,7 +83,7 @@ function scope.enlist(object)
     list[length + 1] = object
     innermost.length = length + 1
   else
-    native.adopt(object)
+    enlist_natively(object)
   end
 end
 

@@ -263,6 +263,19 @@ describe("shstore.scope", function()
         outer[1] = shstore.scope(double, i)
       end
     end)
+    local function make_and_view()
+      shstore.new("int32", 8):slice(2, 2)
+      shstore.new("int32", 8):release()
+    end
+    collectgarbage "stop" -- a finalizer would end the recording
+    support.defer(function()
+      collectgarbage "restart"
+    end)
+    support.assert_compiled(function()
+      for _ = 1, 2000 do
+        shstore.scope(make_and_view)
+      end
+    end)
     assert.is_not_nil(require("shstore.native.scope").running)
   end)
 end)

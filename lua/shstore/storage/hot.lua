@@ -4,6 +4,7 @@
 local elements = require "shstore.storage.elements"
 local ffi = require "ffi"
 local hot = require "shstore.native.hot"
+local jit = require "jit"
 local native = require "shstore.native.storage"
 local scope = require "shstore.scope"
 
@@ -85,6 +86,8 @@ local function refill(class)
   class.blanks_made = count
   return count
 end
+-- A trace that happened to be recorded through this rare call would be split by it for good.
+jit.off(refill)
 
 --- Gives nil if the collector was quicker.
 ---@param class shstore.Class
