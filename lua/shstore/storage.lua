@@ -41,6 +41,7 @@ local methods, try = native.methods, require("shstore.native.guard").try
 ---@field keep fun(self: shstore.Storage): shstore.Storage
 ---@field is_shared fun(self: shstore.Storage): boolean
 ---@field atomic_load fun(self: shstore.Storage, index: integer): integer
+---@field atomic_store fun(self: shstore.Storage, index: integer, value: integer): shstore.Storage
 ---@field atomic_add fun(self: shstore.Storage, index: integer, amount: integer): integer
 ---@field wait fun(self, index: integer, old: integer, timeout?: number): true?, string?, string?
 ---@field notify fun(self: shstore.Storage, index: integer): shstore.Storage
