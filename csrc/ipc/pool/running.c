@@ -105,8 +105,9 @@ void shs_cell_fail(struct cell *cell, uint32_t worker, enum shs_outcome outcome,
 static void time_out(struct control *control, uint32_t worker, struct cell *cell) {
   char text[SHS_POOL_INLINE_BYTES];
   int64_t limit = time_limit_of(control, worker, cell);
-  (void)snprintf(text, sizeof text, "timed out: the job ran longer than %s (%g s)",
-                 limit == control->job_timeout ? "job_timeout" : "its timeout",
+  (void)snprintf(text, sizeof text, "%s (%g s)",
+                 limit == control->job_timeout ? "timed out: the job ran longer than job_timeout"
+                                               : "timed out: the job ran longer than its timeout",
                  (double)limit / SHS_SECOND);
   shs_cell_fail(cell, worker, SHS_JOB_TIMED_OUT, text);
 }
