@@ -47,9 +47,10 @@ install-addons: addons
 	  install -m 755 -D '$(BUILD)'/"$$file" '$(DESTDIR)$(LUA_LIBDIR)'/"$$file" || exit; \
 	done
 
-# A rock's bin directory could be anywhere, so the library finds its manager beside itself.
+# A rock's bin directory could be anywhere, so the library finds its manager in one beside itself.
+# The name shstore there is taken by the add-ons' directory.
 install-rock: install-runtime
-	install -m 755 $(PROGRAMS) '$(DESTDIR)$(LIBDIR)'
+	install -m 755 -D -t '$(DESTDIR)$(LIBDIR)/bin' $(PROGRAMS)
 
 uninstall: ## remove what install put there
 	rm -f $(patsubst $(BUILD)/bin/%,'$(DESTDIR)$(BINDIR)/%',$(PROGRAMS))

@@ -29,6 +29,20 @@ describe("make install", function()
     trial.assert_works(prefix)
   end)
 
+  it("gives them the add-ons too", function()
+    trial.assert_addons_work(prefix)
+  end)
+
+  it("gives a core that links none of the add-ons' libraries", function()
+    local needed = as_user 'objdump -p "$PREFIX/lib/libshstore.so" "$PREFIX/bin/shstore"'
+    for library in needed:gmatch "NEEDED +([^.]+)" do
+      assert.truthy(
+        library:find "^lib[cm]$" or library:find "^ld%-" or library == "libgcc_s",
+        library
+      )
+    end
+  end)
+
   it("gives a library with a soname, that exports what the headers declare and no more", function()
     assert.matches("SONAME +libshstore.so.0", as_user 'objdump -p "$PREFIX/lib/libshstore.so"')
     local exported, declared = {}, {}
@@ -95,6 +109,21 @@ describe("make", function()
   it("says nothing when there is nothing to do", function()
     make("", {})
     assert.equal("", make("2>&1", {}))
+  end)
+
+  it("leaves out an add-on whose libraries are missing, and says so once", function()
+    local function forget_notices()
+      trial.shell(support.build, "rm -f addons/*.left-out")
+    end
+    forget_notices()
+    support.defer(forget_notices)
+    local prefix = support.tmpdir()
+    local output = make('install PKG_CONFIG=false PREFIX="$TO"', { TO = prefix })
+    assert.matches("shstore.image is left out: .* libjpeg libpng", output)
+    assert.matches("shstore.data is left out: .* libarchive", output)
+    assert.equal("", make("PKG_CONFIG=false", {}))
+    trial.assert_works(prefix)
+    assert.matches("shstore.data was not built.* libarchive%-dev", trial.use_addons(prefix).stderr)
   end)
 
   it("names the package to install when LuaJIT's headers are missing", function()

@@ -31,6 +31,28 @@ local USE = [[
   named:release()
 ]]
 
+local USE_ADDONS = [[
+  local data, image = require "shstore.data", require "shstore.image"
+  local shstore = require "shstore"
+  os.execute "mkdir -p train/cat"
+  assert(image.save("train/cat/1.png", shstore.new("uint8", { 5, 7, 3 }):fill(42)))
+  local set, t = assert(data.folder "train"), image.transform { size = 1 }
+  local loader = shstore.loader {
+    size = #set.paths,
+    workers = 1,
+    start = "spawn",
+    fields = { image = { "uint8", 3, 1, 1 } },
+    sample = function(index, out)
+      t:load(set.paths[index], out.image)
+    end,
+  }
+  for batch in loader:epoch() do
+    assert(data.save("batch.safetensors", batch))
+  end
+  loader:close()
+  print(table.concat(assert(data.load "batch.safetensors").image:totable(), " "))
+]]
+
 local function isolated(env)
   local all = {}
   for _, source in ipairs { ISOLATED, env or {} } do
@@ -105,6 +127,21 @@ function trial.assert_works(prefix)
     return #support.shm_names() == 0
   end, "the manager to remove the name")
   support.wait_gone(managers[1])
+end
+
+--- From a directory that has only the JSON rock, uses the add-ons that are installed in `prefix`.
+---@return table outcome
+function trial.use_addons(prefix)
+  local elsewhere, env = support.tmpdir(), trial.environment(prefix)
+  local json = assert(package.searchpath("dkjson", package.path))
+  support.write_file(elsewhere .. "/dkjson.lua", support.read_file(json))
+  env.LUA_PATH = env.LUA_PATH .. ";./?.lua"
+  return support.run(USE_ADDONS, { cwd = elsewhere, env = isolated(env) })
+end
+
+function trial.assert_addons_work(prefix)
+  local outcome = trial.use_addons(prefix)
+  require("luassert").equal("42 42 42\n", outcome.stdout, outcome.stderr)
 end
 
 return trial

@@ -52,7 +52,7 @@ int shs_manager_address(struct shs_manager_address *address) {
 }
 
 int shs_manager_program(char path[PATH_MAX]) {
-  /* In a checkout, in a LuaRocks tree, and after make install. */
+  /* In a checkout or a LuaRocks tree, copied beside the library, and after make install. */
   static const char *const places[] = {"bin/shstore", "shstore", "../bin/shstore"};
   const char *chosen = getenv("SHSTORE_MANAGER");
   if (chosen != NULL && *chosen != '\0') {
