@@ -11,23 +11,35 @@ local FINALIZERS_RAISE = not jit.version:find "^LuaJIT 2%.1%.%d%d%d"
 
 --- Each way to strike is `(nth, action, fn, ...) -> has_struck, ok, ...`.
 
-local function at_instruction(nth, action, fn, ...)
-  local left = nth
+local function after_instructions(count, action, fn, ...)
+  local has_struck = false
   local function finish(...)
     debug.sethook()
-    return left <= 0, ...
+    return has_struck, ...
   end
   debug.sethook(function()
+    debug.sethook()
     -- What the call has returned is the caller's to lose, so this file's instructions are spared.
-    if debug.getinfo(2, "S").source ~= THIS_FILE then
-      left = left - 1
-      if left == 0 then
-        debug.sethook()
-        action()
-      end
+    has_struck = debug.getinfo(2, "S").source ~= THIS_FILE
+    if has_struck then
+      action()
     end
-  end, "", 1)
+  end, "", count)
   return finish(pcall(fn, ...))
+end
+
+--- How many of those come before the call's own.
+local instructions_before
+
+local function at_instruction(nth, ...)
+  if not instructions_before then
+    local count, nothing = 0, assert(loadstring "")
+    while not after_instructions(count + 1, nothing, nothing) do
+      count = count + 1
+    end
+    instructions_before = count
+  end
+  return after_instructions(instructions_before + nth, ...)
 end
 
 --- Leaves the collector with `count` calls of `finalizer` to make, and deep enough in debt that it
