@@ -212,8 +212,10 @@ local function take_fields(job, ...)
   local fixed = recipe.fields.fixed
   for i = 1, #fixed do
     local field = select(i, ...)
-    job.storages[i], job.views[i] = field, recipe.sample and field:row(1) or field:slice()
-    rawset(job.out, fixed[i].name, job.views[i])
+    local view = recipe.sample and field:row(1) or field:slice()
+    -- The cursor revives a view that a sample has released, so it must not lose its finalizer.
+    job.storages[i], job.views[i] = field, view:keep()
+    rawset(job.out, fixed[i].name, view)
   end
   job.filling:begin(#job.indices)
 end
