@@ -145,9 +145,10 @@ end
 ---@return integer
 local function count_batches(core)
   local place = core.place
-  if core.settings.stream then
+  if core.settings.batches then
     return core.settings.batches
-      or check.raise "a stream has no length: give the loader the option batches, to set one"
+  elseif core.settings.stream then
+    check.raise "a stream has no length: give the loader the option batches, to set one"
   elseif place.run and not place.run.is_over then
     return place.run.plan.batches
   end

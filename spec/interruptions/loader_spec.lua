@@ -7,6 +7,16 @@ local support = require "spec.support"
 local STRIDE, LONG_STRIDE = 101, 503
 local FIELDS = { index = "int64", draw = "int32" }
 
+local function allowing_time(sweep)
+  return function(turn, stride)
+    support.allow_seconds(600)
+    sweep(turn, stride)
+  end
+end
+
+local each_error = allowing_time(interruptions.each_error)
+local each_finalizer = allowing_time(interruptions.each_finalizer)
+
 local function sample(index, out)
   helpers.record(index, out)
   return { ragged = { index }, value = shstore.from("int32", { index }) }
@@ -65,16 +75,12 @@ end
 
 for name, options in pairs(KINDS) do
   describe("a loader that is " .. name, function()
-    before_each(function()
-      support.allow_seconds(600)
-    end)
-
     for before = 0, 2 do
       it(("loses and repeats nothing to an error in step %d"):format(before + 1), function()
         local loader, expected = new_loader(options)
         math.randomseed(1)
         local place = stream_place()
-        interruptions.each_error(function(strike)
+        each_error(function(strike)
           local iterator, seen, samples = loader:epoch(1), {}, loader:stats().samples
           for _ = 1, before do
             note(seen, (iterator()))
@@ -93,7 +99,7 @@ for name, options in pairs(KINDS) do
 
     it("has one epoch or the other after an error in starting one", function()
       local loader, expected = new_loader(options)
-      interruptions.each_error(function(strike)
+      each_error(function(strike)
         loader:epoch(5)()
         local ok, iterator = strike(loader.epoch, loader, 1)
         assert(options.ordered == false or loader:state().epoch == (ok and 1 or 5))
@@ -103,7 +109,7 @@ for name, options in pairs(KINDS) do
 
     it("gives each batch once when a finalizer takes one", function()
       local loader, expected = new_loader(options)
-      interruptions.each_finalizer(function(strike)
+      each_finalizer(function(strike)
         local iterator, seen = loader:epoch(1), {}
         local function take(ok, batch)
           assert(ok or batch:find "while it .* a batch", batch)
@@ -118,7 +124,7 @@ for name, options in pairs(KINDS) do
 
     it("gives a whole epoch to a finalizer that starts one", function()
       local loader, expected = new_loader(options)
-      interruptions.each_finalizer(function(strike)
+      each_finalizer(function(strike)
         local iterator, seen, new = loader:epoch(1), {}, nil
         local ok, problem = strike(function()
           new = loader:epoch(1)
@@ -143,12 +149,8 @@ for _, name in ipairs { "shuffled and scoped", "streamed", "streamed with no wor
       return loader, iterator
     end
 
-    before_each(function()
-      support.allow_seconds(600)
-    end)
-
     it("can be finished after an error", function()
-      interruptions.each_error(function(strike)
+      each_error(function(strike)
         local loader = begun()
         strike(loader.close, loader)
         assert(loader:close():state().batch == 2 and #support.descendants() == 0)
@@ -156,7 +158,7 @@ for _, name in ipairs { "shuffled and scoped", "streamed", "streamed with no wor
     end)
 
     it("from a finalizer ends the loop, or lets it have the batch", function()
-      interruptions.each_finalizer(function(strike)
+      each_finalizer(function(strike)
         local loader, iterator = begun()
         local ok, batch = strike(function()
           loader:close()
@@ -169,16 +171,12 @@ for _, name in ipairs { "shuffled and scoped", "streamed", "streamed with no wor
 end
 
 describe("a loader's other calls", function()
-  before_each(function()
-    support.allow_seconds(600)
-  end)
-
   it("pass an error on, and leave the epoch whole", function()
     local loader, expected = new_loader(KINDS["shuffled and scoped"])
     local function ask()
       return loader:state(), loader:stats(), #loader, loader:shard(), loader:broadcast(os.time)
     end
-    interruptions.each_error(function(strike)
+    each_error(function(strike)
       local iterator, seen = loader:epoch(1), {}
       note(seen, (iterator()))
       strike(ask)
@@ -191,7 +189,7 @@ describe("a loader's other calls", function()
       local options = helpers.options(helpers.streamed { workers = workers, sources = { 1 } })
       options.start = "fresh"
       options.fields = { x = { "int8", -1 } }
-      interruptions.each_error(function(strike)
+      each_error(function(strike)
         local ok, loader = strike(function()
           if workers > 0 then -- a start that collects all garbage would never run out of finalizers
             collectgarbage "stop"

@@ -63,8 +63,11 @@ end
 ---@param task shstore.Task
 ---@param cuts shstore.Cut[]
 function delivery.report_cuts(task, cuts)
-  local on_error, list = task.run.settings.on_error, task.run.settings.sources
-  for _, cut in ipairs(type(on_error) == "function" and cuts or {}) do
+  local on_error, list = task.run.settings.on_error, assert(task.run.settings.sources)
+  if type(on_error) ~= "function" then
+    return
+  end
+  for _, cut in ipairs(cuts) do
     on_error(list[cut.source], sources.describe_cut(list, cut, task.run.number))
   end
 end
@@ -138,8 +141,10 @@ end
 ---@return any
 local function batch_of(task)
   local fields, batch = task.run.settings.fields, task.results
-  if not fields then
-    return batch == nil and {} or task.run.settings.sample and batch or batch[1]
+  if not fields and batch and task.run.settings.batch then
+    return batch[1]
+  elseif not fields then
+    return batch or {}
   end
   batch = batch or #fields.returned > 0 and blank_results(task) or new_table(0, #fields.fixed)
   for i = 1, #fields.fixed do

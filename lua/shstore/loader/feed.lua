@@ -76,8 +76,9 @@ end
 ---@param number integer
 ---@return shstore.Future
 function Feed:ask(number)
-  self.reads = self.reads or { first = number, progress = storage.new("int64", reader.ITEMS) }
-  local reads, pool = self.reads, self.loader.reader --[[@as shstore.Pool]]
+  local reads = self.reads or { first = number, progress = storage.new("int64", reader.ITEMS) }
+  local pool = assert(self.loader.reader)
+  self.reads = reads
   for ahead = number, math.min(number + self.settings.prefetch, self.batches or math.huge) do
     if not reads[ahead] and ahead == reads.first then
       local known = self:cuts_within(math.huge)

@@ -27,6 +27,7 @@ local DEEPEST_PLAIN = 8
 ---@field source integer
 ---@field items integer that it gave
 ---@field message string
+---@field batch? integer with which the caller is to report it
 
 ---@class shstore.Parcel
 ---@field count integer

@@ -32,7 +32,7 @@ local IDENTITY = {
 ---@field seed number
 ---@field batch_size integer
 ---@field world integer
----@field [string] number
+---@field [string] number?
 
 --- Where in an epoch to go on.
 ---@class shstore.Resumption

@@ -71,7 +71,7 @@ end
 ---@return shstore.Job
 local function new_job(recipe)
   local fields, views = recipe.fields, {}
-  return {
+  local job = {
     recipe = recipe,
     cursor = native.cursor(seeds.generator, fields and #fields.fixed or 0, recipe.zero),
     storages = {},
@@ -79,7 +79,8 @@ local function new_job(recipe)
     out = fields and filling.new_out(fields),
     filling = fields and filling.new(fields, views),
     has_results = not fields or #fields.returned > 0,
-  } --[[@as shstore.Job]]
+  }
+  return job --[[@as shstore.Job]]
 end
 
 ---@param value any
@@ -177,7 +178,10 @@ end
 ---@param caught any
 ---@param messages table<integer, string>
 local function note_failure(job, caught, messages)
-  local row, fill = work.running_row(job.marks) or errors.pass_on(caught), job.filling
+  local row, fill = work.running_row(job.marks), job.filling
+  if not row then
+    return errors.pass_on(caught)
+  end
   messages[row], job.marks[row] = errors.message_of(caught), native.FAILED
   if fill and fill.busy then
     messages[row], fill.busy = ("field %s: %s"):format(fill.busy, messages[row]), nil
