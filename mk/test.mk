@@ -1,7 +1,7 @@
 # The specs. `make test SPECS=spec/pool` runs some of them.
 
 # The specs of these directories need another build or take long, and have targets of their own.
-SPECS_APART := spec/probes/ spec/install/ spec/models/ spec/soak/ spec/large/
+SPECS_APART := spec/probes/ spec/interruptions/ spec/install/ spec/models/ spec/soak/ spec/large/
 SPECS ?= $(filter-out $(SPECS_APART),$(sort $(dir $(wildcard spec/*/*_spec.lua)))) \
   $(wildcard spec/*_spec.lua)
 
@@ -13,7 +13,7 @@ ENV_asan = LD_PRELOAD=$(shell $(CC) -print-file-name=libasan.so) \
 CHECKOUT_ENV = SHSTORE_BUILD=$(abspath $(BUILD)) LUA_CPATH='$(abspath $(BUILD))/?.so;;' \
   LUA_PATH='$(CURDIR)/lua/?.lua;$(CURDIR)/lua/?/init.lua;$(CURDIR)/?.lua;$(CURDIR)/?/init.lua;;'
 
-.PHONY: test test-asan test-aarch64 test-install test-starts test-models soak c-tests specs test-programs
+.PHONY: test test-asan test-aarch64 test-install test-starts test-interruptions test-models soak c-tests specs test-programs
 
 test: ## install what the specs need, then run them (SPECS=... picks some)
 	@scripts/need build data image test
@@ -34,6 +34,9 @@ test-install: ## install with make and with LuaRocks into empty trees, and use w
 test-starts: ## run the specs of pools and loaders under the other start methods
 	@SHSTORE_START=fresh $(MAKE) specs SPECS="spec/pool spec/loader spec/torch7"
 	@SHSTORE_START=spawn $(MAKE) specs SPECS=spec/loader
+
+test-interruptions: ## raise an error, and run a finalizer, at each moment of each call
+	@$(MAKE) specs SPECS=spec/interruptions
 
 test-models: ## check the models of the protocols with Spin
 	@$(MAKE) specs SPECS=spec/models
