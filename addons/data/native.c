@@ -53,6 +53,8 @@ int open_file(lua_State *L, const char *path, int flags, mode_t mode) {
   int fd = open_once(path, flags, mode);
   if (fd != -EMFILE || !lua_gc(L, LUA_GCISRUNNING, 0))
     return fd;
+  /* The first cycle finds a dropped iterator, and only the second the reader that it had. */
+  lua_gc(L, LUA_GCCOLLECT, 0);
   lua_gc(L, LUA_GCCOLLECT, 0);
   return open_once(path, flags, mode);
 }
