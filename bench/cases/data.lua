@@ -1,6 +1,7 @@
 --- Padded batches of real text, and listing a large folder.
 local bench = require "bench.support"
 local data = require "shstore.data"
+local ffi = require "ffi"
 local shstore = require "shstore"
 local support = require "spec.support"
 
@@ -61,22 +62,49 @@ local function check_epoch(corpus, loader)
   assert(seen == #corpus.lengths)
 end
 
+--- The loader pads what each sample returns.
 ---@param corpus bench.Corpus
----@return bench.Case
-local function padded_batches(corpus)
+---@return table options
+local function by_sample(corpus)
   local tokens, starts, lengths = corpus.tokens, corpus.starts, corpus.lengths
-  local case, loader = { name = "data.buckets" }, nil
+  return {
+    fields = { tokens = { "int32", -1, lengths = "lengths" } },
+    sample = function(index)
+      return { tokens = tokens:slice(starts[index], lengths[index]) }
+    end,
+  }
+end
+
+--- The program pads a whole batch itself, as docs/data.md shows.
+---@param corpus bench.Corpus
+---@return table options
+local function by_batch(corpus)
+  local tokens, starts, lengths = corpus.tokens, corpus.starts, corpus.lengths
+  local function batch(indices)
+    local sizes, longest = shstore.new("int64", #indices):gather(lengths, indices), 0
+    for row = 1, #sizes do
+      longest = math.max(longest, sizes[row])
+    end
+    local padded = shstore.new("int32", { #sizes, longest })
+    local to, from = padded:data(), tokens:data()
+    for row = 1, #sizes do
+      ffi.copy(to + (row - 1) * longest, from + starts[indices[row]] - 1, 4 * sizes[row])
+    end
+    return { tokens = padded, lengths = sizes }
+  end
+  return { batch = batch }
+end
+
+---@param name string
+---@param corpus bench.Corpus
+---@param options table how a batch is made
+---@return bench.Case
+local function padded_batches(name, corpus, options)
+  local case, loader = { name = name }, nil
   function case.setup()
-    loader = shstore.loader {
-      sampler = data.buckets(lengths, { max_tokens = MAX_TOKENS }),
-      workers = 2,
-      seed = 1,
-      scoped = true,
-      fields = { tokens = { "int32", -1, lengths = "lengths" } },
-      sample = function(index)
-        return { tokens = tokens:slice(starts[index], lengths[index]) }
-      end,
-    }
+    options.sampler = data.buckets(corpus.lengths, { max_tokens = MAX_TOKENS })
+    options.workers, options.seed, options.scoped = 2, 1, true
+    loader = shstore.loader(options)
     check_epoch(corpus, loader)
   end
   function case.run(n)
@@ -142,7 +170,13 @@ cases.tokens = with_files(TOKENS, function(directory)
     return bench.skip(TOKENS, "dict-gcide is not installed")
   end
   save_corpus(corpus, directory .. "/corpus.npz")
-  return { items = #corpus.lengths, cases = { padded_batches(corpus) } }
+  return {
+    items = #corpus.lengths,
+    cases = {
+      padded_batches("by sample", corpus, by_sample(corpus)),
+      padded_batches("by batch", corpus, by_batch(corpus)),
+    },
+  }
 end)
 
 cases.folder = with_files("Listing a folder of 100,000 files", function(directory)

@@ -15,6 +15,11 @@ return function(compare)
     row[1](function(comparison, directory)
       local pytorch = peer.start("PyTorch", { "env", PYTHON, "-B", SCRIPT })
       local work = row.work .. " " .. directory
+      comparison.targets = pytorch
+        and comparison.cases[2]
+        and {
+          { case = comparison.cases[2].name, against = row.name, faster = row.faster },
+        }
       compare(comparison, { { pytorch, work, name = row.name, faster = row.faster } })
       if pytorch then
         pytorch:stop()
