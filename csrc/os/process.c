@@ -85,18 +85,25 @@ void shs_os_end_transcript(int error_stream) {
 }
 
 /* False while it runs. A child that the host reaped, or let the kernel reap, has ended too. */
-static bool wait_for(const struct shs_os_child *child, int options) {
-  siginfo_t info = {0};
+static bool wait_for(const struct shs_os_child *child, int options, siginfo_t *info) {
+  *info = (siginfo_t){0};
   int failed = -1;
   if (child->fd >= 0)
-    failed = (int)TEMP_FAILURE_RETRY(waitid(BY_DESCRIPTOR, (id_t)child->fd, &info, options));
+    failed = (int)TEMP_FAILURE_RETRY(waitid(BY_DESCRIPTOR, (id_t)child->fd, info, options));
   if (child->fd < 0 || (failed && errno == EINVAL))
-    failed = (int)TEMP_FAILURE_RETRY(waitid(P_PID, (id_t)child->pid, &info, options));
-  return failed || info.si_pid != 0;
+    failed = (int)TEMP_FAILURE_RETRY(waitid(P_PID, (id_t)child->pid, info, options));
+  return failed || info->si_pid != 0;
 }
 
 bool shs_os_child_has_ended(const struct shs_os_child *child) {
-  return wait_for(child, WEXITED | WNOHANG | WNOWAIT);
+  siginfo_t info;
+  return wait_for(child, WEXITED | WNOHANG | WNOWAIT, &info);
+}
+
+bool shs_os_child_was_killed(const struct shs_os_child *child) {
+  siginfo_t info;
+  return wait_for(child, WEXITED | WNOHANG | WNOWAIT, &info) &&
+         (info.si_code == CLD_KILLED || info.si_code == CLD_DUMPED);
 }
 
 void shs_os_child_kill(const struct shs_os_child *child) {
@@ -109,7 +116,8 @@ void shs_os_child_kill(const struct shs_os_child *child) {
 void shs_os_child_reap(struct shs_os_child *child) {
   if (child->fd >= 0)
     syscall(SYS_pidfd_send_signal, child->fd, SIGCONT, NULL, 0);
-  wait_for(child, WEXITED);
+  siginfo_t info;
+  wait_for(child, WEXITED, &info);
   shs_os_close(child->fd);
   *child = (struct shs_os_child){0, -1};
 }

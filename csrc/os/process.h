@@ -28,6 +28,8 @@ void shs_os_read_transcript(int transcript, char *text, size_t room);
 void shs_os_end_transcript(int error_stream);
 void shs_os_child_kill(const struct shs_os_child *child);
 bool shs_os_child_has_ended(const struct shs_os_child *child);
+/* Whether it is known to have been ended by a signal. */
+bool shs_os_child_was_killed(const struct shs_os_child *child);
 /* Lets it go on if it was stopped, waits for its end, and closes `fd`. */
 void shs_os_child_reap(struct shs_os_child *child);
 

@@ -126,6 +126,11 @@ describe("a spawned supervisor", function()
     assert.equal("before\nafter", caller:wait().stderr)
   end)
 
+  it("that is killed as it starts is said to have died", function()
+    local caller = start_through("kill -KILL $$", [[require("shstore").pool(%s)]])
+    assert.matches("supervisor died as it started", caller:wait().stderr)
+  end)
+
   it("that never starts gives way to Ctrl-C", function()
     local caller = start_through("echo; exec sleep 100", [[require("shstore").pool(%s)]])
     caller:read_line()

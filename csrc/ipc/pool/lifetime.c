@@ -185,6 +185,8 @@ int shs_pool_spawn(struct shs_pool *pool, const char *const arguments[]) {
 }
 
 static int explain_refusal(const struct shs_pool *pool) {
+  if (shs_os_child_was_killed(&pool->supervisor))
+    return shs_fail(ECHILD, "the pool's supervisor died as it started: a signal ended it");
   char said[SHS_ERROR_ROOM];
   shs_os_read_transcript(pool->transcript, said, sizeof said);
   char *traceback = strstr(said, "\nstack traceback:");
