@@ -166,6 +166,24 @@ describe("a loader that skips", function()
     assert.same({ 101, 102, 103, 301 }, batches[1])
   end)
 
+  it("skips a sample or a source that runs out of memory itself, even with no workers", function()
+    local function exhaust()
+      return ("xx"):rep(2 ^ 30)
+    end
+    local function sample(index)
+      return index ~= 2 or exhaust()
+    end
+    local function stream(source)
+      return source.id == 2 and exhaust() or helpers.count_up(source)
+    end
+    for workers = 0, 1 do
+      local batches = helpers.epoch { workers = workers, on_error = "skip", sample = sample }
+      assert.same({ 1, 3, 4 }, batches[1])
+      batches = helpers.stream_epoch { workers = workers, on_error = "skip", stream = stream }
+      assert.same({ 101, 102, 103, 301 }, batches[1])
+    end
+  end)
+
   it("gives each sample the whole of job_timeout", function()
     local loader = new_loader {
       size = 16,

@@ -36,7 +36,7 @@ end
 ---@return any caught
 function errors.attempt(is_inline, fn, subject)
   if is_inline then
-    return guard.try_with(worker.on_error, fn, subject)
+    return guard.try_job(worker.on_error, fn, subject)
   end
   return xpcall(fn, worker.on_error, subject)
 end

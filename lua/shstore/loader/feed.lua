@@ -61,6 +61,17 @@ function feeds.new(loader, epoch, from)
   }, Feed)
 end
 
+--- Has the reader forget its epoch. With no workers that runs here, and its error is the caller's.
+---@param pool shstore.Pool
+---@return shstore.Future
+function feeds.stop_reader(pool)
+  local future = pool:submit(reader.stop)
+  if future.state == "error" then
+    futures.raise(future)
+  end
+  return future
+end
+
 --- By turn, the items of the sources that failed in the first `done` batches.
 ---@param done number
 ---@return table<integer, integer>
@@ -239,7 +250,7 @@ function Feed:release()
     self:forget(number)
   end
   if not self.loader.is_closed then
-    self.loader.reader:submit(reader.stop)
+    feeds.stop_reader(assert(self.loader.reader))
   end
 end
 

@@ -1,6 +1,7 @@
 --- Starting and ending a loader's processes: its workers, and a stream's reader.
 local check = require "shstore.check"
 local cuda = require("shstore.cuda").cuda
+local feeds = require "shstore.loader.feed"
 local native = require "shstore.native.loader"
 local native_pool = require "shstore.native.pool"
 local new_pool = require("shstore.pool").pool
@@ -112,7 +113,7 @@ function processes.stop(core)
   end
   core.pool:close()
   if core.reader then
-    core.last_read = core.last_read or core.reader:submit(reader.stop)
+    core.last_read = core.last_read or feeds.stop_reader(core.reader)
     local stop = ends_in_time(core.last_read) and core.reader.close or core.reader.kill
     stop(core.reader)
   end
