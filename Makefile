@@ -32,7 +32,7 @@ LINK = $(call say,LINK) $(CC) -pthread $(FLAGS_$(VARIANT)) $(CFLAGS) $(LDFLAGS) 
 
 objects_in = $(patsubst %.c,$(BUILD)/%.o,$(sort $(wildcard $(1:%=%/*.c) $(1:%=%/*/*.c))))
 CORE_OBJECTS := $(call objects_in,$(addprefix csrc/,os core ipc cuda api))
-BINDING_OBJECTS := $(call objects_in,csrc/lua csrc/lua/codec) $(BUILD)/csrc/lua/embedded.o
+BINDING_OBJECTS := $(call objects_in,csrc/lua) $(BUILD)/csrc/lua/embedded.o
 C_SOURCES := $(sort $(shell find csrc -name '*.[ch]'))
 LUA_SOURCES := $(sort $(shell find lua -name '*.lua'))
 CLI_OBJECTS := $(call objects_in,csrc/cli)

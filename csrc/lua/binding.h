@@ -7,7 +7,7 @@
 
 #include "core/scalar.h"
 #include "core/storage.h"
-#include "lua/pacing.h"
+#include "lua/base/pacing.h"
 #include "os/memory.h"
 
 /* LuaJIT makes no longer string. */

@@ -3,9 +3,9 @@
 
 #include "api/object.h"
 #include "core/kinds.h"
+#include "lua/base/state.h"
 #include "lua/embedded.h"
-#include "lua/forked.h"
-#include "lua/state.h"
+#include "lua/luajit/forked.h"
 #include "shstore_lua.h"
 
 /* The upvalue is the module's place in shs_lua_sources, and the argument its name. */

@@ -5,7 +5,7 @@
 #include "core/copy.h"
 #include "core/shuffle.h"
 #include "lua/binding.h"
-#include "lua/hot.h"
+#include "lua/storage/hot.h"
 #include "os/stream.h"
 #include "os/system.h"
 

@@ -1,4 +1,4 @@
---- Scopes, which release storages at a known moment. csrc/lua/scope.c describes the data. What is
+--- Scopes, which release storages at a known moment. csrc/lua/base/scope.c describes the data. What is
 --- done here is done so that it compiles: adding a member, and scopes with no survivors.
 local access = require "shstore.native.access"
 local bit = require "bit"

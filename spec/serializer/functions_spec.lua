@@ -178,7 +178,7 @@ describe("on a LuaJIT whose insides are not as expected", function()
   it("functions, modules and storages still travel", function()
     local script = [[
       require("ffi").abi = function() return false end
-      require("shstore.serializer.bytecode").wrap = error
+      require("shstore.luajit.bytecode").wrap = error
       local shstore, send = require "shstore", require("spec.serializer.helpers").send
       for i = 1, 3 do
         package.loaded["late" .. i] = {}

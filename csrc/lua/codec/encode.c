@@ -1,8 +1,8 @@
 /* Walks Lua values into a message. No hold is taken until the walk is over and no more Lua code can
  * run, so a walk that fails or is abandoned leaves every count as it was. */
 #include "core/error.h"
+#include "lua/base/scope.h"
 #include "lua/codec/encoder.h"
-#include "lua/scope.h"
 
 /* Hooks and finalizers could otherwise free what was seen, and its address be taken for it. */
 static void anchor(struct encoder *encoder, int index) {

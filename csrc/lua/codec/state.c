@@ -1,7 +1,7 @@
 #include "lua/codec/state.h"
 
 #include "core/kinds.h"
-#include "lua/state.h"
+#include "lua/base/state.h"
 
 /* A workspace keeps this much between messages, so that a stream of large ones reuses
  * warm pages. */

@@ -4,10 +4,10 @@
 #define SHS_LUA_CODEC_STATE_H
 
 #include "core/message.h"
+#include "lua/base/interrupt.h"
 #include "lua/codec.h"
-#include "lua/codec/peek.h"
 #include "lua/codec/seen.h"
-#include "lua/interrupt.h"
+#include "lua/luajit/peek.h"
 
 #define SHS_MAX_NESTING 200
 /* A hook may encode or decode, and so reach other hooks. Nothing else bounds the C stack then. */

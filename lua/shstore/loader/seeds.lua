@@ -1,7 +1,7 @@
 --- A loader's random streams. Each is named by the seed, its purpose and a few whole numbers.
 local ffi = require "ffi"
 local native = require "shstore.native.loader"
-local random = require "shstore.random"
+local random = require "shstore.luajit.random"
 
 local seeds = { SHUFFLE = 0, SAMPLER = 1, SAMPLES = 2, SOURCES = 3, SOURCE = 4, BUFFER = 5 }
 

@@ -2,7 +2,7 @@
 local futures = require "shstore.pool.future"
 local guard = require "shstore.native.guard"
 local native = require "shstore.native.pool"
-local random = require "shstore.random"
+local random = require "shstore.luajit.random"
 local scope = require "shstore.scope"
 local worker = require "shstore.pool.worker"
 

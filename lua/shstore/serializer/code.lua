@@ -6,7 +6,7 @@
 --- of a kept prototype, just as a `function` expression does each time that it is evaluated.
 --- Traces are kept from specialising to any one closure, which would also keep its storages alive.
 local bit = require "bit"
-local bytecode = require "shstore.serializer.bytecode"
+local bytecode = require "shstore.luajit.bytecode"
 local funcinfo = require("jit.util").funcinfo
 local guard = require "shstore.native.guard"
 

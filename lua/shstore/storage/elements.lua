@@ -5,7 +5,7 @@
 --- that ends in a tail call to one cannot be compiled.
 ---
 --- A finalizer can release or resize the storage between any two instructions. Its memory is then
---- held back until the access has seen that: csrc/lua/access.c says how.
+--- held back until the access has seen that: csrc/lua/base/access.c says how.
 local bit = require "bit"
 local ffi = require "ffi"
 local guard = require "shstore.native.access"

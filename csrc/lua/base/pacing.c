@@ -1,0 +1,189 @@
+#include "lua/base/pacing.h"
+
+#include <limits.h>
+
+#include "core/error.h"
+#include "core/escrow.h"
+#include "core/heap.h"
+#include "lua/base/access.h"
+#include "os/system.h"
+
+#define MEBIBYTE (INT64_C(1) << 20)
+#define ALLOWANCE_PER_LUA_BYTE 4
+/* The least allowance, and the growth for which steps are done at one time. */
+#define STEP_BYTES (8 * MEBIBYTE)
+/* A mapping, with its descriptor, is scarcer than its bytes suggest. */
+#define MAPPING_BYTES (MEBIBYTE / 16)
+/* A worker copies this much of a Lua heap to free any garbage at all. */
+#define SMALL_LUA_BYTES (32 * MEBIBYTE)
+
+static int64_t smaller(int64_t a, int64_t b) {
+  return a < b ? a : b;
+}
+
+static int64_t larger(int64_t a, int64_t b) {
+  return a > b ? a : b;
+}
+
+static int64_t storage_bytes(void) {
+  return atomic_load_explicit(&shs_usage.counted, memory_order_relaxed) +
+         atomic_load_explicit(&shs_usage.mappings, memory_order_relaxed) * MAPPING_BYTES;
+}
+
+static int64_t lua_bytes(lua_State *L) {
+  return (int64_t)lua_gc(L, LUA_GCCOUNT, 0) << 10;
+}
+
+static struct shs_pacing *pacing_of(lua_State *L) {
+  return &shs_lua_state(L)->pacing;
+}
+
+/* Its name, descriptor or device memory lasts for as long as it does. */
+static bool is_visible(const struct shs_memory *memory) {
+  return memory->kind->method > SHS_HEAP;
+}
+
+void shs_pacing_arrive(struct shs_pacing *pacing, struct shs_memory *memory) {
+  if (shs_memory_has(memory, SHS_MEMORY_COUNTED) ||
+      (shs_local_or(&memory->flags, SHS_MEMORY_COUNTED) & SHS_MEMORY_COUNTED) != 0)
+    return;
+  shs_local_add(&shs_usage.counted, (int64_t)memory->bytes);
+  pacing->visible += is_visible(memory);
+}
+
+void shs_pacing_depart(struct shs_pacing *pacing, const struct shs_memory *memory, bool collected) {
+  if (atomic_load_explicit(&memory->strong, memory_order_relaxed) > 1)
+    return;
+  if (is_visible(memory) && pacing->visible > 0)
+    pacing->visible--;
+  /* Lua's own collections lower the base too. A release does not, so that a program which makes
+   * many storages and releases them all can do so again. */
+  if (collected) {
+    int64_t bytes = (int64_t)memory->bytes;
+    pacing->base = smaller(pacing->base, larger(pacing->base, storage_bytes()) - bytes);
+    pacing->paid = larger(0, pacing->paid - bytes);
+  }
+}
+
+static int64_t growth(struct shs_pacing *pacing) {
+  int64_t now = storage_bytes();
+  pacing->base = smaller(pacing->base, now + pacing->ceiling - pacing->allowance);
+  return now - pacing->base;
+}
+
+bool shs_pacing_is_due(struct shs_pacing *pacing) {
+  return growth(pacing) > pacing->allowance + pacing->paid;
+}
+
+/* A cycle ends before a further quarter of the allowance, so garbage stays under the ceiling. */
+static void set_allowance(lua_State *L, struct shs_pacing *pacing) {
+  pacing->ceiling = (int64_t)(shs_heap_limit() / 4);
+  pacing->allowance =
+      smaller(larger(ALLOWANCE_PER_LUA_BYTE * lua_bytes(L), STEP_BYTES), pacing->ceiling / 5 * 4);
+}
+
+static void note_collection(lua_State *L, struct shs_pacing *pacing) {
+  pacing->base = storage_bytes();
+  pacing->paid = 0;
+  set_allowance(L, pacing);
+}
+
+/* Gives what lua_gc does. */
+static int collect(lua_State *L, struct shs_pacing *pacing, int what, int kibibytes) {
+  int64_t start = shs_os_now();
+  int result = lua_gc(L, what, kibibytes);
+  pacing->nanoseconds += shs_os_now() - start;
+  return result;
+}
+
+/* A cycle that Lua began by itself may have done its marking before the garbage was dropped. So a
+ * piece of garbage is left in a weak table, and only a cycle that takes it counts. */
+static void leave_witness(lua_State *L) {
+  lua_createtable(L, 1, 0);
+  shs_lua_make_weak(L, "v");
+  lua_newtable(L);
+  lua_rawseti(L, -2, 1);
+  shs_lua_set_slot(L, SHS_SLOT_WITNESS);
+}
+
+static bool is_witness_gone(lua_State *L) {
+  shs_lua_push_slot(L, SHS_SLOT_WITNESS);
+  bool is_gone = lua_objlen(L, -1) == 0;
+  lua_pop(L, 1);
+  return is_gone;
+}
+
+/* In steps, so that a large Lua heap makes no long pause. Steps for as many bytes as that heap has
+ * are enough for a cycle. */
+static void step(lua_State *L, struct shs_pacing *pacing) {
+  if (pacing->paid == 0)
+    leave_witness(L);
+  int64_t debt = larger(0, growth(pacing) - pacing->allowance - pacing->paid) + STEP_BYTES;
+  double rate = (double)(ALLOWANCE_PER_LUA_BYTE * lua_bytes(L)) / (double)(pacing->allowance + 1);
+  double kibibytes = (double)debt / 1024 * (rate > 1 ? rate : 1);
+  int size = kibibytes < INT_MAX ? (int)kibibytes : INT_MAX;
+  pacing->paid += debt;
+  if (collect(L, pacing, LUA_GCSTEP, size) &&
+      (is_witness_gone(L) || collect(L, pacing, LUA_GCSTEP, size)))
+    note_collection(L, pacing);
+}
+
+bool shs_lua_is_collection_due(lua_State *L) {
+  struct shs_pacing *pacing = pacing_of(L);
+  /* A step would restart a collector that the host has stopped. */
+  if (!shs_pacing_is_due(pacing) || !lua_gc(L, LUA_GCISRUNNING, 0))
+    return false;
+  if (pacing->paid == 0)
+    set_allowance(L, pacing);
+  return shs_pacing_is_due(pacing);
+}
+
+void shs_lua_pace(lua_State *L) {
+  if (shs_lua_is_collection_due(L))
+    step(L, pacing_of(L));
+}
+
+double shs_lua_collect_seconds(lua_State *L) {
+  return (double)pacing_of(L)->nanoseconds * 1e-9;
+}
+
+void shs_lua_restart_pacing(lua_State *L) {
+  struct shs_pacing *pacing = pacing_of(L);
+  *pacing = (struct shs_pacing){.inherited = storage_bytes()};
+  note_collection(L, pacing);
+}
+
+bool shs_lua_is_worth_collecting(lua_State *L) {
+  struct shs_pacing *pacing = pacing_of(L);
+  pacing->inherited = smaller(pacing->inherited, storage_bytes());
+  int64_t possible_garbage = storage_bytes() - pacing->inherited;
+  bool has_visible = pacing->visible > 0;
+  pacing->visible = 0;
+  return has_visible || lua_bytes(L) <= larger(possible_garbage, SMALL_LUA_BYTES);
+}
+
+void shs_lua_on_shortage(lua_State *L, bool (*ask)(lua_State *L, int status)) {
+  shs_lua_state(L)->ask_for_room = ask;
+}
+
+static bool collect_all(lua_State *L, struct shs_pacing *pacing) {
+  if (!lua_gc(L, LUA_GCISRUNNING, 0))
+    return false;
+  /* The second cycle takes what only the first one's finalizers let go of. */
+  collect(L, pacing, LUA_GCCOLLECT, 0);
+  collect(L, pacing, LUA_GCCOLLECT, 0);
+  note_collection(L, pacing);
+  return true;
+}
+
+bool shs_lua_collect_for(lua_State *L, int status) {
+  if (status != -ENOMEM && status != -ENOSPC && status != -EMFILE && status != -ENFILE &&
+      status != -EDQUOT)
+    return false;
+  struct shs_lua_state *state = shs_lua_state(L);
+  shs_lua_drop_held_back(L, state);
+  bool may_have_room = collect_all(L, &state->pacing);
+  if (state->ask_for_room != NULL && state->ask_for_room(L, status))
+    may_have_room = true;
+  return shs_escrow_collect() > 0 || may_have_room;
+}

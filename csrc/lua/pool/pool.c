@@ -1,0 +1,133 @@
+/* The caller's half of the pool's binding: waiting on and stopping a pool. */
+#include "lua/pool/pool.h"
+
+#include "core/error.h"
+#include "lua/base/state.h"
+#include "os/system.h"
+
+/* Its address is the registry's key for the handles of this state's pools, which are weak keys. */
+static char handles_key;
+
+const struct shs_outgoing *shs_lua_encode_job(lua_State *L, int first, int count,
+                                              const char *first_name, struct shs_prefix *prefix) {
+  struct shs_encoding encoding = {.functions = true,
+                                  .calls_first = true,
+                                  .first_name = first_name,
+                                  .name = "argument",
+                                  .prefix = prefix};
+  return shs_lua_encode(L, first, count, &encoding);
+}
+
+static void push_handles(lua_State *L) {
+  lua_pushlightuserdata(L, &handles_key);
+  lua_rawget(L, LUA_REGISTRYINDEX);
+}
+
+/* enlist(handle): has its workers asked for their garbage when memory is short. */
+static int enlist(lua_State *L) {
+  push_handles(L);
+  lua_pushvalue(L, 1);
+  lua_pushboolean(L, true);
+  lua_rawset(L, -3);
+  return 0;
+}
+
+static bool reclaim(lua_State *L, int status) {
+  if (status != -ENOMEM && status != -ENOSPC)
+    return false;
+  bool has_asked = shs_lua_reclaim_as_worker();
+  push_handles(L);
+  for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) {
+    struct shs_pool *pool = *(struct shs_pool **)lua_touserdata(L, -2);
+    if (pool != NULL)
+      shs_pool_reclaim(pool);
+    has_asked = true;
+  }
+  lua_pop(L, 1);
+  return has_asked;
+}
+
+/* wait(handle, deadline): false once that has passed. */
+static int wait(lua_State *L) {
+  lua_Number deadline = lua_tonumber(L, 2);
+  int status =
+      shs_pool_wait(shs_lua_check_pool(L), deadline < 9e18 ? (int64_t)deadline : SHS_FOREVER);
+  lua_pushboolean(L, status != -ETIMEDOUT &&
+                         (deadline >= 9e18 || (lua_Number)shs_os_now() < deadline));
+  return 1;
+}
+
+static int deadline(lua_State *L) {
+  lua_pushnumber(L, (lua_Number)shs_lua_check_deadline(L, 1, "timeout"));
+  return 1;
+}
+
+static int outstanding(lua_State *L) {
+  lua_pushnumber(L, (lua_Number)shs_pool_outstanding(shs_lua_check_pool(L)));
+  return 1;
+}
+
+static int descriptor(lua_State *L) {
+  int fd = shs_pool_descriptor(shs_lua_check_pool(L));
+  shs_lua_check(L, fd);
+  lua_pushinteger(L, fd);
+  return 1;
+}
+
+static int ring(lua_State *L) {
+  shs_pool_ring(shs_lua_check_pool(L));
+  return 0;
+}
+
+static int hush(lua_State *L) {
+  shs_pool_hush_if_idle(shs_lua_check_pool(L));
+  return 0;
+}
+
+static int pid(lua_State *L) {
+  lua_pushinteger(L, shs_pool_pid(shs_lua_check_pool(L), (uint32_t)lua_tointeger(L, 2)));
+  return 1;
+}
+
+static int stop(lua_State *L) {
+  shs_pool_stop(shs_lua_check_pool(L), lua_toboolean(L, 2));
+  return 0;
+}
+
+/* copy(first name, name, ...): the values as a worker would get them. */
+static int copy(lua_State *L) {
+  struct shs_encoding encoding = {
+      .functions = true, .first_name = lua_tostring(L, 1), .name = lua_tostring(L, 2)};
+  const struct shs_outgoing *message = shs_lua_encode(L, 3, lua_gettop(L) - 2, &encoding);
+  /* Decoding may run code that encodes, so the bytes cannot stay where they are. */
+  struct shs_incoming incoming __attribute__((cleanup(shs_incoming_commit)));
+  shs_incoming_init(&incoming, NULL, 0);
+  shs_lua_check(L, shs_incoming_copy(&incoming, message));
+  int count = shs_lua_decode(L, &incoming, SHS_DECODE_FUNCTIONS);
+  shs_lua_check(L, count);
+  return count;
+}
+
+SHS_LUA_MODULE(pool) {
+  static const luaL_Reg functions[] = {{"enlist", enlist},
+                                       {"hush", hush},
+                                       {"wait", wait},
+                                       {"deadline", deadline},
+                                       {"outstanding", outstanding},
+                                       {"descriptor", descriptor},
+                                       {"ring", ring},
+                                       {"pid", pid},
+                                       {"stop", stop},
+                                       {"copy", copy},
+                                       {NULL, NULL}};
+  shs_lua_require(L, "shstore.native.guard");
+  lua_pushlightuserdata(L, &handles_key);
+  lua_newtable(L);
+  shs_lua_make_weak(L, "k");
+  lua_rawset(L, LUA_REGISTRYINDEX);
+  shs_lua_on_shortage(L, reclaim);
+  lua_newtable(L);
+  luaL_register(L, NULL, functions);
+  shs_lua_register_futures(L);
+  return 1;
+}
