@@ -16,9 +16,10 @@ LUAJIT_LIBS ?= $(shell pkg-config --libs luajit)
 # A variant is the same build with other flags, in a directory of its own: `make VARIANT=asan`.
 VARIANT ?=
 BUILD ?= build$(VARIANT:%=/%)
-FLAGS_asan := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
-FLAGS_tsan := -fsanitize=thread
-FLAGS_probes := -DSHSTORE_PROBES
+FLAGS_asan := -DSHSTORE_ASSERTIONS -fsanitize=address,undefined -fno-sanitize-recover=all \
+  -fno-omit-frame-pointer
+FLAGS_tsan := -DSHSTORE_ASSERTIONS -fsanitize=thread
+FLAGS_probes := -DSHSTORE_ASSERTIONS -DSHSTORE_PROBES
 
 # CFLAGS, CPPFLAGS and LDFLAGS are the caller's, so what the code cannot do without is kept apart.
 SHS_CFLAGS = -std=c11 -D_GNU_SOURCE -Icsrc -Icsrc/include -Wall -Wextra $(WERROR) -fPIC -pthread \

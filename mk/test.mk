@@ -43,8 +43,9 @@ test-models: ## check the models of the protocols with Spin
 
 SOAK_SECONDS ?= 600
 
+# In the probe build, for its assertions. No probe is armed.
 soak: ## run mixed load under random kills and stops, for SOAK_SECONDS
-	@SOAK_SECONDS=$(SOAK_SECONDS) $(MAKE) specs SPECS=spec/soak
+	@SOAK_SECONDS=$(SOAK_SECONDS) $(MAKE) specs VARIANT=probes BUILD=$(BUILD)/probes SPECS=spec/soak
 
 specs: all test-programs
 	@$(CHECKOUT_ENV) $(ENV_$(VARIANT)) $(LUAJIT) scripts/run-specs.lua $(SPECS)

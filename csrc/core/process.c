@@ -13,16 +13,31 @@ _Atomic bool shs_process_is_locked_alone;
 
 static struct shs_os_lock process_lock = SHS_OS_LOCK_INIT;
 static struct shs_fork_hooks *fork_hooks;
+static _Thread_local bool has_mutex;
+
+static void note_mutex(bool is_held) {
+  if (SHSTORE_ASSERTIONS)
+    has_mutex = is_held;
+}
+
+bool shs_process_has_lock(void) {
+  return has_mutex || shs_process_is_locked_alone;
+}
 
 void shs_process_lock_mutex(void) {
   shs_os_lock(&process_lock);
+  note_mutex(true);
 }
 
 bool shs_process_try_lock(void) {
-  return !shs_process_is_locked_alone && shs_os_try_lock(&process_lock);
+  if (shs_process_is_locked_alone || !shs_os_try_lock(&process_lock))
+    return false;
+  note_mutex(true);
+  return true;
 }
 
 void shs_process_unlock_mutex(void) {
+  note_mutex(false);
   shs_os_unlock(&process_lock);
 }
 
@@ -54,6 +69,7 @@ __attribute__((constructor)) static void watch_forks(void) {
 }
 
 void shs_process_on_fork(struct shs_fork_hooks *hooks) {
+  SHS_ASSERT(shs_process_has_lock());
   for (const struct shs_fork_hooks *listed = fork_hooks; listed != NULL; listed = listed->next)
     if (listed == hooks)
       return;

@@ -6,6 +6,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "os/assert.h"
 #include "os/threads.h"
 
 /* For the two functions below. A process with one thread only notes that it has the lock. */
@@ -13,10 +14,14 @@ extern __attribute__((visibility("hidden"))) _Atomic bool shs_process_is_locked_
 void shs_process_lock_mutex(void);
 void shs_process_unlock_mutex(void);
 
+/* Whether this thread has the process lock. For assertions only: other builds do not track it. */
+bool shs_process_has_lock(void);
+
 /* The process lock guards the known memories and each kind's own lists. It is not recursive, no
  * thread is started under it, and fork() takes it, so that a child never inherits a half-made
  * change. */
 static inline void shs_process_lock(void) {
+  SHS_ASSERT(!shs_process_has_lock());
   if (shs_os_is_single_threaded())
     atomic_store_explicit(&shs_process_is_locked_alone, true, memory_order_relaxed);
   else
@@ -25,6 +30,7 @@ static inline void shs_process_lock(void) {
 }
 
 static inline void shs_process_unlock(void) {
+  SHS_ASSERT(shs_process_has_lock());
   atomic_signal_fence(memory_order_seq_cst);
   if (atomic_load_explicit(&shs_process_is_locked_alone, memory_order_relaxed))
     atomic_store_explicit(&shs_process_is_locked_alone, false, memory_order_relaxed);
