@@ -80,23 +80,27 @@ end)
 
 describe("a game that is packed in a .love file", function()
   local MAIN = [[
+    function love.errorhandler(problem) print(problem) os.exit(1) end
     package.path = ""
     local shstore = require "shstore"
-    local level = love.filesystem.newFile("level.txt", "r")
-    level:read(10)
-    local pool = shstore.pool { workers = 2 }
-    print(unpack(pool:broadcast(function() return require("rules").name end)))
-    print(level:read() == love.filesystem.read("level.txt"):sub(11))
-    print(pool:call(function() return (require("love.filesystem").read("level.txt", 5)) end))
+    local pool, started = shstore.pool { workers = 2 }, shstore.new("int32", 1)
+    local function add_up(first)
+      started:atomic_add(1, 1)
+      while started:atomic_load(1) < 3 do end
+      local sum = 0
+      for i = first, 1500, 3 do sum = sum + require("part" .. i) end
+      return sum
+    end
+    local one, two = pool:submit_to(1, add_up, 1), pool:submit_to(2, add_up, 2)
+    print(add_up(3) + one:get() + two:get())
+    print(pool:call(function() return (require("love.filesystem").read "part7.lua") end))
     os.exit(0)]]
 
   local function pack_game()
-    local folder, lines = support.tmpdir(), {}
-    for i = 1, 20000 do
-      lines[i] = ("%05d"):format(i * i % 99991)
+    local folder = support.tmpdir()
+    for i = 1, 1500 do
+      support.write_file(("%s/part%d.lua"):format(folder, i), "return " .. i)
     end
-    support.write_file(folder .. "/level.txt", table.concat(lines, "\n"))
-    support.write_file(folder .. "/rules.lua", 'return { name = "packed" }')
     support.write_file(folder .. "/main.lua", MAIN)
     support.write_file(
       folder .. "/conf.lua",
@@ -116,7 +120,7 @@ describe("a game that is packed in a .love file", function()
       local folder = pack_game()
       local env = { SHSTORE_START = start, HOME = folder }
       local output = support.start({ "love", folder .. "/game.love" }, { env = env }):get()
-      assert.equal("packed\tpacked\ntrue\n00001\n", output)
+      assert.equal("1125750\nreturn 7\n", output)
     end)
   end
 end)
