@@ -3,9 +3,9 @@
 #include <stdlib.h>
 
 #include "api/object.h"
-#include "core/escrow.h"
 #include "core/heap.h"
-#include "core/kinds.h"
+#include "core/memory/escrow.h"
+#include "core/memory/kinds.h"
 #include "os/system.h"
 
 struct memories {

@@ -2,7 +2,7 @@
 #ifndef SHS_API_OBJECT_H
 #define SHS_API_OBJECT_H
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "core/storage.h"
 #include "shstore.h"
 

@@ -2,8 +2,8 @@
 #include "core/sharing.h"
 
 #include "api/object.h"
-#include "core/content.h"
 #include "core/name.h"
+#include "core/storage/content.h"
 #include "os/system.h"
 
 _Static_assert(SHSTORE_HANDLE_SIZE >= SHS_MAX_HANDLE, "the public size holds any handle");

@@ -2,9 +2,9 @@
 #include <inttypes.h>
 
 #include "api/object.h"
-#include "core/copy.h"
 #include "core/map.h"
-#include "core/scalar.h"
+#include "core/storage/copy.h"
+#include "core/types/scalar.h"
 
 static int check_type(shstore_type type) {
   return shstore_type_size(type) == 0 ? shs_fail(EINVAL, "type %d is no type", (int)type) : 0;

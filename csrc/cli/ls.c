@@ -6,7 +6,7 @@
 #include "cli/json.h"
 #include "cli/survey.h"
 #include "cli/text.h"
-#include "core/content.h"
+#include "core/storage/content.h"
 
 #define PIDS_SHOWN 4
 

@@ -6,7 +6,7 @@
 
 #include "cli/commands.h"
 #include "cli/registry.h"
-#include "core/error.h"
+#include "core/base/error.h"
 #include "core/name/tenure.h"
 #include "os/daemon.h"
 #include "os/poller.h"

@@ -5,7 +5,7 @@
 #include "cli/json.h"
 #include "cli/survey.h"
 #include "cli/text.h"
-#include "core/error.h"
+#include "core/base/error.h"
 
 struct totals {
   uint64_t names, bytes, in_grace;

@@ -5,7 +5,7 @@
 
 #include "cli/commands.h"
 #include "cli/text.h"
-#include "core/error.h"
+#include "core/base/error.h"
 #include "os/procfs.h"
 #include "os/system.h"
 

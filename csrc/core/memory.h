@@ -5,8 +5,8 @@
 
 #include <stdatomic.h>
 
-#include "core/bytes.h"
-#include "core/process.h"
+#include "core/base/bytes.h"
+#include "core/base/process.h"
 #include "core/types.h"
 
 #define SHS_HOST (-1)

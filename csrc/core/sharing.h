@@ -2,7 +2,7 @@
 #ifndef SHS_CORE_SHARING_H
 #define SHS_CORE_SHARING_H
 
-#include "core/handle.h"
+#include "core/sharing/handle.h"
 #include "core/storage.h"
 
 /* Writes the storage's handle and returns its length. If `to` asks for another method or name, the

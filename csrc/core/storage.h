@@ -3,7 +3,7 @@
 #define SHS_CORE_STORAGE_H
 
 #include "core/memory.h"
-#include "core/zeroing.h"
+#include "core/memory/zeroing.h"
 
 struct shs_storage {
   struct shs_memory *memory; /* NULL once released */

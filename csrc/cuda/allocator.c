@@ -2,8 +2,8 @@
 
 #include <stdint.h>
 
-#include "core/error.h"
-#include "core/escrow.h"
+#include "core/base/error.h"
+#include "core/memory/escrow.h"
 #include "cuda/cuda.h"
 #include "os/system.h"
 

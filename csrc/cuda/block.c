@@ -3,7 +3,7 @@
 #include <stdint.h>
 #include <string.h>
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "os/system.h"
 
 static struct shs_cuda_block *with_handles;

@@ -1,6 +1,6 @@
 /* The "cuda" kind of memory: how it is made, sent and received. */
-#include "core/error.h"
-#include "core/kinds.h"
+#include "core/base/error.h"
+#include "core/memory/kinds.h"
 #include "cuda/cuda.h"
 #include "cuda/reference.h"
 #include "cuda/region.h"

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "core/memory.h"
 #include "os/beacon.h"
 #include "os/memory.h"

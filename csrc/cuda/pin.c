@@ -2,9 +2,9 @@
  *
  * Registering costs more than the copy that it speeds up, so a heap block stays registered after
  * its release. An anchor makes that safe, and has the heap hand the same block out again. */
-#include "core/error.h"
+#include "core/base/error.h"
 #include "core/heap.h"
-#include "core/kinds.h"
+#include "core/memory/kinds.h"
 #include "cuda/cuda.h"
 #include "cuda/registration.h"
 

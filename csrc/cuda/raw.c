@@ -1,5 +1,5 @@
 /* Exchange with programs that speak raw CUDA IPC. No token travels, so nothing is kept alive. */
-#include "core/error.h"
+#include "core/base/error.h"
 #include "cuda/cuda.h"
 #include "cuda/region.h"
 

@@ -1,7 +1,7 @@
 #include "cuda/reference.h"
 
-#include "core/checksum.h"
-#include "core/error.h"
+#include "core/base/checksum.h"
+#include "core/base/error.h"
 
 #define VERSION 1
 /* Beyond any storage, and low enough that an offset and a size add without overflow. */

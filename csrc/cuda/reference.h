@@ -2,7 +2,7 @@
 #ifndef SHS_CUDA_REFERENCE_H
 #define SHS_CUDA_REFERENCE_H
 
-#include "core/bytes.h"
+#include "core/base/bytes.h"
 #include "cuda/lender.h"
 #include "cuda/runtime.h"
 

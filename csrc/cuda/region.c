@@ -1,6 +1,6 @@
 #include "cuda/region.h"
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "cuda/cuda.h"
 #include "os/system.h"
 

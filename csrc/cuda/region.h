@@ -6,7 +6,7 @@
 #ifndef SHS_CUDA_REGION_H
 #define SHS_CUDA_REGION_H
 
-#include "core/escrow.h"
+#include "core/memory/escrow.h"
 #include "cuda/allocator.h"
 #include "cuda/lender.h"
 

@@ -1,6 +1,6 @@
 #include "cuda/runtime.h"
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "core/memory.h"
 #include "cuda/load.h"
 #include "os/sync.h"

@@ -1,7 +1,7 @@
 #include "cuda/transfer.h"
 
+#include "core/base/error.h"
 #include "core/convert.h"
-#include "core/error.h"
 #include "cuda/region.h"
 #include "cuda/registration.h"
 #include "os/system.h"

@@ -1,6 +1,6 @@
 #include "ipc/atomics.h"
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "ipc/wait.h"
 #include "os/sync.h"
 

@@ -3,8 +3,8 @@
  * process that is being killed. */
 #include "ipc/condition.h"
 
-#include "core/content.h"
-#include "core/error.h"
+#include "core/base/error.h"
+#include "core/storage/content.h"
 #include "ipc/event.h"
 #include "os/probe.h"
 

@@ -1,7 +1,7 @@
 #include "ipc/mutex.h"
 
-#include "core/content.h"
-#include "core/error.h"
+#include "core/base/error.h"
+#include "core/storage/content.h"
 #include "ipc/lock.h"
 
 struct mutex {

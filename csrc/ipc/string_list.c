@@ -2,9 +2,9 @@
 
 #include <inttypes.h>
 
-#include "core/content.h"
-#include "core/error.h"
+#include "core/base/error.h"
 #include "core/heap.h"
+#include "core/storage/content.h"
 
 /* Then come the strings, end to end; padding to a multiple of 8; and `count` + 1 offsets from the
  * start of the memory, between which they lie. */

@@ -2,7 +2,7 @@
 #ifndef SHS_IPC_STRING_LIST_H
 #define SHS_IPC_STRING_LIST_H
 
-#include "core/buffer.h"
+#include "core/base/buffer.h"
 #include "core/storage.h"
 
 /* A list in the making, in private memory. It starts as zeros. */

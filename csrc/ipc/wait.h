@@ -10,7 +10,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "os/system.h"
 
 /* The longest that a signal, or a wake-up that died with its sender, can go unnoticed. */

@@ -5,8 +5,8 @@
 #include <lauxlib.h>
 #include <lua.h>
 
-#include "core/scalar.h"
 #include "core/storage.h"
+#include "core/types/scalar.h"
 #include "lua/base/pacing.h"
 #include "os/memory.h"
 

@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "api/object.h"
-#include "core/kinds.h"
+#include "core/memory/kinds.h"
 #include "lua/base/state.h"
 #include "lua/embedded.h"
 #include "lua/luajit/forked.h"

@@ -2,8 +2,8 @@
  * and handing a batch over. Only the loader's own modules call it, with arguments that they have
  * checked. */
 #include "core/convert.h"
-#include "core/copy.h"
-#include "core/shuffle.h"
+#include "core/storage/copy.h"
+#include "core/storage/shuffle.h"
 #include "lua/binding.h"
 #include "lua/storage/hot.h"
 #include "os/stream.h"

@@ -8,7 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 enum { STATUS_FAILED = 1, STATUS_USAGE = 2, STATUS_PENDING = 77 };
 

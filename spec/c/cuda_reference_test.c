@@ -1,5 +1,5 @@
 #include "check.h"
-#include "core/error.h"
+#include "core/base/error.h"
 #include "cuda/reference.h"
 
 static const struct shs_cuda_reference example = {

@@ -3,10 +3,10 @@
 #include <stdlib.h>
 
 #include "check.h"
-#include "core/error.h"
+#include "core/base/error.h"
 #include "core/heap.h"
 #include "core/heap/internal.h"
-#include "core/kinds.h"
+#include "core/memory/kinds.h"
 #include "os/beacon.h"
 #include "os/system.h"
 

@@ -1,5 +1,5 @@
 #include "check.h"
-#include "core/error.h"
+#include "core/base/error.h"
 #include "core/heap.h"
 #include "core/message/bundle.h"
 

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "check.h"
-#include "core/kinds.h"
+#include "core/memory/kinds.h"
 #include "core/name.h"
 #include "core/name/manager.h"
 

@@ -2,7 +2,7 @@
 #include <pthread.h>
 
 #include "check.h"
-#include "core/escrow.h"
+#include "core/memory/escrow.h"
 #include "core/sharing.h"
 
 enum { THREADS = 4, TURNS = 300 };

@@ -1,8 +1,8 @@
 /* The parsing of handles, and of the references to files in them. Nothing is opened. */
 #include <stdlib.h>
 
-#include "core/handle.h"
 #include "core/map/route.h"
+#include "core/sharing/handle.h"
 
 static void require(bool condition) {
   if (!condition)

@@ -2,10 +2,10 @@
 
 #include <inttypes.h>
 
+#include "core/base/error.h"
 #include "core/convert.h"
-#include "core/copy.h"
-#include "core/error.h"
 #include "core/files/transpose.h"
+#include "core/storage/copy.h"
 #include "os/system.h"
 
 /* The bytes moved at a time: they are still in cache when they are swapped, and the host gets its

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 #define SAMPLE_BYTES 512
 #define TAR_MAGIC_OFFSET 257

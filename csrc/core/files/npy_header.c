@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "core/files/transpose.h"
 
 #define WORD_ROOM 48

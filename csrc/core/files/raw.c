@@ -1,6 +1,6 @@
 #include "core/files/raw.h"
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "core/files/foreign.h"
 #include "core/files/npy_header.h"
 

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "os/memory.h"
 #include "os/stream.h"
 #include "os/system.h"

@@ -2,7 +2,7 @@
  * empties in batches, so that most need no lock but their own record's. */
 #include <inttypes.h>
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "core/heap/internal.h"
 #include "os/memory.h"
 #include "os/probe.h"

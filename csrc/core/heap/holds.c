@@ -1,6 +1,6 @@
 /* The holds of processes. Each process has whole pages of them, so it adds one with a plain store,
  * a fork copies them in order, and a sweep reads only the pages of the dead. */
-#include "core/error.h"
+#include "core/base/error.h"
 #include "core/heap/internal.h"
 #include "os/probe.h"
 #include "os/system.h"

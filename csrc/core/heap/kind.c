@@ -1,8 +1,8 @@
 /* Blocks as memories: making them, counting them and letting them go. */
-#include "core/error.h"
+#include "core/base/error.h"
 #include "core/heap/internal.h"
-#include "core/kinds.h"
-#include "core/zeroing.h"
+#include "core/memory/kinds.h"
+#include "core/memory/zeroing.h"
 #include "os/probe.h"
 #include "os/system.h"
 

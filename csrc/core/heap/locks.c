@@ -3,7 +3,7 @@
  * A record counts its holds. The count rises before a hold is written and falls after one is
  * erased, so a death can only leave it too high. Whoever takes over the dead one's
  * lock recounts. */
-#include "core/error.h"
+#include "core/base/error.h"
 #include "core/heap/internal.h"
 #include "os/beacon.h"
 #include "os/probe.h"

@@ -1,7 +1,7 @@
 /* References to blocks and their ids: writing them, opening them, and passing their holds on. */
-#include "core/error.h"
+#include "core/base/error.h"
 #include "core/heap/internal.h"
-#include "core/kinds.h"
+#include "core/memory/kinds.h"
 #include "os/beacon.h"
 #include "os/probe.h"
 

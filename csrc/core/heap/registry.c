@@ -1,5 +1,5 @@
 /* The heaps that this process is attached to: its own, and those whose blocks it opened. */
-#include "core/error.h"
+#include "core/base/error.h"
 #include "core/heap/internal.h"
 #include "os/beacon.h"
 #include "os/memory.h"

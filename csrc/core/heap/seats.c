@@ -2,7 +2,7 @@
  *
  * A process never frees its own seat: it only lets the beacon go out. So a taken seat with no
  * beacon stays so until a sweep, and every way of leaving is the same as being killed. */
-#include "core/error.h"
+#include "core/base/error.h"
 #include "core/heap/internal.h"
 #include "os/beacon.h"
 #include "os/memory.h"

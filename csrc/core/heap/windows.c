@@ -1,7 +1,7 @@
 /* Mappings of a heap's data. Every block that starts in one granule of the file is reached through
  * that granule's window, which is made longer when a block needs it. Unused windows stay mapped,
  * since a recycled block is fast only while its page table entries last. */
-#include "core/error.h"
+#include "core/base/error.h"
 #include "core/heap/internal.h"
 #include "os/memory.h"
 #include "os/system.h"

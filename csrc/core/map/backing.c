@@ -2,8 +2,8 @@
 
 #include <inttypes.h>
 
-#include "core/error.h"
-#include "core/kinds.h"
+#include "core/base/error.h"
+#include "core/memory/kinds.h"
 #include "os/memory.h"
 #include "os/system.h"
 

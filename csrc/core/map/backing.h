@@ -3,8 +3,8 @@
 #ifndef SHS_CORE_MAP_BACKING_H
 #define SHS_CORE_MAP_BACKING_H
 
-#include "core/escrow.h"
 #include "core/map/pages.h"
+#include "core/memory/escrow.h"
 
 /* The state of such a memory. */
 struct shs_backing {

@@ -1,10 +1,10 @@
 /* The "fd" and "file" kinds: how another process reaches a range of a file. */
 #include <inttypes.h>
 
-#include "core/error.h"
-#include "core/kinds.h"
+#include "core/base/error.h"
 #include "core/map/backing.h"
 #include "core/map/route.h"
+#include "core/memory/kinds.h"
 #include "os/memory.h"
 
 #define LABEL "shstore"

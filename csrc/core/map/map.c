@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "core/map/backing.h"
 #include "core/name.h"
 #include "os/memory.h"

@@ -1,6 +1,6 @@
 #include "core/message/bundle.h"
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "os/system.h"
 
 int shs_bundle_write(struct shs_buffer *message, const void *bytes, size_t length,

@@ -1,6 +1,6 @@
 #include "core/message/incoming.h"
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "os/system.h"
 
 int shs_incoming_copy(struct shs_incoming *incoming, const struct shs_outgoing *message) {

@@ -1,8 +1,8 @@
 /* Reads the envelope of a message. Every byte of it is untrusted. */
 #include "core/message.h"
 
-#include "core/error.h"
-#include "core/kinds.h"
+#include "core/base/error.h"
+#include "core/memory/kinds.h"
 
 /* No element is wider than this, so no copy needs more padding to align its views. */
 #define WIDEST_ELEMENT 8

@@ -3,7 +3,7 @@
 #ifndef SHS_CORE_MESSAGE_WIRE_H
 #define SHS_CORE_MESSAGE_WIRE_H
 
-#include "core/buffer.h"
+#include "core/base/buffer.h"
 
 #define SHS_MESSAGE_MAGIC "\x93SM"
 #define SHS_MESSAGE_VERSION 1

@@ -3,8 +3,8 @@
 #include <stddef.h>
 #include <stdlib.h>
 
-#include "core/error.h"
-#include "core/kinds.h"
+#include "core/base/error.h"
+#include "core/memory/kinds.h"
 #include "core/message.h"
 
 _Static_assert(SHS_MAX_REFERENCE <= UINT16_MAX, "a reference's length is stored in 16 bits");

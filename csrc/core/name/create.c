@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "core/name/internal.h"
 #include "core/name/manager.h"
 #include "os/probe.h"

@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "core/memory.h"
 #include "core/name/manager.h"
 #include "os/memory.h"

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "core/name.h"
 #include "core/name/segment.h"
 #include "os/daemon.h"

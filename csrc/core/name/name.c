@@ -1,10 +1,10 @@
 #include "core/name.h"
 
-#include "core/error.h"
-#include "core/handle.h"
+#include "core/base/error.h"
 #include "core/name/internal.h"
 #include "core/name/manager.h"
 #include "core/name/pytorch.h"
+#include "core/sharing/handle.h"
 
 #define FIRST_PAUSE (100 * SHS_MICROSECOND)
 #define LONGEST_PAUSE (10 * SHS_MILLISECOND)

@@ -5,8 +5,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "core/error.h"
-#include "core/kinds.h"
+#include "core/base/error.h"
+#include "core/memory/kinds.h"
 #include "core/name/internal.h"
 #include "core/name/libshm.h"
 #include "os/shm.h"

@@ -1,7 +1,7 @@
 /* References to named memory. The id and the inode tell the segment from a later one of the same
  * name, and the stub finds the ticket that holds it for this one message. */
-#include "core/error.h"
-#include "core/kinds.h"
+#include "core/base/error.h"
+#include "core/memory/kinds.h"
 #include "core/name/internal.h"
 #include "core/name/pytorch.h"
 #include "core/name/tickets.h"

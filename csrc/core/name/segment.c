@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 static const char magic[8] = "shstore";
 

@@ -3,9 +3,9 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "core/error.h"
+#include "core/base/error.h"
+#include "core/base/process.h"
 #include "core/name/tickets.h"
-#include "core/process.h"
 #include "os/probe.h"
 #include "os/shm.h"
 #include "os/system.h"

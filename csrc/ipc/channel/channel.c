@@ -1,7 +1,7 @@
 /* Sending and receiving: the waiting that surrounds the steps in queue.c. */
 #include "ipc/channel.h"
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "ipc/channel/queue.h"
 #include "ipc/channel/unread.h"
 #include "os/probe.h"

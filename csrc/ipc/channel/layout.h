@@ -6,7 +6,7 @@
 #ifndef SHS_IPC_CHANNEL_LAYOUT_H
 #define SHS_IPC_CHANNEL_LAYOUT_H
 
-#include "core/content.h"
+#include "core/storage/content.h"
 #include "ipc/event.h"
 #include "ipc/lock.h"
 

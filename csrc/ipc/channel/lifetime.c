@@ -1,5 +1,5 @@
 /* The life of a channel's memory: making it, checking it, moving it to a name and leaving it. */
-#include "core/error.h"
+#include "core/base/error.h"
 #include "core/heap.h"
 #include "core/message.h"
 #include "core/name.h"

@@ -1,6 +1,6 @@
 #include "ipc/channel/queue.h"
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "core/heap.h"
 #include "core/message.h"
 #include "core/name.h"

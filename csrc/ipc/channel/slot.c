@@ -1,8 +1,8 @@
 #include "ipc/channel/slot.h"
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "core/heap.h"
-#include "core/kinds.h"
+#include "core/memory/kinds.h"
 
 _Static_assert(SHS_SLOT_ROOM <= SHS_INCOMING_ROOM, "a small message is copied out of its slot");
 

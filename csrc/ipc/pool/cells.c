@@ -1,7 +1,7 @@
 /* Reading queues, filling cells and waking their readers: what every side of a pool does. */
-#include "core/error.h"
+#include "core/base/error.h"
 #include "core/heap.h"
-#include "core/kinds.h"
+#include "core/memory/kinds.h"
 #include "ipc/pool/shared.h"
 #include "os/bell.h"
 #include "os/probe.h"

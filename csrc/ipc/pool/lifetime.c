@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "core/heap.h"
 #include "ipc/pool/caller.h"
 #include "os/bell.h"

@@ -1,7 +1,7 @@
 /* A loop is one message queued many times, each time with a range of 1..n. The ranges are ordinary
  * jobs, so claiming, time limits and deaths are as for any other. Workers take them from the front,
  * and a caller that joins in withdraws them from the back to run them itself. */
-#include "core/error.h"
+#include "core/base/error.h"
 #include "ipc/pool/caller.h"
 
 /* More ranges than processes even out work of unequal cost, and a late start. */

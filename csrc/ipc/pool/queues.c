@@ -1,5 +1,5 @@
 /* The caller's end of the queues: adding jobs, and finding those that have finished. */
-#include "core/error.h"
+#include "core/base/error.h"
 #include "core/heap.h"
 #include "ipc/pool/caller.h"
 #include "os/probe.h"

@@ -1,7 +1,7 @@
 /* The caller's wait for results, and their delivery. */
 #include <stdio.h>
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "core/heap.h"
 #include "ipc/pool/caller.h"
 #include "os/bell.h"

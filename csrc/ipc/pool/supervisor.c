@@ -6,7 +6,7 @@
 #include <signal.h>
 #include <stdio.h>
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "core/heap.h"
 #include "ipc/pool/running.h"
 #include "os/bell.h"

@@ -2,7 +2,7 @@
 #include <limits.h>
 #include <stdio.h>
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "core/heap.h"
 #include "ipc/pool/shared.h"
 #include "ipc/spin.h"

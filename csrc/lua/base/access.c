@@ -6,7 +6,7 @@
  * view keeps the memory, and a flag tells the access to start again in C, which drops that view. */
 #include "lua/base/access.h"
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "core/sharing.h"
 
 static bool is_accessor(lua_State *L, lua_Debug *frame) {

@@ -2,7 +2,7 @@
 #ifndef SHS_LUA_ACCESS_H
 #define SHS_LUA_ACCESS_H
 
-#include "core/handle.h"
+#include "core/sharing/handle.h"
 #include "lua/base/state.h"
 
 /* Whether this code runs inside a finalizer or a hook. */

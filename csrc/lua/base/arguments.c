@@ -5,8 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "core/content.h"
-#include "core/error.h"
+#include "core/base/error.h"
+#include "core/storage/content.h"
 #include "lua/base/state.h"
 #include "os/system.h"
 

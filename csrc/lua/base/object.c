@@ -1,5 +1,5 @@
 /* The userdata behind storages, channels and the rest. Its payload starts with a shs_storage. */
-#include "core/content.h"
+#include "core/storage/content.h"
 #include "lua/base/access.h"
 #include "lua/base/scope.h"
 #include "lua/base/state.h"

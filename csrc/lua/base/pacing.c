@@ -2,9 +2,9 @@
 
 #include <limits.h>
 
-#include "core/error.h"
-#include "core/escrow.h"
+#include "core/base/error.h"
 #include "core/heap.h"
+#include "core/memory/escrow.h"
 #include "lua/base/access.h"
 #include "os/system.h"
 

@@ -1,5 +1,5 @@
 /* The options that say where new memory goes. */
-#include "core/kinds.h"
+#include "core/memory/kinds.h"
 #include "lua/base/state.h"
 
 /* `shared` is absent or true, so the other options decide. */

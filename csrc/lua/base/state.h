@@ -99,7 +99,7 @@ static inline int shs_lua_absolute(lua_State *L, int index) {
 }
 
 /* As shs_lua_test_object, but any deferred zeroing stays deferred. The caller reaches the bytes
- * only through core/storage.h and core/copy.h. */
+ * only through core/storage.h and core/storage/copy.h. */
 struct shs_storage *shs_lua_peek_object(lua_State *L, int index);
 /* Pushes a released object with no metatable. */
 struct shs_storage *shs_lua_push_bare(lua_State *L, struct shs_lua_state *state);

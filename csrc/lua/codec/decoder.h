@@ -5,7 +5,7 @@
 #ifndef SHS_LUA_CODEC_DECODER_H
 #define SHS_LUA_CODEC_DECODER_H
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "lua/codec/prefix.h"
 #include "lua/codec/state.h"
 

@@ -1,6 +1,6 @@
 /* Walks Lua values into a message. No hold is taken until the walk is over and no more Lua code can
  * run, so a walk that fails or is abandoned leaves every count as it was. */
-#include "core/error.h"
+#include "core/base/error.h"
 #include "lua/base/scope.h"
 #include "lua/codec/encoder.h"
 

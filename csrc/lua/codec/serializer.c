@@ -1,7 +1,7 @@
 /* shstore.encode, decode and discard. */
 #include <limits.h>
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "lua/codec/prefix.h"
 #include "lua/codec/state.h"
 #include "os/system.h"

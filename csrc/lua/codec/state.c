@@ -1,6 +1,6 @@
 #include "lua/codec/state.h"
 
-#include "core/kinds.h"
+#include "core/memory/kinds.h"
 #include "lua/base/state.h"
 
 /* A workspace keeps this much between messages, so that a stream of large ones reuses

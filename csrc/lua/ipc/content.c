@@ -2,8 +2,8 @@
 
 #include <errno.h>
 
-#include "core/content.h"
-#include "core/kinds.h"
+#include "core/memory/kinds.h"
+#include "core/storage/content.h"
 
 /* Each common method has its content as an upvalue. */
 static enum shs_content own_content(lua_State *L) {

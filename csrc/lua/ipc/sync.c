@@ -1,5 +1,5 @@
 /* Mutexes and conditions. */
-#include "core/error.h"
+#include "core/base/error.h"
 #include "ipc/condition.h"
 #include "ipc/mutex.h"
 #include "lua/base/interrupt.h"

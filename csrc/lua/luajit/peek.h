@@ -7,7 +7,7 @@
 
 #include <lua.h>
 
-#include "core/bytes.h"
+#include "core/base/bytes.h"
 
 /* Whether the layouts are right. From stack index `first` it takes two closures of one prototype,
  * each with a closed upvalue, and a closure of another. */

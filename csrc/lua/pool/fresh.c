@@ -4,7 +4,7 @@
 
 #include <lualib.h>
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "shstore_lua.h"
 
 /* The host's function and its context are kept in the registry, under these addresses. */

@@ -3,7 +3,7 @@
  * This is done here and not in Lua, where Ctrl-C can raise between any two instructions and would
  * lose a result for good. A handle's environment has the pending futures by job number, and the
  * list `due` of settled ones whose callbacks have yet to run. */
-#include "core/error.h"
+#include "core/base/error.h"
 #include "lua/base/interrupt.h"
 #include "lua/base/state.h"
 #include "lua/pool/pool.h"

@@ -1,7 +1,7 @@
 /* The caller's half of the pool's binding: waiting on and stopping a pool. */
 #include "lua/pool/pool.h"
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "lua/base/state.h"
 #include "os/system.h"
 

@@ -1,6 +1,6 @@
 /* A worker's life in a Lua state: init, then jobs, and collecting garbage in between. */
-#include "core/error.h"
-#include "core/escrow.h"
+#include "core/base/error.h"
+#include "core/memory/escrow.h"
 #include "lua/base/scope.h"
 #include "lua/base/state.h"
 #include "lua/pool/pool.h"

@@ -1,9 +1,9 @@
 /* The functions and methods that give a storage new memory. */
 #include <stdio.h>
 
-#include "core/copy.h"
-#include "core/error.h"
-#include "core/kinds.h"
+#include "core/base/error.h"
+#include "core/memory/kinds.h"
+#include "core/storage/copy.h"
 #include "lua/base/access.h"
 
 static struct shs_placement check_placement(lua_State *L, int index) {

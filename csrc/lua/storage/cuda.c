@@ -1,6 +1,6 @@
 /* shstore.cuda, and the methods that page-lock a storage. */
 #include "cuda/cuda.h"
-#include "core/error.h"
+#include "core/base/error.h"
 #include "cuda/reference.h"
 #include "lua/binding.h"
 

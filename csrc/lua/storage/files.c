@@ -2,7 +2,7 @@
 #include <limits.h>
 #include <lualib.h>
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "core/files/npy.h"
 #include "core/files/raw.h"
 #include "lua/base/interrupt.h"

@@ -3,7 +3,7 @@
  * when it is not a plain success; the Lua half then calls the ordinary method, which raises. */
 #include "lua/storage/hot.h"
 
-#include "core/copy.h"
+#include "core/storage/copy.h"
 #include "lua/base/access.h"
 
 _Thread_local struct shs_taken_row shs_lua_taken_row;

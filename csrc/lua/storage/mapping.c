@@ -1,7 +1,7 @@
 /* shstore.map and s:flush. */
 #include <limits.h>
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "core/map.h"
 #include "core/map/backing.h"
 #include "lua/binding.h"

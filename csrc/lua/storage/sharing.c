@@ -1,9 +1,9 @@
 /* share, open, the counts and the statistics. */
 #include "core/sharing.h"
-#include "core/content.h"
-#include "core/error.h"
+#include "core/base/error.h"
 #include "core/heap.h"
 #include "core/map/backing.h"
+#include "core/storage/content.h"
 #include "lua/base/access.h"
 #include "lua/base/interrupt.h"
 #include "os/system.h"

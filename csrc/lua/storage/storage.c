@@ -1,6 +1,6 @@
 /* The module "shstore.native.storage": the methods of storages, and what their Lua half needs. */
-#include "core/copy.h"
-#include "core/describe.h"
+#include "core/storage/copy.h"
+#include "core/storage/describe.h"
 #include "lua/base/access.h"
 
 /* LuaJIT's limit on a table's array part. */

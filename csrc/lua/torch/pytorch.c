@@ -1,6 +1,6 @@
 /* shstore.pytorch. */
 #include "core/name/pytorch.h"
-#include "core/error.h"
+#include "core/base/error.h"
 #include "core/sharing.h"
 #include "lua/base/access.h"
 

@@ -1,7 +1,7 @@
 /* Whole numbers that reopen mutexes, conditions and queues, as addresses do in Torch7's threads. */
-#include "core/error.h"
+#include "core/base/error.h"
 #include "core/heap.h"
-#include "core/kinds.h"
+#include "core/memory/kinds.h"
 #include "lua/binding.h"
 #include "os/system.h"
 

@@ -1,0 +1,72 @@
+#include "core/base/error.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "os/descriptor.h"
+#include "os/system.h"
+
+static _Thread_local char message[SHS_ERROR_ROOM];
+
+static void set_message(const char *format, va_list arguments) {
+  char text[SHS_ERROR_ROOM];
+  if (vsnprintf(text, sizeof text, format, arguments) >= SHS_ERROR_ROOM)
+    memcpy(text + SHS_ERROR_ROOM - 4, "...", 4);
+  memcpy(message, text, strlen(text) + 1);
+}
+
+void shs_error_set(const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  set_message(format, arguments);
+  va_end(arguments);
+}
+
+static void describe_limit(int status, char *text, size_t room) {
+  *text = '\0';
+  if (status == -EMFILE)
+    (void)snprintf(text, room, " (the limit is %" PRIu64 " descriptors; see ulimit -n)",
+                   shs_os_descriptor_limit());
+  else if (status == -ENOMEM)
+    (void)snprintf(text, room, " (the limits are free memory, ulimit -v and vm.max_map_count)");
+  else if (status == -EFBIG)
+    (void)snprintf(text, room, " (see ulimit -f)");
+}
+
+void shs_error_set_system(int status, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  set_message(format, arguments);
+  va_end(arguments);
+  char cause[96], limit[96];
+  describe_limit(status, limit, sizeof limit);
+  /* A long path is cut, so that the cause is not. */
+  shs_error_set("%.800s: %s%s", message,
+                status == -SHS_ENOPROC ? "/proc is not mounted"
+                                       : strerror_r(-status, cause, sizeof cause),
+                limit);
+}
+
+void shs_error_set_version(const char *what, uint64_t found, uint64_t known) {
+  shs_error_set("%s has format version %" PRIu64 ", and this shstore reads version %" PRIu64, what,
+                found, known);
+}
+
+const char *shs_error_message(void) {
+  return message;
+}
+
+void shs_error_save(struct shs_saved_error *saved) {
+  memcpy(saved->message, message, strlen(message) + 1);
+}
+
+void shs_error_restore(const struct shs_saved_error *saved) {
+  memcpy(message, saved->message, strlen(saved->message) + 1);
+}
+
+const char *shs_error_name(int status) {
+  const char *name = strerrorname_np(-status);
+  return name != NULL ? name : "EIO";
+}

@@ -1,0 +1,45 @@
+/* What the core must ask about a storage that is not an array. The layer that gives the bytes their
+ * meaning supplies the answers. Such a storage always stands for the whole of its memory. */
+#ifndef SHS_CORE_STORAGE_CONTENT_H
+#define SHS_CORE_STORAGE_CONTENT_H
+
+#include "core/storage.h"
+
+/* Starts the shared bytes of every such storage. */
+struct shs_content_header {
+  char magic[8];
+  uint32_t version;
+  /* The size of a pthread_mutex_t, for contents that have one: builds that differ cannot share. */
+  uint32_t lock_bytes;
+};
+
+struct shs_content_ops {
+  const char *name;
+  struct shs_content_header header;
+  size_t min_bytes;
+  /* The rest may be NULL. `accept` checks what follows the header. */
+  int (*accept)(struct shs_memory *memory);
+  /* Makes the memory's successor at `to` and exchanges the two, where a copy of bytes is not it. */
+  int (*move)(struct shs_memory *memory, const struct shs_placement *to);
+};
+
+/* Called from a constructor. */
+void shs_content_define(enum shs_content content, const struct shs_content_ops *ops);
+
+/* "storage", "channel", "mutex", "condition" or "string list". */
+const char *shs_content_name(enum shs_content content);
+/* Checks that memory from outside is what a layout says: -EBADMSG, -EPROTONOSUPPORT for another
+ * version, or -EOPNOTSUPP for another architecture. Any memory is an array. */
+int shs_content_accept(enum shs_content content, struct shs_memory *memory, size_t offset);
+/* Moves the unpublished memory of a storage that is not an array. A failure changes nothing. */
+int shs_content_move(enum shs_content content, struct shs_memory *memory,
+                     const struct shs_placement *to);
+
+/* For contents. `image` is the finished bytes but for the header, which is filled in here. */
+int shs_content_create(enum shs_content content, const struct shs_placement *placement, void *image,
+                       size_t bytes, struct shs_storage *storage);
+/* Replaces `memory` by one at `to` that starts as `image`. */
+int shs_content_replace(enum shs_content content, struct shs_memory *memory,
+                        const struct shs_placement *to, void *image, size_t bytes);
+
+#endif
