@@ -19,6 +19,7 @@ def make():
 ]]
 
 local function save(path)
+  support.allow_seconds(900)
   local big = shstore.new("uint8", COUNT)
   big[5], big[COUNT] = 5, 42
   assert(data.save(path, { big = big, small = shstore.from("uint8", { 1, 2 }) }))
@@ -26,6 +27,7 @@ local function save(path)
 end
 
 local function assert_loads(path, options)
+  support.allow_seconds(900)
   local storages = assert(data.load(path, options))
   local big = storages.big
   assert.same({ COUNT, 5, 0, 42 }, { #big, big[5], big[COUNT - 1], big[COUNT] })
@@ -34,10 +36,6 @@ local function assert_loads(path, options)
 end
 
 describe("past 4 GiB,", function()
-  before_each(function()
-    support.allow_seconds(900)
-  end)
-
   it("a .npz is saved, and is loaded here and by NumPy", function()
     local directory = support.tmpdir()
     save(directory .. "/a.npz")
