@@ -61,8 +61,9 @@ void shs_lua_check_options(lua_State *L, int index, const char *const keys[]);
 bool shs_lua_push_option(lua_State *L, int index, const char *key);
 bool shs_lua_boolean_option(lua_State *L, int index, const char *key, bool otherwise);
 #define SHS_LUA_PLACEMENT_KEYS "shared", "name", "persist", "zero", "device"
-/* Reads shared, name, persist, zero and device from an absent or checked table of options. */
-void shs_lua_check_placement(lua_State *L, int index, struct shs_placement *placement);
+/* Checks the options against `keys`, and reads shared, name, persist, zero and device. */
+void shs_lua_check_placement(lua_State *L, int index, const char *const keys[],
+                             struct shs_placement *placement);
 
 /* Reads a number or a 64-bit integer cdata, or returns false. */
 bool shs_lua_test_scalar(lua_State *L, int index, struct shs_scalar *scalar);
@@ -101,6 +102,12 @@ int shs_lua_return_opened(lua_State *L, int status);
 void shs_lua_release_object(lua_State *L, int index);
 /* Pops the metatable for objects of a content other than SHS_ARRAY, and gives it its __gc. */
 void shs_lua_define_content(lua_State *L, enum shs_content content);
+
+/* After `status` said that memory or descriptors are out: collects, unless the host stopped the
+ * collector, and says whether to try again. */
+bool shs_lua_collect_for(lua_State *L, int status);
+/* Has shs_lua_collect_for also call `ask`, which says whether others may have freed something. */
+void shs_lua_on_shortage(lua_State *L, bool (*ask)(lua_State *L, int status));
 
 /* A function for the FFI, whose declaration the compiler checks against the real one. */
 struct shs_ffi_function {

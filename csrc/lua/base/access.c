@@ -8,6 +8,16 @@
 
 #include "core/base/error.h"
 #include "core/sharing.h"
+#include "lua/base/userdata.h"
+
+static void let_go(struct shs_lua_object *object, enum shs_lifetime lifetime) {
+  struct shs_storage *storage = &object->api.value;
+  if (storage->memory == NULL)
+    return;
+  object->lifetime = (uint8_t)lifetime;
+  shs_pacing_depart(&object->state->pacing, storage->memory, false);
+  shs_storage_release(storage);
+}
 
 static bool is_accessor(lua_State *L, lua_Debug *frame) {
   shs_lua_push_slot(L, SHS_SLOT_ACCESSORS);
@@ -83,6 +93,25 @@ void shs_lua_drop_held_back(lua_State *L, struct shs_lua_state *state) {
     lua_pop(L, 1);
   }
   lua_pop(L, 1);
+}
+
+bool shs_lua_release_quickly(struct shs_lua_object *object, enum shs_lifetime lifetime) {
+  if (shs_lua_is_wrapped(&object->api.value) || shs_lua_is_interrupting(object->state) ||
+      object->state->has_held_back)
+    return false;
+  let_go(object, lifetime);
+  return true;
+}
+
+void shs_lua_release_object(lua_State *L, int index) {
+  struct shs_lua_object *object = lua_touserdata(L, index);
+  shs_lua_before_change(L, index, object->state);
+  if (shs_lua_is_wrapped(&object->api.value)) {
+    index = shs_lua_absolute(L, index);
+    lua_pushvalue(L, LUA_GLOBALSINDEX);
+    lua_setfenv(L, index);
+  }
+  let_go(object, SHS_LIFETIME_RELEASED);
 }
 
 static bool is_held_back(lua_State *L, const struct shs_memory *memory) {

@@ -243,3 +243,29 @@ bool shs_lua_boolean_option(lua_State *L, int index, const char *key, bool other
   lua_pop(L, 1);
   return value;
 }
+
+struct shs_storage *shs_lua_check_object(lua_State *L, int index, enum shs_content content,
+                                         const char *what) {
+  struct shs_storage *object = shs_lua_test_object(L, index);
+  if (object == NULL || object->layout.content != content)
+    shs_lua_raise(L, "%s must be a %s, got %s", what, shs_content_name(content),
+                  shs_lua_describe(L, index));
+  if (object->memory == NULL)
+    shs_lua_raise(L, "%s is a released %s%s", what, shs_content_name(content),
+                  shs_lua_release_note(object));
+  return object;
+}
+
+struct shs_storage *shs_lua_check_storage(lua_State *L, int index, const char *what) {
+  return shs_lua_check_object(L, index, SHS_ARRAY, what);
+}
+
+void shs_lua_check_element(lua_State *L, int index, const char *what, enum shs_type type,
+                           void *element) {
+  struct shs_scalar scalar;
+  if (!shs_lua_test_scalar(L, index, &scalar))
+    shs_lua_refuse(L, index, what, "a number");
+  if (!shs_scalar_store(scalar, element, type))
+    shs_lua_raise(L, "%s is out of range for %s: got %s", what, shs_types[type].name,
+                  shs_lua_describe(L, index));
+}

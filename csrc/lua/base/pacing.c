@@ -2,10 +2,8 @@
 
 #include <limits.h>
 
-#include "core/base/error.h"
 #include "core/heap.h"
-#include "core/memory/escrow.h"
-#include "lua/base/access.h"
+#include "lua/base/state.h"
 #include "os/system.h"
 
 #define MEBIBYTE (INT64_C(1) << 20)
@@ -162,11 +160,8 @@ bool shs_lua_is_worth_collecting(lua_State *L) {
   return has_visible || lua_bytes(L) <= larger(possible_garbage, SMALL_LUA_BYTES);
 }
 
-void shs_lua_on_shortage(lua_State *L, bool (*ask)(lua_State *L, int status)) {
-  shs_lua_state(L)->ask_for_room = ask;
-}
-
-static bool collect_all(lua_State *L, struct shs_pacing *pacing) {
+bool shs_lua_collect_fully(lua_State *L) {
+  struct shs_pacing *pacing = pacing_of(L);
   if (!lua_gc(L, LUA_GCISRUNNING, 0))
     return false;
   /* The second cycle takes what only the first one's finalizers let go of. */
@@ -174,16 +169,4 @@ static bool collect_all(lua_State *L, struct shs_pacing *pacing) {
   collect(L, pacing, LUA_GCCOLLECT, 0);
   note_collection(L, pacing);
   return true;
-}
-
-bool shs_lua_collect_for(lua_State *L, int status) {
-  if (status != -ENOMEM && status != -ENOSPC && status != -EMFILE && status != -ENFILE &&
-      status != -EDQUOT)
-    return false;
-  struct shs_lua_state *state = shs_lua_state(L);
-  shs_lua_drop_held_back(L, state);
-  bool may_have_room = collect_all(L, &state->pacing);
-  if (state->ask_for_room != NULL && state->ask_for_room(L, status))
-    may_have_room = true;
-  return shs_escrow_collect() > 0 || may_have_room;
 }

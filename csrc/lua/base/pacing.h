@@ -41,10 +41,7 @@ void shs_lua_restart_pacing(lua_State *L);
  * must collect. */
 bool shs_lua_is_worth_collecting(lua_State *L);
 
-/* After `status` said that memory or descriptors are out: collects, unless the host stopped the
- * collector, and says whether to try again. */
-bool shs_lua_collect_for(lua_State *L, int status);
-/* Has shs_lua_collect_for also call `ask`, which says whether others may have freed something. */
-void shs_lua_on_shortage(lua_State *L, bool (*ask)(lua_State *L, int status));
+/* Collects all garbage now. It gives false, and does nothing, if the host stopped the collector. */
+bool shs_lua_collect_fully(lua_State *L);
 
 #endif

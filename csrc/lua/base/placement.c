@@ -51,7 +51,9 @@ static void settle_method(lua_State *L, struct shs_placement *placement) {
     placement->method = SHS_HEAP;
 }
 
-void shs_lua_check_placement(lua_State *L, int index, struct shs_placement *placement) {
+void shs_lua_check_placement(lua_State *L, int index, const char *const keys[],
+                             struct shs_placement *placement) {
+  shs_lua_check_options(L, index, keys);
   *placement = (struct shs_placement){.method = ANY_METHOD, .device = SHS_HOST, .zero = true};
   if (lua_istable(L, index))
     read_options(L, shs_lua_absolute(L, index), placement);

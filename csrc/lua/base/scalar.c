@@ -79,13 +79,3 @@ void shs_lua_push_scalar(lua_State *L, struct shs_scalar scalar) {
     shs_lua_push_cdata(L, scalar);
   }
 }
-
-void shs_lua_check_element(lua_State *L, int index, const char *what, enum shs_type type,
-                           void *element) {
-  struct shs_scalar scalar;
-  if (!shs_lua_test_scalar(L, index, &scalar))
-    shs_lua_refuse(L, index, what, "a number");
-  if (!shs_scalar_store(scalar, element, type))
-    shs_lua_raise(L, "%s is out of range for %s: got %s", what, shs_types[type].name,
-                  shs_lua_describe(L, index));
-}

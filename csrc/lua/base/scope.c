@@ -334,12 +334,6 @@ void shs_lua_forget_scopes(lua_State *L) {
   lua_pop(L, 1);
 }
 
-const char *shs_lua_release_note(const struct shs_storage *object) {
-  if (((const struct shs_lua_object *)object)->lifetime != SHS_LIFETIME_SCOPE_ENDED)
-    return "";
-  return ": its scope has ended (to use it afterwards, call its keep method in time)";
-}
-
 /* Survivors */
 
 /* The keys of `found` are the tables and objects met so far. Its array queues those tables. */

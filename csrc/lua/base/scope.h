@@ -23,7 +23,4 @@ void shs_lua_release_members(lua_State *L, int index);
 /* Drops every coroutine's open scopes and releases nothing, for a forked worker. */
 void shs_lua_forget_scopes(lua_State *L);
 
-/* What to add to a message that says that a userdata's payload has been released. */
-const char *shs_lua_release_note(const struct shs_storage *object);
-
 #endif

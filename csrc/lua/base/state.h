@@ -101,6 +101,8 @@ static inline int shs_lua_absolute(lua_State *L, int index) {
 /* As shs_lua_test_object, but any deferred zeroing stays deferred. The caller reaches the bytes
  * only through core/storage.h and core/storage/copy.h. */
 struct shs_storage *shs_lua_peek_object(lua_State *L, int index);
+/* What to add to an error that says that an object has been released. */
+const char *shs_lua_release_note(const struct shs_storage *object);
 /* Pushes a released object with no metatable. */
 struct shs_storage *shs_lua_push_bare(lua_State *L, struct shs_lua_state *state);
 /* Makes the object on top a member of the running coroutine's innermost scope, if there is one.

@@ -71,6 +71,14 @@ static inline struct shs_sighting *sighting_of(struct encoder *encoder, const vo
   return sighting;
 }
 
+/* Adds a storage to the message's table, and gives its index there. */
+static inline size_t attach(struct encoder *encoder, const struct shs_storage *storage) {
+  struct shs_buffer *list = &encoder->workspace->attachments;
+  struct shs_attachment attachment = {storage, list->length / sizeof attachment};
+  shs_buffer_put(list, &attachment, sizeof attachment);
+  return attachment.index;
+}
+
 /* Writes a repeat if the message has a prefix, and that has `address`. */
 static inline bool put_repeat_of_prefix(struct encoder *encoder, const void *address) {
   const struct shs_prefix *prefix = encoder->encoding->prefix;

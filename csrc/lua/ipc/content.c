@@ -73,8 +73,7 @@ void shs_lua_define_class(lua_State *L, enum shs_content content, const luaL_Reg
 
 void shs_lua_check_content_placement(lua_State *L, int index, struct shs_placement *placement) {
   static const char *const keys[] = {"shared", "name", "persist", NULL};
-  shs_lua_check_options(L, index, keys);
-  shs_lua_check_placement(L, index, placement);
+  shs_lua_check_placement(L, index, keys, placement);
 }
 
 int shs_lua_make_content(lua_State *L, const struct shs_placement *placement,

@@ -39,6 +39,16 @@ static void set_future(lua_State *L, uint64_t number, int future) {
 
 /* Submitting */
 
+const struct shs_outgoing *shs_lua_encode_job(lua_State *L, int first, int count,
+                                              const char *first_name, struct shs_prefix *prefix) {
+  struct shs_encoding encoding = {.functions = true,
+                                  .calls_first = true,
+                                  .first_name = first_name,
+                                  .name = "argument",
+                                  .prefix = prefix};
+  return shs_lua_encode(L, first, count, &encoding);
+}
+
 /* The arguments of `submit` and `call`. */
 enum { FUTURE = 2, WORKER, TIME_LIMIT, PREFIX, FUNCTION };
 
@@ -308,17 +318,17 @@ static int cancel(lua_State *L) {
   return 1;
 }
 
-void shs_lua_register_futures(lua_State *L) {
-  static const luaL_Reg functions[] = {
-      {"submit", submit},
-      {"call", call},
-      {"collect", collect},
-      {"cancel", cancel},
-      {"add_callback", add_callback},
-      {"is_waiting", is_waiting},
-      {"parallel_for", shs_lua_parallel_for},
-      {NULL, NULL},
-  };
+const luaL_Reg shs_lua_future_functions[] = {
+    {"submit", submit},
+    {"call", call},
+    {"collect", collect},
+    {"cancel", cancel},
+    {"add_callback", add_callback},
+    {"is_waiting", is_waiting},
+    {NULL, NULL},
+};
+
+void shs_lua_register_for_futures(lua_State *L, const luaL_Reg *functions) {
   for (size_t i = 0; i < sizeof constants / sizeof *constants; i++)
     lua_pushstring(L, constants[i]);
   lua_pushcfunction(L, push_values_of);

@@ -8,16 +8,6 @@
 /* Its address is the registry's key for the handles of this state's pools, which are weak keys. */
 static char handles_key;
 
-const struct shs_outgoing *shs_lua_encode_job(lua_State *L, int first, int count,
-                                              const char *first_name, struct shs_prefix *prefix) {
-  struct shs_encoding encoding = {.functions = true,
-                                  .calls_first = true,
-                                  .first_name = first_name,
-                                  .name = "argument",
-                                  .prefix = prefix};
-  return shs_lua_encode(L, first, count, &encoding);
-}
-
 static void push_handles(lua_State *L) {
   lua_pushlightuserdata(L, &handles_key);
   lua_rawget(L, LUA_REGISTRYINDEX);
@@ -120,6 +110,7 @@ SHS_LUA_MODULE(pool) {
                                        {"stop", stop},
                                        {"copy", copy},
                                        {NULL, NULL}};
+  static const luaL_Reg loops[] = {{"parallel_for", shs_lua_parallel_for}, {NULL, NULL}};
   shs_lua_require(L, "shstore.native.guard");
   lua_pushlightuserdata(L, &handles_key);
   lua_newtable(L);
@@ -128,6 +119,7 @@ SHS_LUA_MODULE(pool) {
   shs_lua_on_shortage(L, reclaim);
   lua_newtable(L);
   luaL_register(L, NULL, functions);
-  shs_lua_register_futures(L);
+  shs_lua_register_for_futures(L, shs_lua_future_functions);
+  shs_lua_register_for_futures(L, loops);
   return 1;
 }

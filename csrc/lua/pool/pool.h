@@ -28,9 +28,10 @@ static inline int64_t shs_lua_time_limit(lua_State *L, int index) {
 const struct shs_outgoing *shs_lua_encode_job(lua_State *L, int first, int count,
                                               const char *first_name, struct shs_prefix *prefix);
 
-/* Adds the functions that deal with futures to the module on top. The next three are only for
- * those, whose upvalues they use. */
-void shs_lua_register_futures(lua_State *L);
+extern const luaL_Reg shs_lua_future_functions[];
+/* Adds functions to the module on top, with the upvalues that settling a future needs. Only such a
+ * function may call the next three. */
+void shs_lua_register_for_futures(lua_State *L, const luaL_Reg *functions);
 /* Settles the futures of the finished jobs, and returns how many. */
 int shs_lua_collect(lua_State *L);
 /* Settles the future on top of the stack. The result stays the caller's. */

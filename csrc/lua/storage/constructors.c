@@ -9,8 +9,7 @@
 static struct shs_placement check_placement(lua_State *L, int index) {
   static const char *const keys[] = {SHS_LUA_PLACEMENT_KEYS, NULL};
   struct shs_placement placement;
-  shs_lua_check_options(L, index, keys);
-  shs_lua_check_placement(L, index, &placement);
+  shs_lua_check_placement(L, index, keys, &placement);
   return placement;
 }
 
@@ -189,8 +188,7 @@ static int make_from_buffer(lua_State *L) {
   lua_settop(L, 3);
   enum shs_type type = shs_lua_check_type(L, 1, "type");
   struct shs_placement placement;
-  shs_lua_check_options(L, 3, keys);
-  shs_lua_check_placement(L, 3, &placement);
+  shs_lua_check_placement(L, 3, keys, &placement);
   bool swap = check_big_endian(L, 3);
   size_t offset = push_buffer_draft(L, type, placement);
   struct shs_storage *draft = lua_touserdata(L, -1);

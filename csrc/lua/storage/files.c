@@ -90,8 +90,7 @@ static int read_raw(lua_State *L) {
   lua_settop(L, 3);
   enum shs_type type = shs_lua_check_type(L, 1, "type");
   struct shs_placement placement;
-  shs_lua_check_options(L, 3, keys);
-  shs_lua_check_placement(L, 3, &placement);
+  shs_lua_check_placement(L, 3, keys, &placement);
   struct shs_storage *storage = shs_lua_push_object(L);
   struct call call = check_call(L, 2, false);
 
@@ -124,8 +123,7 @@ static int load_npy(lua_State *L) {
   static const char *const keys[] = {"mode", SHS_LUA_PLACEMENT_KEYS, NULL};
   lua_settop(L, 2);
   struct shs_placement placement;
-  shs_lua_check_options(L, 2, keys);
-  shs_lua_check_placement(L, 2, &placement);
+  shs_lua_check_placement(L, 2, keys, &placement);
   if (shs_lua_push_option(L, 2, "mode"))
     return map_npy(L, &placement);
   struct shs_storage *storage = shs_lua_push_object(L);

@@ -35,8 +35,7 @@ static const struct shs_placement *check_destination(lua_State *L, struct shs_pl
   static const char *const keys[] = {"name", "persist", NULL};
   bool has_method = !lua_isnoneornil(L, 2);
   enum shs_method method = has_method ? check_method(L, 2) : SHS_NAME;
-  shs_lua_check_options(L, 3, keys);
-  shs_lua_check_placement(L, 3, to);
+  shs_lua_check_placement(L, 3, keys, to);
   if (to->name != NULL && method != SHS_NAME)
     shs_lua_raise(L, "name goes only with the method \"name\"");
   to->method = method;

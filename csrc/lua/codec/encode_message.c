@@ -1,0 +1,102 @@
+/* Makes a message of Lua values, by the quick walk if it can and otherwise by the full one. No hold
+ * is taken until the walk is over and no more Lua code can run, so a walk that fails or is
+ * abandoned leaves every count as it was. */
+#include "core/base/error.h"
+#include "lua/codec/encoder.h"
+
+static int fail_at(const struct encoder *encoder, int position) {
+  const struct shs_encoding *encoding = encoder->encoding;
+  const struct shs_path *path = &encoder->path;
+  bool has_first = encoding->first_name != NULL;
+  if (has_first && position == 0)
+    return shs_fail(EINVAL, "cannot send: %s%s%s", encoding->first_name, path->steps, path->reason);
+  return shs_fail(EINVAL, "cannot send: %s %d%s%s",
+                  encoding->name != NULL ? encoding->name : "value", position + !has_first,
+                  path->steps, path->reason);
+}
+
+static int finish(struct shs_workspace *workspace, const struct shs_encoding *encoding) {
+  struct shs_attachment *attachments = (struct shs_attachment *)workspace->attachments.bytes;
+  size_t count = workspace->attachments.length / sizeof *attachments;
+  if (workspace->attachments.failed)
+    return shs_fail(ENOMEM, "out of memory: there is no room for a message of %zu storages", count);
+  for (size_t i = 0; i < count; i++)
+    if (attachments[i].storage->memory == NULL)
+      return shs_fail(EINVAL, "cannot send: a storage was released while it was being encoded");
+
+  struct shs_custody chosen = encoding->custody;
+  chosen.copies_arrays = workspace->codec->copies_arrays;
+  return shs_message_finish(&workspace->message, attachments, count,
+                            encoding->copy ? NULL : &chosen, &workspace->memories,
+                            &workspace->outgoing);
+}
+
+static void start(struct encoder *encoder) {
+  shs_workspace_clear(encoder->workspace);
+  encoder->depth = 0;
+  encoder->modules_scanned = encoder->members_scanned = false;
+  if (encoder->encoding->prefix != NULL) {
+    put_tag(encoder, SHS_TAG_PREFIX);
+    shs_buffer_put_varint(encoder->out, attach(encoder, &encoder->encoding->prefix->bytes));
+  }
+}
+
+static int encode_fully(struct encoder *encoder, int first, int count) {
+  lua_State *L = encoder->L;
+  if (!shs_codec_check_stack(L, 0))
+    return shs_fail(EINVAL, "cannot send %d values: the Lua stack is full", count);
+  start(encoder);
+  int top = lua_gettop(L), done = 0;
+  lua_pushnil(L);
+  encoder->anchors = encoder->encoding->anchors != 0 ? encoder->encoding->anchors : top + 1;
+  encoder->anchor_count = 0;
+  while (done < count && shs_encode_value(encoder, first + done))
+    done++;
+  lua_settop(L, top);
+  return done < count ? fail_at(encoder, done) : 0;
+}
+
+static int walk(struct encoder *encoder, int first, int count) {
+  start(encoder);
+  /* The quick walk anchors nothing, and a prefix has to. */
+  bool was_quick = encoder->codec->peeks && encoder->encoding->anchors == 0 &&
+                   shs_encode_quickly(encoder, first, count);
+  return was_quick ? 0 : encode_fully(encoder, first, count);
+}
+
+struct shs_workspace *shs_encode_in_workspace(lua_State *L, int first, int count,
+                                              const struct shs_encoding *encoding) {
+  struct shs_workspace *workspace = shs_workspace_take(L);
+  /* Not an initialiser, which would spend time on clearing the path. */
+  struct encoder encoder;
+  encoder.L = L;
+  encoder.encoding = encoding;
+  encoder.codec = workspace->codec;
+  encoder.workspace = workspace;
+  encoder.out = &workspace->message;
+  int status = walk(&encoder, first, count);
+  /* Views that overlap must still do so, which takes copying them together. */
+  if (status == 0 && encoding->prefix != NULL && encoding->prefix->has_copies &&
+      shs_workspace_has_copies(workspace)) {
+    struct shs_encoding whole = *encoding;
+    whole.prefix = NULL;
+    encoder.encoding = &whole;
+    status = walk(&encoder, first, count);
+  }
+  /* The storages are no longer anchored, but the collector cannot run from here on. */
+  if (status == 0)
+    status = finish(workspace, encoding);
+  if (status < 0) {
+    shs_workspace_trim(workspace);
+    shs_workspace_return(L, workspace);
+    shs_lua_check(L, status);
+  }
+  return workspace;
+}
+
+const struct shs_outgoing *shs_lua_encode(lua_State *L, int first, int count,
+                                          const struct shs_encoding *encoding) {
+  struct shs_workspace *workspace = shs_encode_in_workspace(L, first, count, encoding);
+  shs_workspace_return(L, workspace);
+  return &workspace->outgoing;
+}
