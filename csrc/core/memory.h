@@ -32,16 +32,10 @@ enum shs_memory_flag {
   SHS_MEMORY_READONLY = 4,
   /* It maps a file of the caller's, so it cannot be resized. */
   SHS_MEMORY_MAPPING = 8,
-  /* The Lua collector has been told of its bytes. */
-  SHS_MEMORY_COUNTED = 16,
+  /* One reference to it was written, which may yet be withdrawn. A second one publishes it. */
+  SHS_MEMORY_REFERRED = 16,
   /* It is to read as zeros, but has not been zeroed yet: see zeroing.h. */
   SHS_MEMORY_UNZEROED = 32,
-  /* It is a copy made for one message, which need not copy it again. */
-  SHS_MEMORY_SNAPSHOT = 64,
-  /* One reference to it was written, which may yet be withdrawn. A second one publishes it. */
-  SHS_MEMORY_REFERRED = 128,
-  /* It is being written once, piece by piece, and will not stay in the cache. Only a hint. */
-  SHS_MEMORY_COLD = 256,
 };
 
 /* Where new memory is to be made. */
@@ -84,8 +78,6 @@ struct shs_custody {
   uint32_t tag;
   /* If set, a memory that is a descriptor appends it here, and takes no other hold. */
   struct shs_descriptors *descriptors;
-  /* Arrays are copied into the message even if they are shared. Channels and locks are not. */
-  bool copies_arrays;
   /* If not 0, the receiver keeps the memories with this `loan` until it has read the message. A
    * kind may then take no hold on them. */
   uint64_t loan;
@@ -152,7 +144,8 @@ struct shs_memory {
   /* If set, runs once before the bytes go or move, to undo page-locking. */
   void (*unpin)(struct shs_memory *memory);
   _Atomic int64_t strong, weak;
-  uint64_t loan; /* see shs_custody */
+  _Atomic int64_t *_Atomic total; /* see shs_memory_add_to_total */
+  uint64_t loan;                  /* see shs_custody */
   /* If set, runs when the last reference has gone and the bytes are still there. */
   void (*_Atomic farewell)(struct shs_memory *memory);
 };
@@ -185,6 +178,24 @@ static inline bool shs_memory_has(const struct shs_memory *memory, uint32_t flag
 static inline void shs_memory_mark(struct shs_memory *memory, uint32_t flag) {
   if (!shs_memory_has(memory, flag))
     shs_local_or(&memory->flags, flag);
+}
+
+static inline bool shs_memory_is_in_total(const struct shs_memory *memory) {
+  return atomic_load_explicit(&memory->total, memory_order_relaxed) != NULL;
+}
+
+/* Adds its bytes to a counter, from which its destruction subtracts them. A memory is in at most
+ * one total: this gives false, and does nothing, if it is in one already. */
+static inline bool shs_memory_add_to_total(struct shs_memory *memory, _Atomic int64_t *total) {
+  _Atomic int64_t *none = NULL;
+  if (shs_memory_is_in_total(memory))
+    return false;
+  if (shs_os_is_single_threaded())
+    atomic_store_explicit(&memory->total, total, memory_order_relaxed);
+  else if (!atomic_compare_exchange_strong(&memory->total, &none, total))
+    return false;
+  shs_local_add(total, (int64_t)memory->bytes);
+  return true;
 }
 
 /* Whether another process may know of it, by a name, a handle or a message, so it cannot move. */

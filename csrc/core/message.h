@@ -64,6 +64,7 @@ void shs_outgoing_abort(const struct shs_outgoing *message);
 struct shs_attachment {
   const struct shs_storage *storage;
   size_t index;
+  bool must_copy; /* even if its memory is shared */
 };
 
 /* Empties `message` and starts its header. The caller then appends the body. */

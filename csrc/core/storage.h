@@ -11,6 +11,9 @@ struct shs_storage {
   int64_t count;             /* 0 once released, so that a bounds check refuses every index */
   bool readonly;
   bool is_view;
+  /* A hint that it is one piece of a write too large for the cache, so that copies into it should
+   * use streaming stores. Its views inherit it. */
+  bool is_streamed;
   struct shs_layout layout;
 };
 

@@ -4,8 +4,7 @@
 #include "core/convert.h"
 #include "core/storage/copy.h"
 #include "core/storage/shuffle.h"
-#include "lua/binding.h"
-#include "lua/storage/hot.h"
+#include "lua/base/state.h"
 #include "os/stream.h"
 #include "os/system.h"
 
@@ -29,6 +28,7 @@ struct field {
 /* A job's place in its batch. A `batch` function counts as one sample whose views are whole. */
 struct cursor {
   uint64_t key, *generator;
+  struct shs_read_ahead *read_ahead;
   const int64_t *indices;
   volatile uint8_t *marks;
   int64_t count, next;
@@ -131,23 +131,15 @@ static int digest(lua_State *L) {
   return 1;
 }
 
-/* Rows that are zeroed first are in the cache by the time that a sample writes them. */
-static void mark_cold(const struct cursor *cursor, bool is_cold) {
-  for (size_t i = 0; i < cursor->field_count && !cursor->zeroes; i++) {
-    struct shs_memory *memory = cursor->fields[i].first.memory;
-    if (is_cold && memory->bytes >= SHS_BEYOND_CACHE)
-      shs_memory_mark(memory, SHS_MEMORY_COLD);
-    else if (shs_memory_has(memory, SHS_MEMORY_COLD))
-      atomic_fetch_and(&memory->flags, ~(uint32_t)SHS_MEMORY_COLD);
-  }
-}
-
 /* cursor(generator, field count, zeroes): one that serves job after job. */
 static int cursor(lua_State *L) {
   size_t field_count = (size_t)lua_tointeger(L, 2);
+  struct shs_read_ahead *read_ahead = &shs_lua_state(L)->read_ahead;
   struct cursor *made = lua_newuserdata(L, sizeof *made + field_count * sizeof(struct field));
-  *made = (struct cursor){
-      .generator = lua_touserdata(L, 1), .zeroes = lua_toboolean(L, 3), .field_count = field_count};
+  *made = (struct cursor){.generator = lua_touserdata(L, 1),
+                          .read_ahead = read_ahead,
+                          .zeroes = lua_toboolean(L, 3),
+                          .field_count = field_count};
   return 1;
 }
 
@@ -164,10 +156,11 @@ static int aim(lua_State *L) {
   for (size_t i = 0; i < cursor->field_count; i++) {
     lua_rawgeti(L, 4, (int)i + 1);
     struct shs_storage *view = shs_lua_check_storage(L, -1, "a field");
+    /* Rows that are zeroed first are in the cache by the time that a sample writes them. */
+    view->is_streamed = !cursor->zeroes && view->memory->bytes >= SHS_BEYOND_CACHE;
     cursor->fields[i] = (struct field){view, *view, shs_storage_bytes(view)};
     lua_pop(L, 1);
   }
-  mark_cold(cursor, true);
   return 0;
 }
 
@@ -183,14 +176,15 @@ static void move_view(const struct field *field, int64_t row, bool zeroes) {
     memset(shs_storage_data(view), 0, field->bytes);
 }
 
-/* A sample that took row `index` of some storage is likely to be followed by others that do. Their
- * rows are fetched early, as `gather` would. A wrong guess is harmless. */
-static void read_ahead(const struct cursor *cursor, int64_t row) {
-  struct shs_taken_row taken = shs_lua_taken_row;
-  if (row == 0 || row + ROWS_AHEAD >= cursor->count || taken.index != cursor->indices[row - 1])
-    return;
-  uintptr_t distance = (uintptr_t)cursor->indices[row + ROWS_AHEAD] - (uintptr_t)taken.index;
-  shs_prefetch_row(taken.address + distance * taken.bytes, taken.bytes);
+/* If the sample for one index reads that row of some storage, later samples will probably read
+ * theirs. So `row` is told which to prefetch, as `gather` would. A wrong guess is harmless. */
+static void plan_read_ahead(const struct cursor *cursor, int64_t row) {
+  struct shs_read_ahead *hint = cursor->read_ahead;
+  *hint = (struct shs_read_ahead){0};
+  if (row + ROWS_AHEAD < cursor->count) {
+    hint->row = cursor->indices[row];
+    hint->later_row = cursor->indices[row + ROWS_AHEAD];
+  }
 }
 
 /* Ends the running sample and prepares the next that waits. Gives its row from 1, or 0 for none.
@@ -203,13 +197,11 @@ static double advance(void *self) {
     cursor->marks[row - 1] = DONE;
   while (row < cursor->count && cursor->marks[row] != WAITING)
     row++;
-  if (row == cursor->count) {
-    mark_cold(cursor, false);
+  plan_read_ahead(cursor, row);
+  if (row == cursor->count)
     return 0;
-  }
   for (size_t i = 0; i < cursor->field_count; i++)
     move_view(&cursor->fields[i], row, cursor->zeroes);
-  read_ahead(cursor, row);
   seed_generator(cursor->generator, shs_random_word(cursor->key, (uint64_t)row));
   cursor->marks[row] = RUNNING;
   cursor->next = row + 1;

@@ -69,8 +69,6 @@ void shs_process_on_fork(struct shs_fork_hooks *hooks);
  * lasting one counts it here. */
 struct shs_usage {
   _Atomic int64_t mappings, descriptors;
-  /* The bytes of the live memories marked SHS_MEMORY_COUNTED. */
-  _Atomic int64_t counted;
 };
 extern struct shs_usage shs_usage;
 

@@ -127,8 +127,8 @@ void shs_memory_destroy(struct shs_memory *memory) {
     known.count--;
     shs_process_unlock();
   }
-  if (shs_memory_has(memory, SHS_MEMORY_COUNTED))
-    shs_local_add(&shs_usage.counted, -(int64_t)memory->bytes);
+  if (shs_memory_is_in_total(memory))
+    shs_local_add(memory->total, -(int64_t)memory->bytes);
   if (memory->farewell != NULL)
     memory->farewell(memory);
   unpin(memory);
@@ -170,7 +170,7 @@ static void take_place(struct shs_memory *to, const struct shs_memory *from) {
   to->key = from->key;
   to->loan = from->loan;
   to->known = from->known;
-  to->flags = (from->flags & ~(uint32_t)SHS_MEMORY_COUNTED) | (to->flags & SHS_MEMORY_COUNTED);
+  to->flags = from->flags;
   if (to->known)
     link_known(to);
   if (to->kind->relist != NULL)

@@ -24,7 +24,7 @@ int shs_bundle_write(struct shs_buffer *message, const void *bytes, size_t lengt
     shs_wire_put_string(message, bytes, bytes != NULL ? length : 0);
   }
   for (size_t i = 0; i < storage_count; i++) {
-    attachments[i] = (struct shs_attachment){storages[i], i};
+    attachments[i] = (struct shs_attachment){.storage = storages[i], .index = i};
     shs_buffer_put_byte(message, SHS_TAG_STORAGE);
     shs_buffer_put_varint(message, i);
   }

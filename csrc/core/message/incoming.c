@@ -65,7 +65,7 @@ int shs_incoming_forward(struct shs_incoming *incoming, struct shs_buffer *messa
   if (attachments == NULL)
     return no_room_for(count);
   for (size_t i = 0; i < count; i++)
-    attachments[i] = (struct shs_attachment){&incoming->storages[i], i};
+    attachments[i] = (struct shs_attachment){.storage = &incoming->storages[i], .index = i};
   const struct shs_reader *body = &incoming->message.body;
   shs_message_begin(message);
   shs_buffer_put(message, body->at, (size_t)(body->end - body->at));

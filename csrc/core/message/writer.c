@@ -13,12 +13,10 @@ static uintptr_t address_of(const struct shs_storage *storage) {
   return (uintptr_t)shs_storage_data(storage);
 }
 
-static bool travels_by_reference(const struct shs_storage *storage,
+static bool travels_by_reference(const struct shs_attachment *attachment,
                                  const struct shs_custody *custody) {
-  if (custody == NULL || storage->memory->kind->refer == NULL)
-    return false;
-  return !custody->copies_arrays || storage->layout.content != SHS_ARRAY ||
-         shs_memory_has(storage->memory, SHS_MEMORY_SNAPSHOT);
+  return custody != NULL && !attachment->must_copy &&
+         attachment->storage->memory->kind->refer != NULL;
 }
 
 #define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
@@ -42,7 +40,7 @@ static size_t sort(struct shs_attachment *attachments, size_t count,
   size_t referred = 0;
   for (size_t i = 0; i < count; i++) {
     struct shs_attachment attachment = attachments[i];
-    if (travels_by_reference(attachment.storage, custody)) {
+    if (travels_by_reference(&attachment, custody)) {
       attachments[i] = attachments[referred];
       attachments[referred++] = attachment;
     }

@@ -96,7 +96,7 @@ static void convert_in_place(struct shs_storage *to, enum shs_type from_type,
 /* Whether all of `to`, written in runs of `run_bytes`, is better kept out of the cache. */
 static bool goes_past_cache(const struct shs_storage *to, size_t run_bytes) {
   return run_bytes >= LEAST_STREAMED_BYTES &&
-         (shs_storage_bytes(to) >= SHS_BEYOND_CACHE || shs_memory_has(to->memory, SHS_MEMORY_COLD));
+         (shs_storage_bytes(to) >= SHS_BEYOND_CACHE || to->is_streamed);
 }
 
 static void convert_apart(struct shs_storage *to, const struct shs_storage *from,
@@ -155,9 +155,8 @@ static int convert_from_device(struct shs_storage *to, const struct shs_storage 
 
 /* memmove knows when its own bytes outgrow the cache, but not when they are part of more. */
 static bool is_plain_move(const struct shs_storage *to, const struct shs_storage *from) {
-  bool is_cold = shs_memory_has(to->memory, SHS_MEMORY_COLD) && to->memory != from->memory &&
-                 !shs_storage_on_device(from);
-  return to->layout.type == from->layout.type && !is_cold && !overlap_in_file(to, from);
+  bool streams = to->is_streamed && to->memory != from->memory && !shs_storage_on_device(from);
+  return to->layout.type == from->layout.type && !streams && !overlap_in_file(to, from);
 }
 
 int shs_storage_copy(struct shs_storage *to, const struct shs_storage *from,

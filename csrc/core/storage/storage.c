@@ -139,9 +139,11 @@ int shs_storage_reinterpret(const struct shs_storage *storage, enum shs_type typ
   if (last_bytes % size != 0)
     layout = shs_flat_layout(type, (int64_t)(bytes / size));
   int status = shs_storage_on(storage->memory, storage->offset, &layout, storage->readonly, view);
-  if (status == 0)
-    view->is_view = true;
-  return status;
+  if (status < 0)
+    return status;
+  view->is_view = true;
+  view->is_streamed = storage->is_streamed;
+  return 0;
 }
 
 static int check_range(const struct shs_storage *storage, size_t offset, size_t bytes) {

@@ -15,6 +15,8 @@
 /* A worker copies this much of a Lua heap to free any garbage at all. */
 #define SMALL_LUA_BYTES (32 * MEBIBYTE)
 
+_Atomic int64_t shs_pacing_total;
+
 static int64_t smaller(int64_t a, int64_t b) {
   return a < b ? a : b;
 }
@@ -24,7 +26,7 @@ static int64_t larger(int64_t a, int64_t b) {
 }
 
 static int64_t storage_bytes(void) {
-  return atomic_load_explicit(&shs_usage.counted, memory_order_relaxed) +
+  return shs_pacing_bytes() +
          atomic_load_explicit(&shs_usage.mappings, memory_order_relaxed) * MAPPING_BYTES;
 }
 
@@ -42,11 +44,8 @@ static bool is_visible(const struct shs_memory *memory) {
 }
 
 void shs_pacing_arrive(struct shs_pacing *pacing, struct shs_memory *memory) {
-  if (shs_memory_has(memory, SHS_MEMORY_COUNTED) ||
-      (shs_local_or(&memory->flags, SHS_MEMORY_COUNTED) & SHS_MEMORY_COUNTED) != 0)
-    return;
-  shs_local_add(&shs_usage.counted, (int64_t)memory->bytes);
-  pacing->visible += is_visible(memory);
+  if (shs_memory_add_to_total(memory, &shs_pacing_total))
+    pacing->visible += is_visible(memory);
 }
 
 void shs_pacing_depart(struct shs_pacing *pacing, const struct shs_memory *memory, bool collected) {

@@ -21,6 +21,13 @@ struct shs_pacing {
   int64_t nanoseconds;
 };
 
+/* The bytes of the live memories that any Lua state of this process has noted. */
+extern __attribute__((visibility("hidden"))) _Atomic int64_t shs_pacing_total;
+
+static inline int64_t shs_pacing_bytes(void) {
+  return atomic_load_explicit(&shs_pacing_total, memory_order_relaxed);
+}
+
 bool shs_pacing_is_due(struct shs_pacing *pacing);
 /* Notes a memory that may be new to this process. It runs no Lua code. */
 void shs_pacing_arrive(struct shs_pacing *pacing, struct shs_memory *memory);

@@ -36,9 +36,17 @@ enum shs_lua_slot {
   SHS_SLOT_END = SHS_SLOT_ARRAYS + SHS_TYPE_COUNT
 };
 
+/* A hint from code that knows the order in which rows will be read: `s:row(row)` is to prefetch row
+ * `later_row` of the same storage. All zeros is no hint. */
+struct shs_read_ahead {
+  int64_t row, later_row;
+  uintptr_t prefetched; /* so that taking one row repeatedly prefetches once */
+};
+
 struct shs_lua_state {
   int slots[SHS_SLOT_END]; /* references into the registry */
   struct shs_pacing pacing;
+  struct shs_read_ahead read_ahead;
   bool (*ask_for_room)(lua_State *L, int status);
   const volatile uint8_t *hook_flags;
   bool has_held_back;
@@ -59,6 +67,7 @@ struct shs_lua_object {
   struct shs_lua_state *state;
   uint8_t lifetime;
   bool is_kept;     /* from scopes; and only such an object may be filled again after its release */
+  bool is_snapshot; /* a copy made for one message, which need not copy it again */
   bool was_refused; /* see atomics.c */
 };
 

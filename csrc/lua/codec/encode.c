@@ -52,6 +52,12 @@ static bool note_place(struct encoder *encoder, const struct shs_storage *storag
   return sighting != NULL;
 }
 
+/* Channels and locks cannot be copied, and a snapshot is a copy already. */
+static bool must_copy(const struct encoder *encoder, const struct shs_storage *payload) {
+  return encoder->codec->copies_arrays && payload->layout.content == SHS_ARRAY &&
+         !((const struct shs_lua_object *)payload)->is_snapshot;
+}
+
 bool shs_encode_storage(struct encoder *encoder, const struct shs_storage *storage) {
   if (storage->memory == NULL)
     return refuse(encoder, " has been released%s", shs_lua_release_note(storage));
@@ -65,7 +71,7 @@ bool shs_encode_storage(struct encoder *encoder, const struct shs_storage *stora
   if (sighting == NULL)
     return false;
   if (sighting->place == 0)
-    sighting->place = attach(encoder, storage) + 1;
+    sighting->place = attach(encoder, storage, must_copy(encoder, storage)) + 1;
   put_tag(encoder, SHS_TAG_STORAGE);
   shs_buffer_put_varint(encoder->out, sighting->place - 1);
   return true;

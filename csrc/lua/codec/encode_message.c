@@ -23,11 +23,8 @@ static int finish(struct shs_workspace *workspace, const struct shs_encoding *en
   for (size_t i = 0; i < count; i++)
     if (attachments[i].storage->memory == NULL)
       return shs_fail(EINVAL, "cannot send: a storage was released while it was being encoded");
-
-  struct shs_custody chosen = encoding->custody;
-  chosen.copies_arrays = workspace->codec->copies_arrays;
   return shs_message_finish(&workspace->message, attachments, count,
-                            encoding->copy ? NULL : &chosen, &workspace->memories,
+                            encoding->copy ? NULL : &encoding->custody, &workspace->memories,
                             &workspace->outgoing);
 }
 
@@ -37,7 +34,7 @@ static void start(struct encoder *encoder) {
   encoder->modules_scanned = encoder->members_scanned = false;
   if (encoder->encoding->prefix != NULL) {
     put_tag(encoder, SHS_TAG_PREFIX);
-    shs_buffer_put_varint(encoder->out, attach(encoder, &encoder->encoding->prefix->bytes));
+    shs_buffer_put_varint(encoder->out, attach(encoder, &encoder->encoding->prefix->bytes, false));
   }
 }
 

@@ -72,9 +72,10 @@ static inline struct shs_sighting *sighting_of(struct encoder *encoder, const vo
 }
 
 /* Adds a storage to the message's table, and gives its index there. */
-static inline size_t attach(struct encoder *encoder, const struct shs_storage *storage) {
+static inline size_t attach(struct encoder *encoder, const struct shs_storage *storage,
+                            bool must_copy) {
   struct shs_buffer *list = &encoder->workspace->attachments;
-  struct shs_attachment attachment = {storage, list->length / sizeof attachment};
+  struct shs_attachment attachment = {storage, list->length / sizeof attachment, must_copy};
   shs_buffer_put(list, &attachment, sizeof attachment);
   return attachment.index;
 }

@@ -22,7 +22,7 @@ struct service {
   bool is_scoped, has_answered, may_have_garbage;
   int scope; /* the depth of the job's, or 0 */
   int cycles_left;
-  int64_t counted_when_tidy, collecting_time, rest;
+  int64_t bytes_when_tidy, collecting_time, rest;
 };
 
 /* The process's one worker. A pool made in a job has workers that set it anew. */
@@ -150,7 +150,7 @@ static void tidy_a_little(lua_State *L) {
   if (serving->cycles_left > 0)
     return;
   shs_escrow_poll();
-  serving->counted_when_tidy = shs_usage.counted;
+  serving->bytes_when_tidy = shs_pacing_bytes();
   serving->rest = REST_PER_COLLECTION * serving->collecting_time;
   serving->collecting_time = 0;
   serving->may_have_garbage = false;
@@ -172,7 +172,7 @@ static void tidy_when_idle(lua_State *L) {
 }
 
 static bool take_job(lua_State *L) {
-  if (atomic_load_explicit(&shs_usage.counted, memory_order_relaxed) != serving->counted_when_tidy)
+  if (shs_pacing_bytes() != serving->bytes_when_tidy)
     serving->may_have_garbage = true;
   /* The last job may have made garbage that the cycles under way have passed over. */
   if (serving->cycles_left > 0)
@@ -201,7 +201,7 @@ void shs_lua_serve(lua_State *L, struct shs_worker *worker) {
   shs_lua_restart_pacing(L);
   lua_getfield(L, MODULE, "on_error");
   lua_pushcfunction(L, run_job);
-  serving->counted_when_tidy = shs_usage.counted;
+  serving->bytes_when_tidy = shs_pacing_bytes();
   lua_pushcfunction(L, run_init);
   bool is_broken = lua_pcall(L, 0, 0, ON_ERROR) != 0;
   shs_incoming_commit(&serving->job);

@@ -1,12 +1,8 @@
 /* The module "shstore.native.hot": the C half of the methods that loops call most. They are reached
  * through the FFI, with objects known to be storages. Each returns false, having changed nothing,
  * when it is not a plain success; the Lua half then calls the ordinary method, which raises. */
-#include "lua/storage/hot.h"
-
 #include "core/storage/copy.h"
 #include "lua/base/access.h"
-
-_Thread_local struct shs_taken_row shs_lua_taken_row;
 
 static bool is_on_host(const struct shs_storage *storage) {
   return storage->memory != NULL && !shs_storage_on_device(storage);
@@ -44,12 +40,22 @@ static bool slice(void *blank, void *storage, double first, double rows) {
   return true;
 }
 
+static void read_ahead(struct shs_read_ahead *hint, const struct shs_storage *row) {
+  size_t bytes = shs_storage_bytes(row);
+  uintptr_t distance = (uintptr_t)hint->later_row - (uintptr_t)hint->row;
+  uintptr_t address = (uintptr_t)shs_storage_data(row) + distance * bytes;
+  if (address != hint->prefetched)
+    shs_prefetch_row(address, bytes);
+  hint->prefetched = address;
+}
+
 static bool row(void *blank, void *storage, double index) {
   if (!is_blank(blank) || !can_view(storage, index, 1))
     return false;
   shs_storage_row(storage, (int64_t)index - 1, blank);
-  shs_lua_taken_row = (struct shs_taken_row){(uintptr_t)shs_storage_data(blank),
-                                             shs_storage_bytes(blank), (int64_t)index};
+  struct shs_read_ahead *hint = &shs_lua_state_of(blank)->read_ahead;
+  if (hint->row == (int64_t)index)
+    read_ahead(hint, blank);
   return true;
 }
 

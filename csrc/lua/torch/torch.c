@@ -4,7 +4,7 @@
  * Each function takes a Torch7 storage first, and trusts the Lua side to have checked its class. */
 #include <stddef.h>
 
-#include "lua/binding.h"
+#include "lua/base/state.h"
 #include "os/system.h"
 
 enum torch_flag { REFCOUNTED = 1, RESIZABLE = 2, FREES_DATA = 4, VIEW = 8 };
@@ -154,9 +154,7 @@ static struct shs_storage *push_copy(lua_State *L, const struct torch_storage *s
 /* copy(Torch7 storage, type, is_snapshot): a copy on the heap. */
 static int copy(lua_State *L) {
   bool is_snapshot = lua_toboolean(L, 3);
-  const struct shs_storage *made = push_copy(L, check_torch_storage(L));
-  if (is_snapshot)
-    shs_memory_mark(made->memory, SHS_MEMORY_SNAPSHOT);
+  ((struct shs_lua_object *)push_copy(L, check_torch_storage(L)))->is_snapshot = is_snapshot;
   return 1;
 }
 
