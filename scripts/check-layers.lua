@@ -1,4 +1,5 @@
---- Fails unless dependencies between folders point one way, and only csrc/os calls the system.
+--- Fails unless dependencies between folders point one way, so do the calls between the files of
+--- each folder, no folder is crowded, and only csrc/os calls the system.
 ---
 ---     luajit scripts/check-layers.lua BUILD FILE...
 ---
@@ -7,6 +8,24 @@
 
 -- A folder may include its own headers, the public ones, and those of a lower level.
 local LEVELS = { include = 0, os = 1, core = 2, ipc = 3, cuda = 3, api = 4, lua = 5, cli = 5 }
+
+local MOST_C_FILES = 20
+-- The folders whose files may call each other in circles.
+local MAY_HAVE_CIRCLES = {
+  -- The encoder and the decoder recurse, since a function's upvalues are values.
+  ["csrc/lua/codec"] = true,
+
+  ["csrc/core/heap"] = true,
+  ["csrc/core/name"] = true,
+  ["csrc/cuda"] = true,
+
+  ["csrc/ipc/pool"] = true,
+
+  ["csrc/lua/base"] = true,
+  ["csrc/lua/pool"] = true,
+}
+-- The folders that may have more than MOST_C_FILES.
+local MAY_BE_CROWDED = { ["csrc/os"] = true }
 
 local ADDONS = { data = true, image = true }
 -- What an add-on's Lua may require, besides shstore and its own modules.
@@ -41,14 +60,15 @@ local function check_includes(path, folder)
   end
 end
 
+---@return table<string, string> symbols the type letter that nm gives each name
 local function symbols(options, objects)
   -- Not every LuaJIT gives the exit status of a pipe.
   local listing, names = assert(io.popen(("nm %s %s && echo ."):format(options, objects))), {}
   local text = listing:read "*a"
   listing:close()
   assert(text:find "%.\n$", "nm could not read " .. objects)
-  for name in text:gmatch "([%w_]+)\n" do
-    names[name] = true
+  for letter, name in text:gmatch "(%a) ([%w_]+)\n" do
+    names[name] = letter
   end
   return names
 end
@@ -62,11 +82,93 @@ local function is_allowed(symbol, folder)
   return false
 end
 
+local symbols_by_path = {}
+
+local function symbols_of(path)
+  local object = arg[1] .. "/" .. path:gsub("c$", "o")
+  symbols_by_path[path] = symbols_by_path[path] or symbols("--extern-only", object)
+  return symbols_by_path[path]
+end
+
+local function is_undefined(letter)
+  return letter == "U" or letter == "w"
+end
+
 local function check_calls(path, folder, ours)
-  for symbol in pairs(symbols("--undefined-only", arg[1] .. "/" .. path:gsub("c$", "o"))) do
-    if not ours[symbol] and not is_allowed(symbol, folder) then
+  for symbol, letter in pairs(symbols_of(path)) do
+    if is_undefined(letter) and not ours[symbol] and not is_allowed(symbol, folder) then
       complain(path, "calls %s, which belongs in csrc/os", symbol)
     end
+  end
+end
+
+local function c_files_in(directory)
+  local listing, paths = assert(io.popen(("ls %s/*.c"):format(directory))), {}
+  for path in listing:lines() do
+    paths[#paths + 1] = path
+  end
+  listing:close()
+  return paths
+end
+
+--- For each file, the others that it calls, each with one of the functions. Data is left out: a
+--- file may compare a pointer with the address of a table that lists the file's own functions.
+local function calls_among(paths)
+  local home, calls = {}, {}
+  for _, path in ipairs(paths) do
+    for symbol, letter in pairs(symbols_of(path)) do
+      home[symbol] = letter == "T" and path or home[symbol]
+    end
+  end
+  for _, path in ipairs(paths) do
+    calls[path] = {}
+    for symbol, letter in pairs(symbols_of(path)) do
+      if is_undefined(letter) and home[symbol] then
+        calls[path][home[symbol]] = symbol
+      end
+    end
+  end
+  return calls
+end
+
+local function check_circles(paths)
+  local calls, trail, depth_of, is_done = calls_among(paths), {}, {}, {}
+  local function visit(path, depth)
+    depth_of[path] = depth
+    for _, callee in ipairs(paths) do
+      if calls[path][callee] and not is_done[callee] then
+        trail[depth] = ("%s in %s"):format(calls[path][callee], callee:match "[^/]+$")
+        if depth_of[callee] then
+          local circle = table.concat(trail, " -> ", depth_of[callee], depth)
+          complain(callee, "its calls come back to it: %s", circle)
+        else
+          visit(callee, depth + 1)
+        end
+      end
+    end
+    is_done[path] = true
+  end
+  for _, path in ipairs(paths) do
+    if not is_done[path] then
+      visit(path, 1)
+    end
+  end
+end
+
+local is_checked = {}
+
+--- Checks the whole directory, even if only some of its files were named.
+local function check_directory(directory)
+  if is_checked[directory] then
+    return
+  end
+  is_checked[directory] = true
+  local paths = c_files_in(directory)
+  if #paths > MOST_C_FILES and not MAY_BE_CROWDED[directory] then
+    complain(directory, "has %d C files, and the limit is %d", #paths, MOST_C_FILES)
+  end
+  if not MAY_HAVE_CIRCLES[directory] then
+    check_circles(paths)
   end
 end
 
@@ -113,8 +215,11 @@ for index = 2, #arg do
     complain(path, "csrc/%s has no level in scripts/check-layers.lua", folder)
   elseif folder then
     check_includes(path, folder)
-    if folder ~= "os" and path:find "%.c$" then
-      check_calls(path, folder, ours)
+    if path:find "%.c$" then
+      check_directory(path:match "^(.*)/")
+      if folder ~= "os" then
+        check_calls(path, folder, ours)
+      end
     end
   elseif path:find "^addons/" then
     check_addon(path)
