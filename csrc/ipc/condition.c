@@ -1,6 +1,6 @@
-/* Signals are numbered, and a ticket is the number of the last one before the wait. A signal wakes
- * every waiter and the first to claim it returns: the kernel, asked to wake one, might pick a
- * process that is being killed. */
+/* Signals are numbered, and a waiter's serial is the number of the last one before its wait. A
+ * signal wakes every waiter and the first to claim it returns: the kernel, asked to wake one, might
+ * pick a process that is being killed. */
 #include "ipc/condition.h"
 
 #include "core/base/error.h"
@@ -11,7 +11,7 @@
 struct condition {
   struct shs_content_header header;
   _Atomic uint64_t signalled, claimed;
-  _Atomic uint64_t released; /* tickets below this need no claim */
+  _Atomic uint64_t released; /* serials below this need no claim */
   struct shs_event event;
 };
 
@@ -25,38 +25,38 @@ int shs_condition_create(const struct shs_placement *placement, struct shs_stora
   return shs_content_create(SHS_CONDITION, placement, &image, sizeof image, condition);
 }
 
-uint64_t shs_condition_ticket(const struct shs_storage *condition) {
+uint64_t shs_condition_serial(const struct shs_storage *condition) {
   return atomic_load(&condition_of(condition)->signalled);
 }
 
-static void release_below(struct condition *shared, uint64_t ticket) {
+static void release_below(struct condition *shared, uint64_t serial) {
   uint64_t released = atomic_load(&shared->released);
-  while (released < ticket && !atomic_compare_exchange_weak(&shared->released, &released, ticket)) {
+  while (released < serial && !atomic_compare_exchange_weak(&shared->released, &released, serial)) {
   }
   SHS_STEP("condition.released");
 }
 
-static bool claim(struct condition *shared, uint64_t ticket) {
+static bool claim(struct condition *shared, uint64_t serial) {
   uint64_t claimed = atomic_load(&shared->claimed);
-  while (ticket >= atomic_load(&shared->released)) {
-    uint64_t wanted = (claimed > ticket ? claimed : ticket) + 1;
+  while (serial >= atomic_load(&shared->released)) {
+    uint64_t wanted = (claimed > serial ? claimed : serial) + 1;
     if (wanted > atomic_load(&shared->signalled))
       return false;
     /* Passing over unclaimed signals must not take them from the earlier waiters they were for. */
-    if (claimed < ticket)
-      release_below(shared, ticket);
+    if (claimed < serial)
+      release_below(shared, serial);
     if (atomic_compare_exchange_strong(&shared->claimed, &claimed, wanted))
       break;
   }
   return true;
 }
 
-int shs_condition_await(const struct shs_storage *condition, uint64_t ticket,
+int shs_condition_await(const struct shs_storage *condition, uint64_t serial,
                         struct shs_wait *wait) {
   struct condition *shared = condition_of(condition);
   for (;;) {
     uint32_t seen = shs_event_read(&shared->event);
-    if (claim(shared, ticket))
+    if (claim(shared, serial))
       return 0;
     int status = shs_event_await(&shared->event, seen, wait);
     if (status < 0)

@@ -1,6 +1,6 @@
 /* A condition variable that keeps no record of its waiters, so that a dead one harms nobody. It is
- * a storage of content SHS_CONDITION. To wait: take a ticket while holding the mutex, unlock it,
- * await, and lock it again. */
+ * a storage of content SHS_CONDITION. To wait: read the serial number while holding the mutex,
+ * unlock it, await, and lock it again. */
 #ifndef SHS_IPC_CONDITION_H
 #define SHS_IPC_CONDITION_H
 
@@ -8,9 +8,9 @@
 #include "ipc/wait.h"
 
 int shs_condition_create(const struct shs_placement *placement, struct shs_storage *condition);
-uint64_t shs_condition_ticket(const struct shs_storage *condition);
-/* Waits for a signal or broadcast made after the ticket: 0, -EINTR or -ETIMEDOUT. */
-int shs_condition_await(const struct shs_storage *condition, uint64_t ticket,
+uint64_t shs_condition_serial(const struct shs_storage *condition);
+/* Waits for a signal or broadcast made after `serial` was read: 0, -EINTR or -ETIMEDOUT. */
+int shs_condition_await(const struct shs_storage *condition, uint64_t serial,
                         struct shs_wait *wait);
 /* Releases one waiter; rarely, when several signals and waits overlap, more. */
 void shs_condition_signal(const struct shs_storage *condition);

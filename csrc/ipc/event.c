@@ -43,8 +43,9 @@ bool shs_event_advance_if_open(struct shs_event *event) {
   return add(event, SHS_EVENT_ONE, SHS_EVENT_CLOSED);
 }
 
-/* True if there are nappers, and the caller is now the one who answers for looking. */
-static bool volunteer(struct shs_event *event) {
+/* If there are nappers and no waiter is COMING, sets that flag and returns true. Other wakers then
+ * skip their system call, so the caller must look at the count or wake someone who will. */
+static bool set_coming(struct shs_event *event) {
   return (peek(event) & (SHS_EVENT_NAPPERS | SHS_EVENT_COMING)) == SHS_EVENT_NAPPERS &&
          (atomic_fetch_or_explicit(&event->word, SHS_EVENT_COMING, memory_order_relaxed) &
           SHS_EVENT_COMING) == 0;
@@ -52,15 +53,15 @@ static bool volunteer(struct shs_event *event) {
 
 /* Any waiter may lower the flag, since it looks at the count afterwards. That is also how one left
  * by a dead process comes down. */
-static void arrive(struct shs_event *event) {
+static void clear_coming(struct shs_event *event) {
   if (peek(event) & SHS_EVENT_COMING)
     atomic_fetch_and_explicit(&event->word, ~(uint32_t)SHS_EVENT_COMING, memory_order_relaxed);
 }
 
 /* A count of nappers would go wrong at each death. Their flag instead stays up until a wake-up
- * finds nobody, and lowering it wakes whoever lay down meanwhile. */
+ * finds nobody, and lowering it wakes whoever began a nap meanwhile. */
 void shs_event_wake_one(struct shs_event *event) {
-  if (!volunteer(event))
+  if (!set_coming(event))
     return;
   SHS_STEP("event.waking");
   if (shs_os_wake(&event->word, 1) == 0)
@@ -87,11 +88,11 @@ static bool has_changed(void *context) {
   const struct watch *watch = context;
   if (shs_event_read(watch->event) != watch->seen)
     return true;
-  (void)volunteer(watch->event);
+  (void)set_coming(watch->event);
   return false;
 }
 
-static int lie_down(struct shs_event *event, uint32_t seen, uint32_t flag, int64_t until) {
+static int flag_and_wait(struct shs_event *event, uint32_t seen, uint32_t flag, int64_t until) {
   uint32_t word = peek(event), flagged;
   do {
     if ((word & ~(uint32_t)SHS_EVENT_WAITERS) != seen)
@@ -109,15 +110,15 @@ static int nap(struct shs_event *event, uint32_t seen, struct shs_wait *wait) {
   if (now >= wait->deadline)
     return -ETIMEDOUT;
   if (wait->deadline - now <= SHS_WAIT_SLICE)
-    return lie_down(event, seen, SHS_EVENT_NAPPERS, wait->deadline);
-  int status = lie_down(event, seen, SHS_EVENT_NAPPERS, now + SHS_WAIT_SLICE);
+    return flag_and_wait(event, seen, SHS_EVENT_NAPPERS, wait->deadline);
+  int status = flag_and_wait(event, seen, SHS_EVENT_NAPPERS, now + SHS_WAIT_SLICE);
   wait->idle = status == -ETIMEDOUT;
   return wait->idle ? -EINTR : status;
 }
 
 static int await_change(struct shs_event *event, uint32_t seen, struct shs_wait *wait) {
   if (wait->idle) {
-    int status = lie_down(event, seen, SHS_EVENT_SLEEPERS, wait->deadline);
+    int status = flag_and_wait(event, seen, SHS_EVENT_SLEEPERS, wait->deadline);
     wait->idle = status == -EINTR;
     return status;
   }
@@ -131,7 +132,7 @@ int shs_event_await(struct shs_event *event, uint32_t seen, struct shs_wait *wai
   if (wait->deadline == 0)
     return -ETIMEDOUT;
   int status = await_change(event, seen, wait);
-  arrive(event);
+  clear_coming(event);
   if (status != -ETIMEDOUT || shs_event_read(event) == seen)
     return status;
   /* The wake-up went to someone else, or died with them. The caller gets one last look. */

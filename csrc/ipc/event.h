@@ -1,10 +1,9 @@
 /* A counter in shared memory that processes sleep on, and whose wake-ups no death can lose.
  *
- * A waiter spins, then naps for a bounded time, and only then sleeps without limit. Nappers are
- * woken after the count moves, and may be woken one at a time: if the waker or the woken one dies,
- * the others' naps end anyway. Sleepers are all woken before it moves, which turns them into
- * nappers. So the count never moves while anyone sleeps without limit. spec/models/event.pml checks
- * this. */
+ * A waiter spins, then waits for a bounded time (a nap), and only then waits without limit (a
+ * sleep). Those who nap are woken after the count moves, perhaps one at a time: if the waker or the
+ * woken one dies, the others' naps end anyway. Those who sleep are all woken before it moves, and
+ * then nap. So the count never moves while anyone sleeps. spec/models/event.pml checks this. */
 #ifndef SHS_IPC_EVENT_H
 #define SHS_IPC_EVENT_H
 

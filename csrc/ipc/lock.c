@@ -5,7 +5,7 @@
 #include "ipc/wait.h"
 #include "os/probe.h"
 
-#define NAMESAKE_PAUSE (100 * SHS_MICROSECOND)
+#define SAME_ID_PAUSE (100 * SHS_MICROSECOND)
 
 static _Thread_local uint64_t token;
 
@@ -23,7 +23,7 @@ static uint64_t this_thread(void) {
   return token;
 }
 
-static bool is_marked_ours(const struct shs_lock *lock) {
+bool shs_lock_is_held_here(const struct shs_lock *lock) {
   return atomic_load_explicit(&lock->holder, memory_order_relaxed) == this_thread();
 }
 
@@ -41,7 +41,7 @@ static int contend(struct shs_lock *lock, int64_t deadline) {
   bool is_last_slice = deadline - now <= SHS_WAIT_SLICE;
   int status = shs_os_robust_lock(&lock->robust, is_last_slice ? deadline : now + SHS_WAIT_SLICE);
   if (status == -EDEADLK) {
-    (void)shs_os_sleep_until(now + NAMESAKE_PAUSE);
+    (void)shs_os_sleep_until(now + SAME_ID_PAUSE);
     return -EINTR;
   }
   return status == -ETIMEDOUT && !is_last_slice ? -EINTR : status;
@@ -49,7 +49,7 @@ static int contend(struct shs_lock *lock, int64_t deadline) {
 
 int shs_lock_acquire(struct shs_lock *lock, int64_t deadline) {
   int status = shs_os_robust_lock(&lock->robust, 0);
-  if (status == -ETIMEDOUT || (status == -EDEADLK && !is_marked_ours(lock)))
+  if (status == -ETIMEDOUT || (status == -EDEADLK && !shs_lock_is_held_here(lock)))
     status = contend(lock, deadline);
   if (status < 0)
     return status;
@@ -59,7 +59,7 @@ int shs_lock_acquire(struct shs_lock *lock, int64_t deadline) {
 }
 
 int shs_lock_release(struct shs_lock *lock) {
-  if (!is_marked_ours(lock))
+  if (!shs_lock_is_held_here(lock))
     return -EPERM;
   atomic_store_explicit(&lock->holder, 0, memory_order_relaxed);
   SHS_STEP("lock.unmarked");

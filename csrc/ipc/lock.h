@@ -13,6 +13,7 @@ struct shs_lock {
 void shs_lock_init(struct shs_lock *lock);
 /* 0, SHS_OWNER_DIED, -ETIMEDOUT, -EINTR (see wait.h) or -EDEADLK. It sets no message. */
 int shs_lock_acquire(struct shs_lock *lock, int64_t deadline);
+bool shs_lock_is_held_here(const struct shs_lock *lock);
 /* -EPERM if this thread does not hold it. */
 int shs_lock_release(struct shs_lock *lock);
 

@@ -54,7 +54,7 @@ struct shs_result {
   struct shs_incoming message;
 
   /* The rest is the pool's. */
-  struct shs_os_parcel parcel;
+  struct shs_os_fd_batch batch;
   struct shs_descriptors descriptors;
   /* The message may refer to the job's own memories with no hold, and `keeper` has its other holds
    * in case the pool stops before they are used. */
@@ -113,7 +113,7 @@ bool shs_pool_is_waiting(struct shs_job *job);
 /* Drops a job and returns true, unless it has started. */
 bool shs_pool_withdraw(struct shs_pool *pool, struct shs_job *job);
 /* Has the worker killed if it is still running the job, which is then collected as usual. */
-void shs_pool_doom(struct shs_pool *pool, struct shs_job *job);
+void shs_pool_kill_job(struct shs_pool *pool, struct shs_job *job);
 /* Takes a finished job and gives 1, or gives 0 with no system call. It passes over those of loops.
  * The result is then to be committed or put back. */
 int shs_pool_collect(struct shs_pool *pool, struct shs_result **result);
@@ -128,14 +128,15 @@ void shs_pool_put_back(struct shs_pool *pool, struct shs_result *result);
  * for signals. */
 int shs_pool_wait(struct shs_pool *pool, int64_t deadline);
 
-/* A descriptor that turns readable when there is something to collect, or after shs_pool_ring. It
- * stays so until shs_pool_hush, which comes before collecting. */
+/* A descriptor that turns readable when there is something to collect, or after
+ * shs_pool_set_readable. It stays so until shs_pool_clear_readable, which comes before collecting.
+ */
 int shs_pool_descriptor(struct shs_pool *pool);
 bool shs_pool_is_watched(const struct shs_pool *pool);
-void shs_pool_ring(struct shs_pool *pool);
-void shs_pool_hush(struct shs_pool *pool);
+void shs_pool_set_readable(struct shs_pool *pool);
+void shs_pool_clear_readable(struct shs_pool *pool);
 /* The same for when no collecting follows. */
-void shs_pool_hush_if_idle(struct shs_pool *pool);
+void shs_pool_clear_readable_if_idle(struct shs_pool *pool);
 /* Has the workers collect their garbage, and waits for those that are not in a long job. */
 void shs_pool_reclaim(struct shs_pool *pool);
 

@@ -1,7 +1,6 @@
 #include "os/socket.h"
 
 #include <errno.h>
-#include <poll.h>
 #include <stdbool.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -10,12 +9,11 @@
 #include "os/descriptor.h"
 #include "os/probe.h"
 #include "os/system.h"
-#include "os/timeout.h"
 
 /* The kernel's SCM_MAX_FD. */
 #define MOST_IN_PACKET 253
 
-/* A packet carries the descriptors of its parcel from `first`, as many as fit. */
+/* A packet carries the descriptors of its batch from `first`, as many as fit. */
 struct packet {
   uint64_t tag;
   uint32_t total, first;
@@ -53,15 +51,6 @@ int shs_os_socket_stream_pair(int sockets[2]) {
   return open_pair(SOCK_STREAM, sockets);
 }
 
-static int await(int socket, short event, int64_t deadline) {
-  int64_t left = deadline - shs_os_now();
-  if (left <= 0)
-    return -ETIMEDOUT;
-  struct pollfd watched = {.fd = socket, .events = event};
-  struct timespec timeout = to_timespec(left);
-  return ppoll(&watched, 1, deadline == SHS_FOREVER ? NULL : &timeout, NULL) < 0 ? -errno : 0;
-}
-
 static int last_error(void) {
   return errno == ECONNRESET ? -EPIPE : -errno;
 }
@@ -85,17 +74,15 @@ static int send_packet(int socket, struct packet *packet, const int *fds) {
   return sendmsg(socket, &message, MSG_NOSIGNAL | MSG_DONTWAIT) < 0 ? last_error() : 0;
 }
 
-int shs_os_parcel_send(int socket, struct shs_os_parcel *parcel, int64_t deadline) {
+int shs_os_fd_batch_send(int socket, struct shs_os_fd_batch *batch) {
   for (;;) {
-    struct packet packet = {parcel->tag, (uint32_t)parcel->count, (uint32_t)parcel->done};
-    int status = send_packet(socket, &packet, parcel->fds);
-    if (status == 0) {
-      parcel->done += count_in(&packet);
-      if (parcel->done == parcel->count)
-        return 0;
-    } else if (status != -EAGAIN || (status = await(socket, POLLOUT, deadline)) < 0) {
+    struct packet packet = {batch->tag, (uint32_t)batch->count, (uint32_t)batch->done};
+    int status = send_packet(socket, &packet, batch->fds);
+    if (status < 0)
       return status;
-    }
+    batch->done += count_in(&packet);
+    if (batch->done == batch->count)
+      return 0;
   }
 }
 
@@ -137,28 +124,28 @@ static int receive_packet(int socket, struct arrival *arrival) {
   return length == 0 ? -EPIPE : -EBADMSG;
 }
 
-static void lose(struct shs_os_parcel *parcel, int why) {
-  if (parcel->fds != NULL)
-    close_all(parcel->fds, parcel->done);
-  shs_os_free(parcel->fds);
-  parcel->fds = NULL;
-  parcel->loss = why;
+static void lose(struct shs_os_fd_batch *batch, int why) {
+  if (batch->fds != NULL)
+    close_all(batch->fds, batch->done);
+  shs_os_free(batch->fds);
+  batch->fds = NULL;
+  batch->loss = why;
 }
 
-void shs_os_parcel_close(struct shs_os_parcel *parcel) {
-  lose(parcel, 0);
-  *parcel = (struct shs_os_parcel){0};
+void shs_os_fd_batch_close(struct shs_os_fd_batch *batch) {
+  lose(batch, 0);
+  *batch = (struct shs_os_fd_batch){0};
 }
 
-static void begin(struct shs_os_parcel *parcel, const struct packet *packet) {
-  shs_os_parcel_close(parcel);
-  parcel->tag = packet->tag;
-  parcel->count = packet->total;
-  if (parcel->count == 0)
+static void begin(struct shs_os_fd_batch *batch, const struct packet *packet) {
+  shs_os_fd_batch_close(batch);
+  batch->tag = packet->tag;
+  batch->count = packet->total;
+  if (batch->count == 0)
     return;
-  parcel->fds = shs_os_alloc_zeroed(parcel->count, sizeof *parcel->fds);
-  if (parcel->fds == NULL)
-    parcel->loss = -ENOMEM;
+  batch->fds = shs_os_alloc_zeroed(batch->count, sizeof *batch->fds);
+  if (batch->fds == NULL)
+    batch->loss = -ENOMEM;
 }
 
 static bool lift_all(int *fds, size_t count) {
@@ -170,36 +157,33 @@ static bool lift_all(int *fds, size_t count) {
   return lifted;
 }
 
-/* Returns whether the packet ended its parcel. */
-static bool add_packet(struct shs_os_parcel *parcel, struct arrival *arrival) {
+/* Returns whether the packet ended its batch. */
+static bool add_packet(struct shs_os_fd_batch *batch, struct arrival *arrival) {
   const struct packet *packet = &arrival->packet;
   if (packet->first == 0)
-    begin(parcel, packet);
-  /* The rest of a parcel whose start went to a receiver that has since died. */
-  if (packet->tag != parcel->tag || packet->total != parcel->count ||
-      packet->first != parcel->done) {
+    begin(batch, packet);
+  /* The rest of a batch whose start went to a receiver that has since died. */
+  if (packet->tag != batch->tag || packet->total != batch->count || packet->first != batch->done) {
     close_all(arrival->fds, arrival->count);
     return false;
   }
-  if (parcel->loss == 0 && (arrival->count < count_in(packet) || SHS_FAULT("recvmsg") ||
-                            !lift_all(arrival->fds, arrival->count)))
-    lose(parcel, -EMFILE);
-  if (parcel->fds != NULL)
-    memcpy(parcel->fds + parcel->done, arrival->fds, arrival->count * sizeof(int));
+  if (batch->loss == 0 && (arrival->count < count_in(packet) || SHS_FAULT("recvmsg") ||
+                           !lift_all(arrival->fds, arrival->count)))
+    lose(batch, -EMFILE);
+  if (batch->fds != NULL)
+    memcpy(batch->fds + batch->done, arrival->fds, arrival->count * sizeof(int));
   else
     close_all(arrival->fds, arrival->count);
-  parcel->done += count_in(packet);
-  return parcel->done == parcel->count;
+  batch->done += count_in(packet);
+  return batch->done == batch->count;
 }
 
-int shs_os_parcel_receive(int socket, struct shs_os_parcel *parcel, int64_t deadline) {
+int shs_os_fd_batch_receive(int socket, struct shs_os_fd_batch *batch) {
   for (;;) {
     struct arrival arrival;
     int status = receive_packet(socket, &arrival);
-    if (status == 0 && add_packet(parcel, &arrival))
-      return parcel->loss;
-    if (status == -EAGAIN)
-      status = await(socket, POLLIN, deadline);
+    if (status == 0 && add_packet(batch, &arrival))
+      return batch->loss;
     if (status < 0)
       return status;
   }

@@ -156,10 +156,10 @@ static void take_turns(void *parity) {
   for (int i = 0; i < EACH; i++) {
     lock();
     while (*turn % 2 != *(const int *)parity) {
-      uint64_t ticket = shs_condition_ticket(&shared.condition);
+      uint64_t serial = shs_condition_serial(&shared.condition);
       struct shs_wait wait = {.deadline = SHS_FOREVER};
       CHECK_EQUAL(shs_mutex_unlock(&shared.mutex), 0);
-      while (shs_condition_await(&shared.condition, ticket, &wait) == -EINTR) {
+      while (shs_condition_await(&shared.condition, serial, &wait) == -EINTR) {
       }
       lock();
     }

@@ -30,27 +30,27 @@ static int count_open(void) {
 static void set_up(void) {
   CHECK_EQUAL(shs_os_socket_pair(sockets), 0);
   for (int i = 0; i < 3; i++)
-    CHECK((files[i] = shs_os_anonymous_file("parcel")) >= 0);
+    CHECK((files[i] = shs_os_anonymous_file("batch")) >= 0);
   for (int i = 0; i < MANY; i++)
     sent[i] = files[i % 3];
 }
 
-static int send_parcel(uint64_t tag, size_t count) {
-  struct shs_os_parcel parcel = {.tag = tag, .fds = sent, .count = count};
-  return shs_os_parcel_send(sockets[0], &parcel, 0);
+static int send_batch(uint64_t tag, size_t count) {
+  struct shs_os_fd_batch batch = {.tag = tag, .fds = sent, .count = count};
+  return shs_os_fd_batch_send(sockets[0], &batch);
 }
 
-static void expect_parcel(uint64_t tag, size_t count) {
-  struct shs_os_parcel parcel = {0};
-  CHECK_EQUAL(shs_os_parcel_receive(sockets[1], &parcel, SHS_FOREVER), 0);
-  CHECK_EQUAL(parcel.tag, tag);
-  CHECK_EQUAL(parcel.count, count);
+static void expect_batch(uint64_t tag, size_t count) {
+  struct shs_os_fd_batch batch = {0};
+  CHECK_EQUAL(shs_os_fd_batch_receive(sockets[1], &batch), 0);
+  CHECK_EQUAL(batch.tag, tag);
+  CHECK_EQUAL(batch.count, count);
   for (size_t i = 0; i < count; i++) {
-    CHECK(parcel.fds[i] > 2);
-    CHECK_EQUAL(inode_of(parcel.fds[i]), inode_of(sent[i]));
-    CHECK_EQUAL(fcntl(parcel.fds[i], F_GETFD), FD_CLOEXEC);
+    CHECK(batch.fds[i] > 2);
+    CHECK_EQUAL(inode_of(batch.fds[i]), inode_of(sent[i]));
+    CHECK_EQUAL(fcntl(batch.fds[i], F_GETFD), FD_CLOEXEC);
   }
-  shs_os_parcel_close(&parcel);
+  shs_os_fd_batch_close(&batch);
 }
 
 TEST(any_number_of_descriptors_arrives_in_order) {
@@ -58,77 +58,77 @@ TEST(any_number_of_descriptors_arrives_in_order) {
   set_up();
   int before = count_open();
   for (size_t i = 0; i < sizeof counts / sizeof *counts; i++) {
-    CHECK_EQUAL(send_parcel(i, counts[i]), 0);
-    expect_parcel(i, counts[i]);
+    CHECK_EQUAL(send_batch(i, counts[i]), 0);
+    expect_batch(i, counts[i]);
   }
   CHECK_EQUAL(count_open(), before);
 }
 
-TEST(a_parcel_that_does_not_fit_is_lost_whole_and_the_next_arrives) {
+TEST(a_batch_that_does_not_fit_is_lost_whole_and_the_next_arrives) {
   set_up();
-  CHECK_EQUAL(send_parcel(1, MANY), 0);
-  CHECK_EQUAL(send_parcel(2, 2), 0);
+  CHECK_EQUAL(send_batch(1, MANY), 0);
+  CHECK_EQUAL(send_batch(2, 2), 0);
   int before = count_open();
   CHECK_EQUAL(setrlimit(RLIMIT_NOFILE, &(struct rlimit){300, 300}), 0);
-  struct shs_os_parcel parcel = {0};
-  CHECK_EQUAL(shs_os_parcel_receive(sockets[1], &parcel, 0), -EMFILE);
-  CHECK_EQUAL(parcel.tag, 1);
+  struct shs_os_fd_batch batch = {0};
+  CHECK_EQUAL(shs_os_fd_batch_receive(sockets[1], &batch), -EMFILE);
+  CHECK_EQUAL(batch.tag, 1);
   CHECK_EQUAL(count_open(), before);
-  shs_os_parcel_close(&parcel);
-  expect_parcel(2, 2);
+  shs_os_fd_batch_close(&batch);
+  expect_batch(2, 2);
 }
 
-TEST(an_unfinished_parcel_is_dropped) {
+TEST(an_unfinished_batch_is_dropped) {
   set_up();
   int before = count_open();
   sent[MANY - 1] = -1;
-  CHECK_EQUAL(send_parcel(1, MANY), -EBADF);
-  CHECK_EQUAL(send_parcel(2, 1), 0);
-  expect_parcel(2, 1);
+  CHECK_EQUAL(send_batch(1, MANY), -EBADF);
+  CHECK_EQUAL(send_batch(2, 1), 0);
+  expect_batch(2, 1);
   CHECK_EQUAL(count_open(), before);
 }
 
-TEST(the_rest_of_a_parcel_whose_start_went_elsewhere_is_dropped) {
+TEST(the_rest_of_a_batch_whose_start_went_elsewhere_is_dropped) {
   set_up();
   int before = count_open();
-  struct shs_os_parcel rest = {.tag = 1, .fds = sent, .count = MANY, .done = 253};
-  CHECK_EQUAL(shs_os_parcel_send(sockets[0], &rest, 0), 0);
-  CHECK_EQUAL(send_parcel(2, 1), 0);
-  expect_parcel(2, 1);
+  struct shs_os_fd_batch rest = {.tag = 1, .fds = sent, .count = MANY, .done = 253};
+  CHECK_EQUAL(shs_os_fd_batch_send(sockets[0], &rest), 0);
+  CHECK_EQUAL(send_batch(2, 1), 0);
+  expect_batch(2, 1);
   CHECK_EQUAL(count_open(), before);
 }
 
-TEST(a_full_socket_times_out_and_loses_nothing) {
+TEST(a_full_socket_says_so_and_loses_nothing) {
   set_up();
   uint64_t count = 0;
   int status;
-  while ((status = send_parcel(count, 0)) == 0)
+  while ((status = send_batch(count, 0)) == 0)
     count++;
-  CHECK_EQUAL(status, -ETIMEDOUT);
+  CHECK_EQUAL(status, -EAGAIN);
   for (uint64_t tag = 0; tag < count; tag++)
-    expect_parcel(tag, 0);
-  struct shs_os_parcel parcel = {0};
-  CHECK_EQUAL(shs_os_parcel_receive(sockets[1], &parcel, shs_os_deadline(0.001)), -ETIMEDOUT);
+    expect_batch(tag, 0);
+  struct shs_os_fd_batch batch = {0};
+  CHECK_EQUAL(shs_os_fd_batch_receive(sockets[1], &batch), -EAGAIN);
 }
 
 TEST(a_closed_peer_raises_no_signal_and_what_it_sent_still_arrives) {
   set_up();
   CHECK(signal(SIGPIPE, SIG_DFL) != SIG_ERR);
-  struct shs_os_parcel parcel = {0};
-  CHECK_EQUAL(shs_os_parcel_send(sockets[1], &parcel, 0), 0);
-  CHECK_EQUAL(send_parcel(7, 2), 0);
+  struct shs_os_fd_batch batch = {0};
+  CHECK_EQUAL(shs_os_fd_batch_send(sockets[1], &batch), 0);
+  CHECK_EQUAL(send_batch(7, 2), 0);
   close(sockets[0]);
-  CHECK_EQUAL(shs_os_parcel_receive(sockets[1], &parcel, 0), 0);
-  CHECK(parcel.tag == 7 && parcel.count == 2);
-  shs_os_parcel_close(&parcel);
-  CHECK_EQUAL(shs_os_parcel_receive(sockets[1], &parcel, SHS_FOREVER), -EPIPE);
-  CHECK_EQUAL(shs_os_parcel_send(sockets[1], &parcel, 0), -EPIPE);
+  CHECK_EQUAL(shs_os_fd_batch_receive(sockets[1], &batch), 0);
+  CHECK(batch.tag == 7 && batch.count == 2);
+  shs_os_fd_batch_close(&batch);
+  CHECK_EQUAL(shs_os_fd_batch_receive(sockets[1], &batch), -EPIPE);
+  CHECK_EQUAL(shs_os_fd_batch_send(sockets[1], &batch), -EPIPE);
 }
 
 TEST(descriptors_stay_clear_of_closed_standard_streams) {
   set_up();
   close(0);
-  CHECK_EQUAL(send_parcel(1, 2), 0);
-  expect_parcel(1, 2);
+  CHECK_EQUAL(send_batch(1, 2), 0);
+  expect_batch(1, 2);
   CHECK_EQUAL(fcntl(0, F_GETFD), -1);
 }

@@ -1,4 +1,4 @@
-/* The job queues of csrc/ipc/pool: claiming, sleeping, waking, cancelling and burying, with two
+/* The job queues of csrc/ipc/pool: claiming, sleeping, waking, cancelling and handling deaths, with two
  * workers that may be killed between any two steps. A step is one access to shared memory or one
  * system call. Looking through the queues is one step too, as cells only move forward. Segments,
  * time limits, failed inits and the supervisor's own death are left out.
@@ -9,7 +9,7 @@
  *   every job that is not queued or really running has been collected,
  * and at all times a job runs at most once, and dies only with the worker that claimed it.
  *
- * The caller sleeps on its flag, or with BELL on its descriptor. Each BUG_ macro plants one
+ * The caller sleeps on its flag, or with NOTIFIER on its descriptor. Each BUG_ macro plants one
  * mistake, which the check must find. */
 
 #ifndef DEATHS
@@ -23,19 +23,19 @@
 #define bit_of(w) (1 << (w))
 #define lowest(set) ((set) & 1 -> 0 : 1)
 
-mtype = { QUEUED, DROPPED, RUNNING, DOOMED, FINISHED, COLLECTED };
+mtype = { QUEUED, DROPPED, RUNNING, CANCELLED, FINISHED, COLLECTED };
 mtype cell[NONE + 1];
 byte queue[NONE], claimer[NONE + 1];
 bool has_run[JOBS];
 hidden byte j;
 
-/* The control block. `rung` is false from a worker's reading its alarm until that changes. Values
+/* The control block. `rung` is false from a worker's reading its wake_count until that changes. Values
  * that nobody will read again are reset, so that they do not tell states apart. */
 byte asleep, absent, noted[2] = NONE;
-bool rung[2] = true, caller_sleeps, bell_armed = true, bell_rung;
+bool rung[2] = true, caller_sleeps, notifier_armed = true, notifier_was_set;
 
 /* The kernel: who lies in a futex, the descriptors, and the workers' lives. */
-bool lying[2], caller_lying, bell, poked, killed[2], dead[2], in_job[2];
+bool lying[2], caller_lying, notifier, poked, killed[2], dead[2], in_job[2];
 byte deaths;
 
 /* The oldest job of which `test` is true, or NONE. */
@@ -50,14 +50,14 @@ inline finish(j) {
   claimer[j] = 0
 }
 
-inline sound_alarm(w) {
+inline notify_worker(w) {
   rung[w] = true;
   lying[w] = false
 }
 
 inline wake_worker(w) {
   asleep = asleep & ~bit_of(w);
-  sound_alarm(w)
+  notify_worker(w)
 }
 
 /* worker.c */
@@ -86,7 +86,7 @@ inline pass_wake_up_on() {
 #ifdef BUG_WORKER_UNLISTS_SLEEPER
      :: oldest(is_common) != NONE -> wake_worker(1 - _pid)
 #else
-     :: oldest(is_common) != NONE -> sound_alarm(1 - _pid)
+     :: oldest(is_common) != NONE -> notify_worker(1 - _pid)
 #endif
      :: else
      fi
@@ -98,14 +98,14 @@ inline pass_wake_up_on() {
 }
 
 inline wake_caller() {
-#ifdef BELL
-  if :: atomic { bell_armed -> bell_armed = false }; bell = true; bell_rung = true :: else fi
+#ifdef NOTIFIER
+  if :: atomic { notifier_armed -> notifier_armed = false }; notifier = true; notifier_was_set = true :: else fi
 #else
   if :: atomic { caller_sleeps -> caller_sleeps = false }; caller_lying = false :: else fi
 #endif
 }
 
-/* A worker whose job was doomed ends by itself, which is the same as being killed. */
+/* A worker whose job was cancelled ends by itself, which is the same as being killed. */
 inline run_job() {
   atomic {
     noted[_pid] = job;
@@ -163,9 +163,9 @@ active [2] proctype worker() {
 /* supervisor.c */
 
 #define is_running(w) \
-  (claimer[noted[w]] == (w) && (cell[noted[w]] == RUNNING || cell[noted[w]] == DOOMED))
+  (claimer[noted[w]] == (w) && (cell[noted[w]] == RUNNING || cell[noted[w]] == CANCELLED))
 
-inline bury(w) {
+inline handle_death(w) {
   absent = absent | bit_of(w);
   asleep = asleep & ~bit_of(w);
   atomic { if :: is_running(w) -> finish(noted[w]) :: else fi; noted[w] = NONE };
@@ -176,9 +176,9 @@ inline bury(w) {
   fi;
 #endif
 #ifndef BUG_CALLER_LEFT_AFTER_DEATH
-#ifdef BELL
-  bell = true;
-  bell_rung = true;
+#ifdef NOTIFIER
+  notifier = true;
+  notifier_was_set = true;
 #else
   caller_sleeps = false;
   caller_lying = false;
@@ -188,13 +188,13 @@ inline bury(w) {
 }
 
 inline police(w) {
-  if :: is_running(w) && cell[noted[w]] == DOOMED -> killed[w] = true :: else fi
+  if :: is_running(w) && cell[noted[w]] == CANCELLED -> killed[w] = true :: else fi
 }
 
 active proctype supervisor() {
   do
-  :: dead[0] -> bury(0)
-  :: dead[1] -> bury(1)
+  :: dead[0] -> handle_death(0)
+  :: dead[1] -> handle_death(1)
   :: atomic { poked -> poked = false }; police(0); police(1)
   od
 }
@@ -249,22 +249,22 @@ inline collect() {
 inline cancel_first() {
   if
   :: atomic { cell[0] == QUEUED -> end_job(DROPPED) }
-  :: atomic { cell[0] == RUNNING -> cell[0] = DOOMED }; poked = true
+  :: atomic { cell[0] == RUNNING -> cell[0] = CANCELLED }; poked = true
   fi
 }
 
 inline await_result() {
-#ifdef BELL
-  bell;
-  atomic { was_rung = bell_rung; bell_rung = false };
+#ifdef NOTIFIER
+  notifier;
+  atomic { was_set = notifier_was_set; notifier_was_set = false };
   if
-  :: !was_rung && bell_armed
+  :: !was_set && notifier_armed
   :: else ->
-     atomic { was_rung = was_rung || bell; bell = false };
-#ifdef BUG_BELL_ARMED_LATE
+     atomic { was_set = was_set || notifier; notifier = false };
+#ifdef BUG_NOTIFIER_ARMED_LATE
      collect();
 #endif
-     atomic { bell_armed = bell_armed || was_rung; was_rung = false }
+     atomic { notifier_armed = notifier_armed || was_set; was_set = false }
   fi;
 #else
   caller_sleeps = true;
@@ -274,14 +274,14 @@ inline await_result() {
   fi;
   caller_sleeps = false;
 #endif
-#ifndef BUG_BELL_ARMED_LATE
+#ifndef BUG_NOTIFIER_ARMED_LATE
   collect()
 #endif
 }
 
 active proctype caller() {
   byte submitted, outstanding, in_common, sleepers, job;
-  bool was_rung;
+  bool was_set;
   do
   :: submit()
   :: atomic { submitted < JOBS && oldest(is_finished) != NONE -> collect() }

@@ -4,6 +4,7 @@
 #include "core/heap.h"
 #include "core/message.h"
 #include "core/name.h"
+#include "os/assert.h"
 #include "os/probe.h"
 
 /* A lock's owner may be waiting for a CPU, behind many others. */
@@ -12,6 +13,7 @@
 static const struct shs_custody this_process = {.keeper = SHS_KEEPER_PROCESS};
 
 static void mark_unfinished(struct shs_queue_end *end, uint32_t mark) {
+  SHS_ASSERT(shs_lock_is_held_here(&end->lock));
   SHS_STEP("channel.marking");
   atomic_store_explicit(&end->unfinished, mark, memory_order_relaxed);
   SHS_STEP("channel.marked");
@@ -108,6 +110,7 @@ static bool has_room(struct shs_queue *queue, uint32_t number) {
 
 int shs_queue_push(struct shs_memory *memory, const struct shs_entry *message) {
   struct shs_queue *queue = shs_queue_of(memory);
+  SHS_ASSERT(shs_lock_is_held_here(&queue->senders.lock));
   uint32_t sent = shs_event_read(&queue->senders.done), number = shs_event_count(sent);
   if (sent & SHS_EVENT_CLOSED)
     return -EPIPE;
@@ -130,6 +133,7 @@ int shs_queue_push(struct shs_memory *memory, const struct shs_entry *message) {
 
 int shs_queue_pop(struct shs_memory *memory, struct shs_incoming *incoming) {
   struct shs_queue *queue = shs_queue_of(memory);
+  SHS_ASSERT(shs_lock_is_held_here(&queue->receivers.lock));
   uint32_t number = shs_queue_next(&queue->receivers);
   if (number == shs_queue_next(&queue->senders))
     return -EAGAIN;

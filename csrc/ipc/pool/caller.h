@@ -1,4 +1,5 @@
-/* The caller's private state. */
+/* The caller's private state. Each of its files calls only those before it here: caller.c,
+ * queues.c, submit.c, wait.c, stop.c, results.c, loops.c and start.c. */
 #ifndef SHS_IPC_POOL_CALLER_H
 #define SHS_IPC_POOL_CALLER_H
 
@@ -47,9 +48,9 @@ struct queue {
 };
 
 /* Descriptors that arrived ahead of their job's turn. */
-struct early_parcel {
-  struct shs_os_parcel parcel;
-  struct early_parcel *next;
+struct early_batch {
+  struct shs_os_fd_batch batch;
+  struct early_batch *next;
 };
 
 struct shs_pool {
@@ -64,15 +65,15 @@ struct shs_pool {
   int transcript; /* a spawned supervisor's standard error, until it accepts */
   int start_failure;
 
-  int bell, listener;
-  bool rang_itself, has_stopped, lost_supervisor;
+  int notifier, listener;
+  bool set_by_caller, has_stopped, lost_supervisor;
   uint64_t submitted, outstanding, outstanding_in_common;
   struct shs_spin spin, crowded_spin;
   struct shs_job *running; /* scanned, but not finished then */
   struct queue *unscanned; /* the queues that have cells left to scan */
   struct shs_result *put_back, *spare;
-  struct early_parcel *early;
-  struct shs_os_parcel arriving;
+  struct early_batch *early;
+  struct shs_os_fd_batch arriving;
   struct queue queues[]; /* the common one, then one for each worker */
 };
 
@@ -80,19 +81,32 @@ static inline struct cell *cell_of(const struct shs_job *job) {
   return &segment_in(job->page->block)->cells[job - job->page->jobs];
 }
 
+/* caller.c */
+
+/* How many forks lie behind this process. A pool whose own count differs was inherited. */
+uint64_t shs_pool_forks_behind(void);
+/* Has the supervisor look at the control block again. */
+void shs_pool_poke_supervisor(const struct shs_pool *pool);
+/* Sets the message that says why a stopped pool takes no jobs. */
+int shs_pool_explain_stop(const struct shs_pool *pool);
+/* Closes a descriptor that `shs_usage` counts, unless it is -1, and sets it to -1. */
+void shs_pool_close_fd(int *fd);
+/* As shs_memory_release and shs_heap_sweep, but a stopped process cannot hold them up. */
+void shs_pool_release(struct shs_memory *memory);
+void shs_pool_sweep(void);
+/* Retains a message's memories, and leaves `spare` places after them for shs_holding_add. */
+int shs_holding_take(struct shs_holding *holding, const struct shs_outgoing *message, size_t spare);
+/* Takes over the caller's reference to `memory`. */
+void shs_holding_add(struct shs_holding *holding, size_t index, struct shs_memory *memory);
+void shs_holding_release(struct shs_holding *holding);
+
 /* queues.c */
 
-int shs_holding_take(struct shs_holding *holding, const struct shs_outgoing *message, size_t spare);
-void shs_holding_release(struct shs_holding *holding);
-void shs_loop_free(struct shs_loop *loop);
-/* The steps of submitting, in this order. Only the first two can fail. `terms` may be NULL. */
-int shs_pool_prepare(struct shs_pool *pool, const struct shs_outgoing *message,
-                     const struct terms *terms, struct payload *payload,
-                     struct shs_holding *holding);
+/* After this succeeds, that many jobs can be appended. */
 int shs_pool_make_room(struct shs_pool *pool, uint32_t worker, uint32_t jobs);
+/* `terms` may be NULL. Sleeping workers do not see the job until it is announced. */
 struct shs_job *shs_pool_append(struct shs_pool *pool, uint32_t worker, const struct terms *terms,
                                 const struct payload *payload);
-void shs_pool_announce(struct shs_pool *pool, uint32_t worker, uint32_t jobs);
 /* A job that has finished, or after a stop any job. It stays until shs_pool_retire. */
 struct shs_job *shs_pool_find_finished(struct shs_pool *pool);
 void shs_pool_retire(struct shs_pool *pool, struct shs_job *job);
@@ -100,17 +114,22 @@ void shs_pool_retire(struct shs_pool *pool, struct shs_job *job);
 void shs_pool_forget_jobs(struct shs_pool *pool);
 /* Lets go of what a result has, once its message has been committed or aborted. */
 void shs_result_clear(struct shs_result *result);
+void shs_loop_free(struct shs_loop *loop);
 
-/* lifetime.c */
+/* submit.c */
 
-void shs_pool_poke_supervisor(const struct shs_pool *pool);
+/* Readies a message for appending, once or many times. `holding` gets all that it needs. */
+int shs_pool_prepare(struct shs_pool *pool, const struct shs_outgoing *message,
+                     const struct terms *terms, struct payload *payload,
+                     struct shs_holding *holding);
+/* Wakes workers for that many jobs which were just appended. */
+void shs_pool_announce(struct shs_pool *pool, uint32_t worker, uint32_t jobs);
+
+/* stop.c */
+
 /* Stops the pool if its supervisor has died. */
 bool shs_pool_notice_loss(struct shs_pool *pool);
-/* Sets the message that says why a stopped pool takes no jobs. */
-int shs_pool_explain_stop(const struct shs_pool *pool);
-/* As shs_memory_release, but a stopped process cannot hold it up. */
-void shs_pool_release(struct shs_memory *memory);
-/* For a stopped pool with no job left. */
+/* Frees the shared parts of a stopped pool that has no job left. */
 void shs_pool_let_go(struct shs_pool *pool);
 
 #endif

@@ -3,21 +3,21 @@
 #include "core/heap.h"
 #include "core/memory/kinds.h"
 #include "ipc/pool/shared.h"
-#include "os/bell.h"
+#include "os/notifier.h"
 #include "os/probe.h"
 
-/* The caller moves the anchor on before it frees a segment, so a reader that finds the next one
- * gone has fallen behind, and the anchor is ahead. */
+/* The caller moves the head on before it frees a segment, so a reader that finds the next one
+ * gone has fallen behind, and the head is ahead. */
 static bool enter_next_segment(struct cursor *cursor) {
-  _Atomic uint64_t *anchor = anchor_of(control_in(cursor->control), cursor->queue);
-  uint64_t id = cursor->segment != NULL ? segment_in(cursor->segment)->next : *anchor;
+  _Atomic uint64_t *head = head_of(control_in(cursor->control), cursor->queue);
+  uint64_t id = cursor->segment != NULL ? segment_in(cursor->segment)->next : *head;
   struct shs_memory *next = NULL;
   while (id != 0) {
     int status = shs_heap_open_block(cursor->control, id, &next);
     cursor->is_stuck = status < 0;
     if (status == 0)
       break;
-    uint64_t newer = *anchor;
+    uint64_t newer = *head;
     id = status == -ESTALE && newer != id ? newer : 0;
   }
   if (id == 0)
@@ -45,9 +45,9 @@ struct cell *shs_cursor_peek(struct cursor *cursor) {
 }
 
 bool shs_cursor_claim(struct cursor *cursor, struct cell *cell, uint32_t worker) {
-  struct post *post = post_of(control_in(cursor->control), worker);
-  atomic_store_explicit(&post->segment, shs_heap_block_id(cursor->segment), memory_order_release);
-  atomic_store_explicit(&post->cell, cursor->index, memory_order_release);
+  struct worker_info *info = info_of(control_in(cursor->control), worker);
+  atomic_store_explicit(&info->segment, shs_heap_block_id(cursor->segment), memory_order_release);
+  atomic_store_explicit(&info->cell, cursor->index, memory_order_release);
   SHS_STEP("pool.claim_announced");
   uint32_t queued = cell_word(CELL_QUEUED, 0);
   if (!atomic_compare_exchange_strong(&cell->word, &queued, cell_word(CELL_RUNNING, worker)))
@@ -90,6 +90,7 @@ static size_t message_offset(const struct cell *cell) {
 
 void shs_cell_write(struct cell *cell, const struct terms *terms, const struct payload *payload) {
   cell->flags = payload->flags | (terms != NULL ? CELL_HAS_TERMS : 0);
+  SHS_ASSERT(message_offset(cell) + payload->length <= sizeof cell->bytes);
   cell->length = (uint16_t)payload->length;
   if (terms != NULL)
     memcpy(cell->bytes, terms, sizeof *terms);
@@ -117,23 +118,23 @@ int shs_cell_read(const struct cell *cell, struct shs_incoming *message) {
   return status;
 }
 
-void shs_pool_sound_alarm(struct control *control, uint32_t worker) {
-  post_of(control, worker)->alarm++;
-  shs_os_wake(&post_of(control, worker)->alarm, 1);
+void shs_pool_notify_worker(struct control *control, uint32_t worker) {
+  info_of(control, worker)->wake_count++;
+  shs_os_wake(&info_of(control, worker)->wake_count, 1);
 }
 
 void shs_pool_wake_worker(struct control *control, uint32_t worker) {
   set_remove(&control->asleep, worker);
   SHS_STEP("pool.sleeper_chosen");
-  shs_pool_sound_alarm(control, worker);
+  shs_pool_notify_worker(control, worker);
 }
 
 /* If this process dies between a flag and its system call, the supervisor makes both calls. */
 void shs_pool_wake_caller(struct control *control) {
-  if (control->bell_armed && atomic_exchange(&control->bell_armed, false)) {
-    SHS_STEP("pool.bell_disarmed");
-    shs_os_bell_ring(control->bell);
-    control->bell_rung = true;
+  if (control->notifier_armed && atomic_exchange(&control->notifier_armed, false)) {
+    SHS_STEP("pool.notifier_disarmed");
+    shs_os_notifier_set(control->notifier);
+    control->notifier_was_set = true;
   }
   if (control->caller_sleeps && atomic_exchange(&control->caller_sleeps, false)) {
     SHS_STEP("pool.caller_flag_cleared");

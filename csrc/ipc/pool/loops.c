@@ -42,6 +42,7 @@ static int queue_ranges(struct shs_pool *pool, struct shs_loop *loop, int64_t ti
 
 int shs_loop_start(struct shs_pool *pool, const struct shs_loop_settings *settings,
                    const struct shs_outgoing *message, struct shs_loop **made) {
+  SHS_ASSERT(settings->n >= 1 && pool->workers >= 1);
   int64_t n = settings->n, most = (int64_t)(pool->workers + settings->joins) * RANGES_PER_PROCESS;
   uint32_t count = (uint32_t)(n < most ? n : most), queued = count - settings->joins;
   struct shs_loop *loop = shs_os_alloc(sizeof *loop + queued * sizeof(struct shs_job *));

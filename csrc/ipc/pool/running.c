@@ -33,9 +33,9 @@ static bool read_cell(struct running *job, uint32_t index, uint32_t worker) {
 
 /* Finds the job that a worker has claimed and not finished. Its glimpse is then to be ended. */
 static bool find_job(const struct shs_memory *control, uint32_t worker, struct running *job) {
-  const struct post *post = post_of(control_in(control), worker);
-  uint64_t id = post->segment;
-  uint32_t index = post->cell;
+  const struct worker_info *info = info_of(control_in(control), worker);
+  uint64_t id = info->segment;
+  uint32_t index = info->cell;
   int status = id == 0 ? -ESTALE : shs_glimpse_begin(control, id, &job->segment);
   /* A job that cannot be looked at might never end. With the supervisor gone, they all do. */
   if (status < 0 && status != -ESTALE)
@@ -50,9 +50,9 @@ static bool find_job(const struct shs_memory *control, uint32_t worker, struct r
 
 /* A worker says what the limit is just after its claim, and may have been stopped in between. */
 static int64_t time_limit_of(struct control *control, uint32_t worker, const struct cell *cell) {
-  const struct post *post = post_of(control, worker);
-  struct terms terms = {.time_limit = post->time_limit};
-  if (terms.time_limit == 0 && post->is_busy)
+  const struct worker_info *info = info_of(control, worker);
+  struct terms terms = {.time_limit = info->time_limit};
+  if (terms.time_limit == 0 && info->is_busy)
     return SHS_FOREVER;
   if (terms.time_limit == 0 && (cell->flags & CELL_HAS_TERMS))
     memcpy(&terms, cell->bytes, sizeof terms);
@@ -75,14 +75,14 @@ static bool declare_overdue(const struct shs_memory *control, uint32_t worker,
   return is_marked;
 }
 
-int64_t shs_running_police(struct shs_memory *control, uint32_t worker, int64_t continued_at,
-                           uint64_t *overdue) {
-  const struct post *post = post_of(control_in(control), worker);
+int64_t shs_running_enforce(struct shs_memory *control, uint32_t worker, int64_t continued_at,
+                            uint64_t *overdue) {
+  const struct worker_info *info = info_of(control_in(control), worker);
   struct running job;
-  if (post->pid == 0 || !find_job(control, worker, &job))
+  if (info->pid == 0 || !find_job(control, worker, &job))
     return SHS_FOREVER;
   /* Read after the cell was found, these are never an earlier job's. */
-  int64_t started_at = post->started_at,
+  int64_t started_at = info->started_at,
           limit = time_limit_of(control_in(control), worker, job.cell);
   int64_t from = started_at > continued_at ? started_at : continued_at;
   int64_t due = started_at == 0 || limit > SHS_FOREVER - from ? SHS_FOREVER : from + limit;
@@ -90,13 +90,14 @@ int64_t shs_running_police(struct shs_memory *control, uint32_t worker, int64_t 
   if (is_late && job.state == CELL_RUNNING && declare_overdue(control, worker, &job))
     *overdue = job.number;
   SHS_STEP("pool.job_policed");
-  if (job.state == CELL_DOOMED || job.number == *overdue)
-    shs_os_watch_kill(post->pid);
+  if (job.state == CELL_CANCELLED || job.number == *overdue)
+    shs_os_watch_kill(info->pid);
   shs_glimpse_end(&job.segment);
   return is_late ? SHS_FOREVER : due;
 }
 
 void shs_cell_fail(struct cell *cell, uint32_t worker, enum shs_outcome outcome, const char *text) {
+  SHS_ASSERT(cell_worker(cell->word) == worker && cell_state(cell->word) != CELL_FINISHED);
   shs_cell_write_text(cell, outcome, text);
   SHS_STEP("pool.failure_written");
   cell->word = cell_word(CELL_FINISHED, worker);

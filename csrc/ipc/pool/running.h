@@ -5,10 +5,10 @@
 
 #include "ipc/pool/shared.h"
 
-/* Kills the worker if its job is overdue or doomed, and returns when that job will be due, or
+/* Kills the worker if its job is overdue or cancelled, and returns when that job will be due, or
  * SHS_FOREVER. Time before `continued_at` does not count. `*overdue` gets such a job's number. */
-int64_t shs_running_police(struct shs_memory *control, uint32_t worker, int64_t continued_at,
-                           uint64_t *overdue);
+int64_t shs_running_enforce(struct shs_memory *control, uint32_t worker, int64_t continued_at,
+                            uint64_t *overdue);
 /* Fails the job of a worker that has ended, as timed out if it is `overdue` and else with `why`.
  * Gives its number if the holds of its half-made result are yet to be dropped, or else 0. */
 uint64_t shs_running_fail(struct shs_memory *control, uint32_t worker, uint64_t overdue,

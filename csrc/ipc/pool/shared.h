@@ -7,17 +7,34 @@
 #define SHS_IPC_POOL_SHARED_H
 
 #include "ipc/pool.h"
+#include "os/assert.h"
 #include "os/sync.h"
 #include "os/system.h"
 
+/* Every move out of QUEUED or RUNNING is a compare-and-swap, so of two rivals only one makes it.
+ *
+ * State      Who moves it, and where                         If the worker that it names dies
+ * EMPTY      the caller to QUEUED
+ * QUEUED     a worker to RUNNING; the caller to DROPPED;
+ *            the supervisor to RUNNING, to fail it for a
+ *            worker that cannot be started
+ * DROPPED    nobody: it was withdrawn, and is passed over
+ * RUNNING    its worker to FINISHED; the supervisor to       The supervisor drops the holds of any
+ *            OVERDUE; the caller to CANCELLED                half-made result, writes the reason,
+ * OVERDUE    the supervisor to FINISHED, once it has         and moves it to FINISHED.
+ * CANCELLED  killed the worker and seen it end
+ * FINISHED   nobody: the caller reads the result             Nothing: the result is whole.
+ *
+ * If the supervisor dies, the workers die with it, and the caller fails whatever is not FINISHED.
+ */
 enum cell_state {
   CELL_EMPTY,
   CELL_QUEUED,
-  CELL_DROPPED, /* cancelled before any worker claimed it */
-  /* From here on the state also names a worker. */
+  CELL_DROPPED,
+  /* From here on the word also names a worker. */
   CELL_RUNNING,
-  CELL_OVERDUE, /* its worker is being killed, for the time limit or by cancelling */
-  CELL_DOOMED,
+  CELL_OVERDUE,
+  CELL_CANCELLED,
   CELL_FINISHED,
 };
 
@@ -83,13 +100,14 @@ enum worker_phase {
 enum garbage { GARBAGE_NONE, GARBAGE_POSSIBLE, GARBAGE_WANTED };
 
 /* One for each worker id, kept by its replacements. */
-struct post {
-  _Alignas(SHS_CACHE_LINE) _Atomic uint64_t anchor; /* of the queue for this worker alone */
-  _Atomic uint32_t alarm;                           /* what it sleeps on */
+struct worker_info {
+  _Alignas(SHS_CACHE_LINE) _Atomic uint64_t head; /* of the queue for this worker alone */
+  _Atomic uint32_t wake_count;                    /* it sleeps until this changes */
   _Atomic int32_t pid;
   _Atomic uint32_t phase, restarts, garbage;
   char failure[SHS_POOL_INLINE_BYTES]; /* why its last start failed, until a job has been told */
-  /* The cell that it last tried to claim, written before the attempt, and the time before that. */
+  /* The cell that it last tried to claim. This is written before the attempt, so the supervisor can
+   * find the job of a worker that dies at any point. */
   _Alignas(SHS_CACHE_LINE) _Atomic uint64_t segment;
   _Atomic uint32_t cell;
   _Atomic bool is_busy;
@@ -109,7 +127,7 @@ struct control {
   int64_t job_timeout;
   uint64_t max_jobs, seed, init_block;
   bool scoped;
-  int bell, socket; /* as the supervisor and workers know them */
+  int notifier, socket; /* as the supervisor and workers know them */
   int error_stream; /* the caller's standard error, or -1, for a spawned supervisor to take back */
   uint32_t kept_count;
   int kept_fds[SHS_POOL_MAX_KEPT_FDS + 1];
@@ -125,26 +143,27 @@ struct control {
   _Atomic uint32_t caller_sleeps;
   /* The least time limit that a job has had in the place of `job_timeout`, or 0. */
   _Atomic int64_t least_own_limit;
-  /* The supervisor has no time limit to watch, until it is told of a job. */
-  _Atomic bool supervisor_dozes;
-  /* The next result is to ring the bell; and the bell has been rung. */
-  _Atomic bool bell_armed, bell_rung;
+  /* The supervisor has no time limit to watch, so it has to be told of the next job. */
+  _Atomic bool supervisor_sleeps;
+  /* Whether the next result is to set the notifier, and whether one has. See
+   * shs_pool_clear_readable. */
+  _Atomic bool notifier_armed, notifier_was_set;
   /* A worker in neither of these sets is running a job or looking for one. */
   struct worker_set asleep, absent;
   /* Of the absent, those that the supervisor starts only when there is a job for them. */
   struct worker_set vacant;
 
   /* A segment of the common queue from which every unclaimed job can be reached. */
-  _Alignas(SHS_CACHE_LINE) _Atomic uint64_t anchor;
-  struct post posts[];
+  _Alignas(SHS_CACHE_LINE) _Atomic uint64_t head;
+  struct worker_info infos[];
 };
 
-static inline struct post *post_of(struct control *control, uint32_t worker) {
-  return &control->posts[worker - 1];
+static inline struct worker_info *info_of(struct control *control, uint32_t worker) {
+  return &control->infos[worker - 1];
 }
 
-static inline _Atomic uint64_t *anchor_of(struct control *control, uint32_t queue) {
-  return queue == 0 ? &control->anchor : &post_of(control, queue)->anchor;
+static inline _Atomic uint64_t *head_of(struct control *control, uint32_t queue) {
+  return queue == 0 ? &control->head : &info_of(control, queue)->head;
 }
 
 /* No job can be overdue sooner than this after its start. It is 0 while none has had a limit. */
@@ -210,8 +229,9 @@ void shs_cell_write_text(struct cell *cell, enum shs_outcome outcome, const char
 /* The message may still lie in the cell. A failure leaves an empty one. */
 int shs_cell_read(const struct cell *cell, struct shs_incoming *message);
 
-void shs_pool_sound_alarm(struct control *control, uint32_t worker);
-/* The same, and the worker counts as awake at once. */
+/* Ends the worker's sleep, or the one that it is about to begin. */
+void shs_pool_notify_worker(struct control *control, uint32_t worker);
+/* The same, and it takes the worker out of `asleep`, so that the next job wakes another. */
 void shs_pool_wake_worker(struct control *control, uint32_t worker);
 /* After a cell has finished. */
 void shs_pool_wake_caller(struct control *control);

@@ -8,32 +8,32 @@
 /* How soon a worker that has died or taken a job is noticed. */
 #define NAP (5 * SHS_MILLISECOND)
 
-static void await_answer(struct post *post, int64_t asked_at) {
-  while (post->garbage == GARBAGE_WANTED && post->pid != 0) {
+static void await_answer(struct worker_info *info, int64_t asked_at) {
+  while (info->garbage == GARBAGE_WANTED && info->pid != 0) {
     int64_t now = shs_os_now();
-    if (now - asked_at >= (post->is_busy ? BUSY_PATIENCE : IDLE_PATIENCE))
+    if (now - asked_at >= (info->is_busy ? BUSY_PATIENCE : IDLE_PATIENCE))
       return;
-    (void)shs_os_wait(&post->garbage, GARBAGE_WANTED, now + NAP);
+    (void)shs_os_wait(&info->garbage, GARBAGE_WANTED, now + NAP);
   }
 }
 
 void shs_pool_ask_for_garbage(struct control *control, uint32_t asker) {
   struct worker_set asked = {0};
   for (uint32_t worker = 1; worker <= control->workers; worker++) {
-    struct post *post = post_of(control, worker);
+    struct worker_info *info = info_of(control, worker);
     uint32_t found = GARBAGE_POSSIBLE;
     if (worker == asker)
       continue;
-    if (atomic_compare_exchange_strong(&post->garbage, &found, GARBAGE_WANTED))
-      shs_pool_sound_alarm(control, worker);
+    if (atomic_compare_exchange_strong(&info->garbage, &found, GARBAGE_WANTED))
+      shs_pool_notify_worker(control, worker);
     /* One that was asked before, and is still busy, is in a long job. */
-    if (found == GARBAGE_POSSIBLE || !post->is_busy)
+    if (found == GARBAGE_POSSIBLE || !info->is_busy)
       set_add(&asked, worker);
   }
   int64_t asked_at = shs_os_now();
   for (uint32_t worker = 1; worker <= control->workers; worker++)
     if (set_has(&asked, worker))
-      await_answer(post_of(control, worker), asked_at);
+      await_answer(info_of(control, worker), asked_at);
 }
 
 void shs_pool_reclaim(struct shs_pool *pool) {

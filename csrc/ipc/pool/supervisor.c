@@ -9,8 +9,8 @@
 #include "core/base/error.h"
 #include "core/heap.h"
 #include "ipc/pool/running.h"
-#include "os/bell.h"
 #include "os/inherited.h"
+#include "os/notifier.h"
 #include "os/probe.h"
 #include "os/process.h"
 #include "os/watch.h"
@@ -57,29 +57,29 @@ static void describe_ending(char *text, size_t room, const char *when, int endin
 }
 
 /* Unconditional, since a worker may have died between clearing a flag and acting on it. */
-static void rouse_caller(struct control *control) {
-  shs_os_bell_ring(control->bell);
-  control->bell_rung = true;
+static void always_wake_caller(struct control *control) {
+  shs_os_notifier_set(control->notifier);
+  control->notifier_was_set = true;
   control->caller_sleeps = false;
   shs_os_wake(&control->caller_sleeps, 1);
 }
 
-static void describe_failed_start(struct post *post, const char *why) {
-  (void)snprintf(post->failure, sizeof post->failure, "could not be started: %.217s", why);
+static void describe_failed_start(struct worker_info *info, const char *why) {
+  (void)snprintf(info->failure, sizeof info->failure, "could not be started: %.217s", why);
 }
 
 /* In a worker. */
-static struct post *own_post;
+static struct worker_info *own_info;
 
 void shs_pool_fail_start(const char *why) {
-  if (own_post->phase == PHASE_STARTING)
-    describe_failed_start(own_post, why);
+  if (own_info->phase == PHASE_STARTING)
+    describe_failed_start(own_info, why);
   shs_os_leave(1);
 }
 
 _Noreturn static void become_worker(const struct supervisor *supervisor, uint32_t worker) {
-  own_post = post_of(supervisor->control, worker);
-  own_post->pid = shs_os_pid();
+  own_info = info_of(supervisor->control, worker);
+  own_info->pid = shs_os_pid();
   shs_heap_set_patience(SHS_FOREVER);
   shs_os_reopen_own_files(&supervisor->files);
   shs_pool_work(supervisor->block, worker, supervisor->run, supervisor->context);
@@ -87,24 +87,24 @@ _Noreturn static void become_worker(const struct supervisor *supervisor, uint32_
 
 /* `status` is that of shs_heap_expect_fork. */
 static void fork_worker(const struct supervisor *supervisor, uint32_t worker, int status) {
-  struct post *post = post_of(supervisor->control, worker);
+  struct worker_info *info = info_of(supervisor->control, worker);
   int32_t pid = status;
   if (status == 0 && (pid = shs_os_watch_fork(&supervisor->watch)) < 0)
     shs_error_set_system(pid, "cannot fork (see ulimit -u)");
   if (pid == 0)
     become_worker(supervisor, worker);
   SHS_STEP("pool.worker_forked");
-  post->pid = pid > 0 ? pid : 0;
+  info->pid = pid > 0 ? pid : 0;
   if (pid < 0) {
     shs_heap_cancel_fork();
-    describe_failed_start(post, shs_error_message());
+    describe_failed_start(info, shs_error_message());
     set_add(&supervisor->control->vacant, worker);
   }
 }
 
 /* Leaves the vacancy due if that needs a lock which it cannot get. */
 static void start_worker(struct supervisor *supervisor, uint32_t worker) {
-  struct post *post = post_of(supervisor->control, worker);
+  struct worker_info *info = info_of(supervisor->control, worker);
   struct vacancy *vacancy = &supervisor->vacancies[worker - 1];
   if (vacancy->undropped != 0 &&
       shs_heap_drop_queued(supervisor->block, (uint32_t)vacancy->undropped) != -EAGAIN)
@@ -117,9 +117,9 @@ static void start_worker(struct supervisor *supervisor, uint32_t worker) {
     supervisor->has_put_off = true;
     return;
   }
-  post->phase = PHASE_STARTING;
-  post->failure[0] = '\0';
-  post->restarts += vacancy->was_started;
+  info->phase = PHASE_STARTING;
+  info->failure[0] = '\0';
+  info->restarts += vacancy->was_started;
   vacancy->was_started = true;
   fork_worker(supervisor, worker, status);
 }
@@ -128,16 +128,16 @@ static void start_worker(struct supervisor *supervisor, uint32_t worker) {
  * fails costs one fork for each job and not a loop of them. */
 static void replace_worker(struct supervisor *supervisor, uint32_t worker, int ending) {
   struct vacancy *vacancy = &supervisor->vacancies[worker - 1];
-  struct post *post = post_of(supervisor->control, worker);
-  enum worker_phase phase = post->phase;
+  struct worker_info *info = info_of(supervisor->control, worker);
+  enum worker_phase phase = info->phase;
   vacancy->early_kills = phase == PHASE_STARTING ? vacancy->early_kills + 1 : 0;
   if (phase == PHASE_WORKING || (phase == PHASE_STARTING && ending == -SIGKILL &&
                                  vacancy->early_kills <= EARLY_KILLS_FORGIVEN)) {
     vacancy->is_due = true;
     return;
   }
-  if ((phase == PHASE_STARTING && post->failure[0] == '\0') || phase == PHASE_IN_INIT)
-    describe_ending(post->failure, sizeof post->failure,
+  if ((phase == PHASE_STARTING && info->failure[0] == '\0') || phase == PHASE_IN_INIT)
+    describe_ending(info->failure, sizeof info->failure,
                     phase == PHASE_IN_INIT ? " in init" : " while starting", ending);
   set_add(&supervisor->control->vacant, worker);
 }
@@ -153,11 +153,11 @@ static void sweep(struct supervisor *supervisor) {
   supervisor->has_put_off |= supervisor->needs_sweep;
 }
 
-static void bury(struct supervisor *supervisor, uint32_t worker, int ending) {
+static void handle_death(struct supervisor *supervisor, uint32_t worker, int ending) {
   struct control *control = supervisor->control;
-  struct post *post = post_of(control, worker);
-  post->pid = 0;
-  post->started_at = 0;
+  struct worker_info *info = info_of(control, worker);
+  info->pid = 0;
+  info->started_at = 0;
   set_add(&control->absent, worker);
   set_remove(&control->asleep, worker);
   sweep(supervisor);
@@ -165,13 +165,13 @@ static void bury(struct supervisor *supervisor, uint32_t worker, int ending) {
   char why[SHS_POOL_INLINE_BYTES];
   describe_ending(why, sizeof why, "", ending);
   vacancy->undropped = shs_running_fail(supervisor->block, worker, vacancy->overdue, why);
-  post->time_limit = 0;
+  info->time_limit = 0;
   if (control->order != ORDER_NONE)
     return;
   /* The caller may have counted on it for a job that is still queued. */
   if (shs_cursor_peek(&supervisor->common) != NULL || supervisor->common.is_stuck)
     wake_sleepers(control);
-  rouse_caller(control);
+  always_wake_caller(control);
   replace_worker(supervisor, worker, ending);
 }
 
@@ -179,17 +179,16 @@ static bool reap_one(struct supervisor *supervisor) {
   int ending = 0;
   int32_t pid = shs_os_watch_reap(&supervisor->watch, &ending);
   for (uint32_t worker = 1; pid != 0 && worker <= supervisor->control->workers; worker++) {
-    if (post_of(supervisor->control, worker)->pid == pid) {
-      bury(supervisor, worker, ending);
+    if (info_of(supervisor->control, worker)->pid == pid) {
+      handle_death(supervisor, worker, ending);
       break;
     }
   }
   return pid != 0;
 }
 
-/* With a queue out of reach there may be a job, so a worker is started to look for it. One that
- * cannot be forked either would leave that job waiting for ever, as the supervisor's end does not.
- */
+/* A queue that cannot be mapped may have a job, so a worker is started to look. If that fails too,
+ * the supervisor ends, which fails the job where waiting would leave it pending for ever. */
 static void start_unasked(struct supervisor *supervisor, uint32_t worker) {
   start_worker(supervisor, worker);
   if (set_has(&supervisor->control->vacant, worker))
@@ -199,7 +198,7 @@ static void start_unasked(struct supervisor *supervisor, uint32_t worker) {
 /* Tells one job why the last start failed, and tries again for the next. */
 static void fill_vacancy(struct supervisor *supervisor, uint32_t worker) {
   struct vacancy *vacancy = &supervisor->vacancies[worker - 1];
-  char *failure = post_of(supervisor->control, worker)->failure;
+  char *failure = info_of(supervisor->control, worker)->failure;
   if (vacancy->is_due)
     start_worker(supervisor, worker);
   while (set_has(&supervisor->control->vacant, worker)) {
@@ -214,7 +213,7 @@ static void fill_vacancy(struct supervisor *supervisor, uint32_t worker) {
     } else if (shs_cursor_claim(cursor, cell, worker)) {
       shs_cell_fail(cell, worker, SHS_JOB_DIED, failure);
       failure[0] = '\0';
-      rouse_caller(supervisor->control);
+      always_wake_caller(supervisor->control);
     }
   }
 }
@@ -226,28 +225,28 @@ static bool is_idle(struct supervisor *supervisor) {
     return false;
   for (uint32_t worker = 1; worker <= control->workers; worker++) {
     struct cursor *own = &supervisor->vacancies[worker - 1].own;
-    if (shs_cursor_peek(own) != NULL || own->is_stuck || post_of(control, worker)->started_at != 0)
+    if (shs_cursor_peek(own) != NULL || own->is_stuck || info_of(control, worker)->started_at != 0)
       return false;
   }
   return true;
 }
 
-static int64_t police_all(struct supervisor *supervisor) {
+static int64_t enforce_time_limits(struct supervisor *supervisor) {
   struct control *control = supervisor->control;
   int64_t least = least_time_limit(control);
   /* A job that starts from now on cannot be overdue before this. */
   int64_t next = shs_os_now() + least;
   for (uint32_t worker = 1; worker <= control->workers; worker++) {
-    int64_t due = shs_running_police(supervisor->block, worker, supervisor->continued_at,
-                                     &supervisor->vacancies[worker - 1].overdue);
+    int64_t due = shs_running_enforce(supervisor->block, worker, supervisor->continued_at,
+                                      &supervisor->vacancies[worker - 1].overdue);
     next = due < next ? due : next;
   }
   if (least == 0)
     return SHS_FOREVER;
-  control->supervisor_dozes = true;
+  control->supervisor_sleeps = true;
   if (is_idle(supervisor))
     return SHS_FOREVER;
-  control->supervisor_dozes = false;
+  control->supervisor_sleeps = false;
   return next;
 }
 
@@ -257,9 +256,9 @@ static bool await_news(struct supervisor *supervisor, int64_t deadline) {
   unsigned news = shs_os_watch_wait(&supervisor->watch, socket, deadline);
   if (news & SHS_NEWS_CONTINUED)
     supervisor->continued_at = shs_os_now();
-  struct shs_os_parcel poke = {0};
-  while ((status = shs_os_parcel_receive(socket, &poke, 0)) == 0)
-    shs_os_parcel_close(&poke);
+  struct shs_os_fd_batch poke = {0};
+  while ((status = shs_os_fd_batch_receive(socket, &poke)) == 0)
+    shs_os_fd_batch_close(&poke);
   return !(news & SHS_NEWS_PARENT_ENDED) && status != -EPIPE;
 }
 
@@ -267,10 +266,10 @@ static bool await_news(struct supervisor *supervisor, int64_t deadline) {
 static bool kill_workers(struct control *control, bool spares_working) {
   bool any = false;
   for (uint32_t worker = 1; worker <= control->workers; worker++) {
-    const struct post *post = post_of(control, worker);
-    any |= post->pid != 0;
-    if (post->pid != 0 && !(spares_working && post->phase == PHASE_WORKING))
-      shs_os_watch_kill(post->pid);
+    const struct worker_info *info = info_of(control, worker);
+    any |= info->pid != 0;
+    if (info->pid != 0 && !(spares_working && info->phase == PHASE_WORKING))
+      shs_os_watch_kill(info->pid);
   }
   return any;
 }
@@ -295,7 +294,7 @@ static int64_t make_rounds(struct supervisor *supervisor) {
     sweep(supervisor);
   for (uint32_t worker = 1; worker <= control->workers && control->order == ORDER_NONE; worker++)
     fill_vacancy(supervisor, worker);
-  int64_t due = police_all(supervisor), retry = shs_os_now() + RETRY_INTERVAL;
+  int64_t due = enforce_time_limits(supervisor), retry = shs_os_now() + RETRY_INTERVAL;
   return supervisor->has_put_off && retry < due ? retry : due;
 }
 
@@ -310,7 +309,7 @@ static void look_after_workers(struct supervisor *supervisor) {
   }
 }
 
-static int settle_in(struct supervisor *supervisor) {
+static int prepare(struct supervisor *supervisor) {
   struct control *control = supervisor->control;
   supervisor->vacancies = shs_os_alloc_zeroed(control->workers, sizeof *supervisor->vacancies);
   if (supervisor->vacancies == NULL)
@@ -335,7 +334,7 @@ void shs_pool_supervise(struct shs_memory *control, shs_worker_main *run, void *
   SHS_STEP("pool.supervisor_locked");
   supervisor.control->is_supervised = true;
   shs_os_wake(&supervisor.control->is_supervised, 1);
-  supervisor.control->start_failure = settle_in(&supervisor);
+  supervisor.control->start_failure = prepare(&supervisor);
   if (supervisor.control->start_failure == 0) {
     look_after_workers(&supervisor);
     end_workers(&supervisor);

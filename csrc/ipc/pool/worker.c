@@ -15,7 +15,7 @@
 struct shs_worker {
   struct shs_memory *block;
   struct control *control;
-  struct post *post;
+  struct worker_info *info;
   uint32_t id;
   struct cursor common, own;
   struct shs_spin spin;
@@ -29,12 +29,12 @@ struct shs_worker {
 void shs_pool_work(struct shs_memory *control, uint32_t id, shs_worker_main *run, void *context) {
   struct shs_worker worker = {.block = control,
                               .control = control_in(control),
-                              .post = post_of(control_in(control), id),
+                              .info = info_of(control_in(control), id),
                               .id = id,
                               .common = {.control = control},
                               .own = {.control = control, .queue = id}};
-  worker.post->is_busy = false;
-  worker.post->garbage = GARBAGE_POSSIBLE;
+  worker.info->is_busy = false;
+  worker.info->garbage = GARBAGE_POSSIBLE;
   char title[24];
   (void)snprintf(title, sizeof title, "shstore-w%u", id);
   shs_os_set_title(title);
@@ -49,7 +49,7 @@ static uint64_t mix(uint64_t bits) {
 }
 
 struct shs_worker_identity shs_worker_identity(const struct shs_worker *worker) {
-  uint32_t restarts = worker->post->restarts;
+  uint32_t restarts = worker->info->restarts;
   uint64_t life = (uint64_t)restarts << 32 | worker->id;
   return (struct shs_worker_identity){worker->id, restarts, mix(mix(worker->control->seed) + life),
                                       worker->control->scoped};
@@ -59,8 +59,8 @@ int shs_worker_begin_init(struct shs_worker *worker, struct shs_incoming *init) 
   shs_incoming_init(init, NULL, 0);
   if (worker->control->init_block == 0)
     return 0;
-  worker->post->phase = PHASE_IN_INIT;
-  worker->post->is_busy = true;
+  worker->info->phase = PHASE_IN_INIT;
+  worker->info->is_busy = true;
   int status = shs_heap_open_block(worker->block, worker->control->init_block, &init->block);
   if (status == 0) {
     init->bytes = init->block->base;
@@ -70,21 +70,21 @@ int shs_worker_begin_init(struct shs_worker *worker, struct shs_incoming *init) 
 }
 
 void shs_worker_end_init(struct shs_worker *worker, bool succeeded) {
-  worker->post->is_busy = false;
-  worker->post->phase = succeeded ? PHASE_WORKING : PHASE_BROKEN;
+  worker->info->is_busy = false;
+  worker->info->phase = succeeded ? PHASE_WORKING : PHASE_BROKEN;
   SHS_STEP("pool.worker_ready");
   set_remove(&worker->control->absent, worker->id);
 }
 
 void shs_worker_restart_clock(struct shs_worker *worker) {
   if (least_time_limit(worker->control) != 0)
-    worker->post->started_at = shs_os_now();
+    worker->info->started_at = shs_os_now();
 }
 
 static void stop_clock(struct shs_worker *worker) {
   if (least_time_limit(worker->control) != 0) {
-    worker->post->time_limit = 0;
-    worker->post->started_at = 0;
+    worker->info->time_limit = 0;
+    worker->info->started_at = 0;
   }
 }
 
@@ -98,7 +98,8 @@ static struct cell *peek(struct shs_worker *worker, struct cursor **cursor) {
 }
 
 static void begin_job(struct shs_worker *worker, struct cell *cell) {
-  struct post *post = worker->post;
+  struct worker_info *info = worker->info;
+  SHS_ASSERT(worker->job == NULL && cell_worker(cell->word) == worker->id);
   worker->job = cell;
   worker->terms = (struct terms){0};
   worker->loan = 0;
@@ -106,10 +107,10 @@ static void begin_job(struct shs_worker *worker, struct cell *cell) {
     memcpy(&worker->terms, cell->bytes, sizeof worker->terms);
   int64_t own = worker->terms.time_limit, limit = own != 0 ? own : worker->control->job_timeout;
   if (limit != 0)
-    post->time_limit = limit;
-  atomic_store_explicit(&post->is_busy, true, memory_order_relaxed);
-  if (post->garbage == GARBAGE_NONE)
-    post->garbage = GARBAGE_POSSIBLE;
+    info->time_limit = limit;
+  atomic_store_explicit(&info->is_busy, true, memory_order_relaxed);
+  if (info->garbage == GARBAGE_NONE)
+    info->garbage = GARBAGE_POSSIBLE;
 }
 
 static bool claim(struct shs_worker *worker) {
@@ -127,7 +128,7 @@ static bool claim(struct shs_worker *worker) {
 }
 
 static bool is_garbage_wanted(const struct shs_worker *worker) {
-  return worker->post->garbage == GARBAGE_WANTED;
+  return worker->info->garbage == GARBAGE_WANTED;
 }
 
 /* Losing a race for the only job shows that another worker is spinning, and one is enough, except
@@ -142,7 +143,7 @@ static bool ends_spin(void *context) {
  * jobs. Both use sequentially consistent operations, so at least one sees the other. */
 static int sleep_once(struct shs_worker *worker, int64_t deadline) {
   struct control *control = worker->control;
-  uint32_t alarm = worker->post->alarm;
+  uint32_t wake_count = worker->info->wake_count;
   SHS_STEP("pool.sleep_chosen");
   set_add(&control->asleep, worker->id);
   SHS_STEP("pool.sleep_announced");
@@ -150,7 +151,7 @@ static int sleep_once(struct shs_worker *worker, int64_t deadline) {
   int status = 0;
   if (peek(worker, &cursor) == NULL && control->order == ORDER_NONE && !is_garbage_wanted(worker)) {
     bool is_stuck = worker->own.is_stuck || worker->common.is_stuck;
-    status = shs_os_wait(&worker->post->alarm, alarm,
+    status = shs_os_wait(&worker->info->wake_count, wake_count,
                          is_stuck ? shs_os_now() + RETRY_INTERVAL : deadline);
   }
   if (set_has(&control->asleep, worker->id))
@@ -158,13 +159,14 @@ static int sleep_once(struct shs_worker *worker, int64_t deadline) {
   return status;
 }
 
-/* The caller may have spent its wake-up for another job on this worker, which was only about to
- * sleep. The sleeper stays in the set, where the supervisor finds it if this worker dies here. */
+/* The caller may have woken this worker for a second job, taking it for asleep when it was about to
+ * claim the first. So a worker that has claimed one wakes another if more are waiting. That one is
+ * left in `asleep`, where the supervisor finds it if this worker dies before the wake-up. */
 static void pass_wake_up_on(struct shs_worker *worker) {
   struct control *control = worker->control;
   uint32_t sleeper = set_first(&control->asleep, control->workers);
   if (sleeper != 0 && shs_cursor_peek(&worker->common) != NULL)
-    shs_pool_sound_alarm(control, sleeper);
+    shs_pool_notify_worker(control, sleeper);
 }
 
 static int find_job(struct shs_worker *worker, int64_t deadline) {
@@ -217,8 +219,8 @@ struct shs_range shs_worker_range(const struct shs_worker *worker) {
 }
 
 void shs_worker_note_tidy(struct shs_worker *worker) {
-  if (atomic_exchange(&worker->post->garbage, GARBAGE_NONE) == GARBAGE_WANTED)
-    shs_os_wake(&worker->post->garbage, INT_MAX);
+  if (atomic_exchange(&worker->info->garbage, GARBAGE_NONE) == GARBAGE_WANTED)
+    shs_os_wake(&worker->info->garbage, INT_MAX);
 }
 
 void shs_worker_reclaim(struct shs_worker *worker) {
@@ -241,9 +243,9 @@ int shs_worker_send_descriptors(struct shs_worker *worker, const struct shs_desc
   int status = shs_os_robust_lock(&control->socket_lock, SHS_FOREVER);
   if (status < 0)
     return status;
-  struct shs_os_parcel parcel = {
+  struct shs_os_fd_batch batch = {
       .tag = worker->job->number, .fds = list->fds, .count = list->count};
-  status = shs_os_parcel_send(control->socket, &parcel, 0);
+  status = shs_os_fd_batch_send(control->socket, &batch);
   SHS_STEP("pool.descriptors_sent");
   shs_os_robust_unlock(&control->socket_lock);
   worker->sent_descriptors = status == 0;
@@ -261,25 +263,26 @@ static bool loop_goes_on(struct shs_worker *worker) {
 static void publish(struct shs_worker *worker) {
   struct control *control = worker->control;
   struct cell *cell = worker->job;
+  SHS_ASSERT(cell_worker(cell->word) == worker->id && cell_state(cell->word) != CELL_FINISHED);
   bool has_returned = cell->outcome == SHS_JOB_RETURNED;
   shs_os_flush_output();
-  atomic_store_explicit(&worker->post->is_busy, false, memory_order_relaxed);
+  atomic_store_explicit(&worker->info->is_busy, false, memory_order_relaxed);
   cell->flags |= worker->sent_descriptors ? CELL_HAS_DESCRIPTORS : 0;
   worker->sent_descriptors = false;
   worker->job = NULL;
-  bool is_broken = atomic_load_explicit(&worker->post->phase, memory_order_relaxed) == PHASE_BROKEN;
+  bool is_broken = atomic_load_explicit(&worker->info->phase, memory_order_relaxed) == PHASE_BROKEN;
   if (is_broken)
-    worker->post->phase = PHASE_REPORTED;
+    worker->info->phase = PHASE_REPORTED;
   SHS_STEP("pool.result_written");
   uint32_t running = cell_word(CELL_RUNNING, worker->id);
-  bool is_doomed =
+  bool is_cancelled =
       !atomic_compare_exchange_strong(&cell->word, &running, cell_word(CELL_FINISHED, worker->id));
   SHS_STEP("pool.result_published");
   stop_clock(worker);
   if (!has_returned || !loop_goes_on(worker))
     shs_pool_wake_caller(control);
-  worker->must_end =
-      is_broken || is_doomed || (control->max_jobs != 0 && worker->jobs_done >= control->max_jobs);
+  worker->must_end = is_broken || is_cancelled ||
+                     (control->max_jobs != 0 && worker->jobs_done >= control->max_jobs);
 }
 
 void shs_worker_give_up(struct shs_worker *worker, const char *reason) {

@@ -91,12 +91,12 @@ static void relock_and_rethrow(lua_State *L) {
 
 static int condition_wait(lua_State *L) {
   prepare_code(L);
-  uint64_t ticket = shs_condition_ticket(check_condition(L));
+  uint64_t serial = shs_condition_serial(check_condition(L));
   const struct shs_storage *mutex = check_mutex(L, 2);
   struct shs_wait wait = {.deadline = shs_lua_check_deadline(L, 3, "timeout")};
   shs_lua_check(L, shs_mutex_unlock(mutex));
   int status;
-  while ((status = shs_condition_await(check_condition(L), ticket, &wait)) == -EINTR)
+  while ((status = shs_condition_await(check_condition(L), serial, &wait)) == -EINTR)
     if (!shs_lua_try_hook(L))
       relock_and_rethrow(L);
   int locked = lock_through_signals(L, 2, SHS_FOREVER);

@@ -125,7 +125,7 @@ static void make_due(lua_State *L, int future) {
   lua_pushvalue(L, future);
   lua_rawseti(L, -2, (int)lua_objlen(L, -2) + 1);
   lua_pop(L, 2);
-  shs_pool_ring(shs_lua_check_pool(L));
+  shs_pool_set_readable(shs_lua_check_pool(L));
 }
 
 /* Moves the values above `future` into it. The future ends in the last step, which cannot raise. */
@@ -212,7 +212,7 @@ static bool has_due_callbacks(lua_State *L) {
 int shs_lua_collect(lua_State *L) {
   struct shs_pool *pool = shs_lua_check_pool(L);
   if (!shs_pool_is_watched(pool) || !has_due_callbacks(L))
-    shs_pool_hush(pool);
+    shs_pool_clear_readable(pool);
   struct shs_result *result = NULL;
   int count = 0, status;
   while ((status = shs_pool_collect(shs_lua_check_pool(L), &result)) > 0)
@@ -248,7 +248,7 @@ static int call(lua_State *L) {
   struct shs_result *result = NULL;
   if (shs_pool_outstanding(pool) == 1 && !shs_lua_is_collection_due(L) &&
       shs_pool_wait(pool, SHS_FOREVER) == 0 && shs_pool_collect(pool, &result) > 0) {
-    shs_pool_hush(pool);
+    shs_pool_clear_readable(pool);
     return return_result(L, pool, result);
   }
   set_future(L, shs_pool_number(job), FUTURE);
@@ -304,7 +304,7 @@ static int cancel(lua_State *L) {
   if (strcmp(how, "waiting") != 0) {
     make_due(L, FUTURE);
     if (!shs_pool_withdraw(pool, job) && strcmp(how, "kill") == 0)
-      shs_pool_doom(pool, job);
+      shs_pool_kill_job(pool, job);
   } else if (!shs_pool_withdraw(pool, job)) {
     lua_pushnil(L);
     lua_rawseti(L, FUTURE, 1);

@@ -64,13 +64,13 @@ static int descriptor(lua_State *L) {
   return 1;
 }
 
-static int ring(lua_State *L) {
-  shs_pool_ring(shs_lua_check_pool(L));
+static int set_readable(lua_State *L) {
+  shs_pool_set_readable(shs_lua_check_pool(L));
   return 0;
 }
 
-static int hush(lua_State *L) {
-  shs_pool_hush_if_idle(shs_lua_check_pool(L));
+static int clear_readable(lua_State *L) {
+  shs_pool_clear_readable_if_idle(shs_lua_check_pool(L));
   return 0;
 }
 
@@ -100,12 +100,12 @@ static int copy(lua_State *L) {
 
 SHS_LUA_MODULE(pool) {
   static const luaL_Reg functions[] = {{"enlist", enlist},
-                                       {"hush", hush},
+                                       {"clear_readable", clear_readable},
                                        {"wait", wait},
                                        {"deadline", deadline},
                                        {"outstanding", outstanding},
                                        {"descriptor", descriptor},
-                                       {"ring", ring},
+                                       {"set_readable", set_readable},
                                        {"pid", pid},
                                        {"stop", stop},
                                        {"copy", copy},

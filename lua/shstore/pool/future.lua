@@ -59,7 +59,7 @@ local function run_callbacks(pool)
     due[#due] = nil
   end
   if due[1] == nil then
-    native.hush(pool.handle)
+    native.clear_readable(pool.handle)
   end
 end
 
@@ -69,7 +69,7 @@ end
 function futures.leave_for_poll(pool, count)
   pool.unreported = pool.unreported + count
   if pool.unreported > 0 or pool.due[1] ~= nil then
-    native.ring(pool.handle)
+    native.set_readable(pool.handle)
   end
 end
 

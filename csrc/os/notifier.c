@@ -1,4 +1,4 @@
-#include "os/bell.h"
+#include "os/notifier.h"
 
 #include <errno.h>
 #include <stddef.h>
@@ -9,25 +9,25 @@
 #include "os/poller.h"
 #include "os/probe.h"
 
-int shs_os_bell_open(void) {
+int shs_os_notifier_open(void) {
   return SHS_FAULT("eventfd") ? -EMFILE : shs_os_lift(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
 }
 
-void shs_os_bell_ring(int bell) {
-  eventfd_write(bell, 1);
+void shs_os_notifier_set(int notifier) {
+  eventfd_write(notifier, 1);
 }
 
-bool shs_os_bell_hush(int bell) {
-  eventfd_t rings;
-  return eventfd_read(bell, &rings) == 0;
+bool shs_os_notifier_clear(int notifier) {
+  eventfd_t count;
+  return eventfd_read(notifier, &count) == 0;
 }
 
-int shs_os_listener_open(int bell, int socket) {
+int shs_os_listener_open(int notifier, int socket) {
   int listener = shs_os_poller_open();
   if (listener < 0)
     return listener;
-  struct epoll_event ringing = {.events = EPOLLIN}, hanging_up = {.events = EPOLLHUP};
-  if (epoll_ctl(listener, EPOLL_CTL_ADD, bell, &ringing) == 0 &&
+  struct epoll_event readable = {.events = EPOLLIN}, hanging_up = {.events = EPOLLHUP};
+  if (epoll_ctl(listener, EPOLL_CTL_ADD, notifier, &readable) == 0 &&
       (socket < 0 || epoll_ctl(listener, EPOLL_CTL_ADD, socket, &hanging_up) == 0))
     return listener;
   return shs_os_close_after_failure(listener);
