@@ -2,7 +2,7 @@
 local check = require "shstore.check"
 local filling = require "shstore.loader.filling"
 local new_table = require "table.new"
-local parcels = require "shstore.loader.parcel"
+local payloads = require "shstore.loader.payload"
 local pinned = require "shstore.cuda.pinned"
 local scope = require "shstore.scope"
 local sources = require "shstore.loader.sources"
@@ -17,10 +17,10 @@ local MOST_INDICES_NAMED = 8
 ---@param row integer
 ---@return string
 local function origin(task, row)
-  if not task.parcel then
+  if not task.payload then
     return ""
   end
-  local packed = parcels.unpack(task.parcel)
+  local packed = payloads.unpack(task.payload)
   local source = sources.name(task.run.settings.sources, packed.sources[row])
   return ("item %d of %s: "):format(packed.numbers[row], source)
 end
@@ -167,7 +167,7 @@ function delivery.assemble(task)
     batch = pin_all(batch, {}, task)
   end
   local indices, skipped = task.indices, count - #task.indices
-  if task.parcel then
+  if task.payload then
     local positions = indices:totable()
     indices:release()
     return batch, positions, skipped

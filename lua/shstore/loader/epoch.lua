@@ -166,7 +166,7 @@ end
 ---@return boolean
 function Epoch:shows_empty(task)
   local keeps_step = self.settings.shard ~= nil or self.settings.batches ~= nil
-  return keeps_step and (not task.parcel or task.parcel.count > 0)
+  return keeps_step and (not task.payload or task.payload.count > 0)
 end
 
 --- Makes the next batch, and gives the places before and after it. Nothing at the epoch's end.

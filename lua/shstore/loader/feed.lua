@@ -5,7 +5,7 @@
 --- would be.
 local check = require "shstore.check"
 local futures = require "shstore.pool.future"
-local parcels = require "shstore.loader.parcel"
+local payloads = require "shstore.loader.payload"
 local reader = require "shstore.loader.reader"
 local sources = require "shstore.loader.sources"
 local storage = require "shstore.storage"
@@ -29,7 +29,7 @@ local MOST_BLAMELESS_DEATHS = 3
 ---@field offset integer
 ---@field batches? integer none until the end has been read
 ---@field arrived integer the last batch that has been read
----@field parcels table<integer, shstore.Parcel> of the batches that are read and not delivered
+---@field payloads table<integer, shstore.Payload> of the batches that are read and not delivered
 ---@field reads? shstore.Reads
 ---@field cuts table<integer, shstore.Cut|{ items: integer, batch: integer }> by turn
 ---@field deaths integer since the last batch arrived
@@ -55,7 +55,7 @@ function feeds.new(loader, epoch, from)
     offset = 0,
     batches = loader.settings.batches,
     arrived = done,
-    parcels = {},
+    payloads = {},
     cuts = cuts,
     deaths = 0,
   }, Feed)
@@ -134,24 +134,24 @@ function Feed:recover(future, number)
 end
 
 --- Takes in a batch that the reader has sent. Returns whether it can be used.
----@param parcel shstore.Parcel
+---@param payload shstore.Payload
 ---@param number integer
 ---@return boolean
-function Feed:accept(parcel, number)
+function Feed:accept(payload, number)
   local settings = self.settings
-  for _, cut in ipairs(parcel.cuts) do
+  for _, cut in ipairs(payload.cuts) do
     self:note(cut, number)
   end
-  if not self.problem and settings.batches and parcel.count < settings.batch_size then
+  if not self.problem and settings.batches and payload.count < settings.batch_size then
     local problem = "the sources have no items for rank %d, which is to get %d batches (epoch %d)"
     self.problem = problem:format(settings.rank, settings.batches, self.epoch)
   end
   if self.problem then
     return false
-  elseif parcel.count < settings.batch_size then
+  elseif payload.count < settings.batch_size then
     self.batches = number
   end
-  self.parcels[number], self.deaths, self.last_death = parcel, 0, nil
+  self.payloads[number], self.deaths, self.last_death = payload, 0, nil
   self.arrived = number
   self.reads[number] = nil
   return true
@@ -169,8 +169,8 @@ function Feed:wait(timeout)
     self.reads = nil
     return
   end
-  local parcel = future[1]
-  if not (parcel and self:accept(parcel, number)) then
+  local payload = future[1]
+  if not (payload and self:accept(payload, number)) then
     self.reads = nil
   end
 end
@@ -206,14 +206,14 @@ end
 --- A batch's positions, in a new shared storage, and its items.
 ---@param number integer
 ---@return shstore.Storage
----@return shstore.Parcel
+---@return shstore.Payload
 function Feed:batch(number)
-  local parcel = self.parcels[number]
-  local positions = storage.new("int64", parcel.count, { zero = false })
-  for row = 1, parcel.count do
+  local payload = self.payloads[number]
+  local positions = storage.new("int64", payload.count, { zero = false })
+  for row = 1, payload.count do
     positions[row] = (number - 1) * self.settings.batch_size + row
   end
-  return positions, parcel
+  return positions, payload
 end
 
 --- The failures to report along with a batch, in their order.
@@ -233,10 +233,10 @@ end
 --- Lets go of the items of a batch that has been delivered.
 ---@param number integer
 function Feed:forget(number)
-  local parcel = self.parcels[number]
-  if parcel then
-    parcels.release(parcel)
-    self.parcels[number] = nil
+  local payload = self.payloads[number]
+  if payload then
+    payloads.release(payload)
+    self.payloads[number] = nil
   end
 end
 
@@ -246,7 +246,7 @@ function Feed:release()
     self.reads.progress[reader.STOP] = 1
     self.reads = nil
   end
-  for number in pairs(self.parcels) do
+  for number in pairs(self.payloads) do
     self:forget(number)
   end
   if not self.loader.is_closed then

@@ -2,7 +2,7 @@
 --- It can start at any batch, by reading again what came before.
 local errors = require "shstore.loader.errors"
 local native = require "shstore.native.loader"
-local parcels = require "shstore.loader.parcel"
+local payloads = require "shstore.loader.payload"
 local seeds = require "shstore.loader.seeds"
 local storage = require "shstore.storage"
 local worker = require "shstore.pool.worker"
@@ -31,7 +31,7 @@ reader.STOP, reader.TURN, reader.SOURCE, reader.ITEMS = STOP, TURN, SOURCE, ITEM
 ---@field is_timed boolean
 ---@field is_inline boolean
 ---@field reading? shstore.Reading
----@field sent? shstore.Parcel
+---@field sent? shstore.Payload
 
 ---@class shstore.Reading
 ---@field recipe shstore.ReaderRecipe
@@ -174,7 +174,7 @@ function Reading:pull()
     if item == nil then
       self.source, self.iterator = nil, nil
     else
-      local entry = is_ours and parcels.enter(item, self.source, self.items + 1)
+      local entry = is_ours and payloads.enter(item, self.source, self.items + 1)
       self.items = self.items + 1
       progress[ITEMS] = self.items
       if entry then
@@ -238,7 +238,7 @@ end
 
 --- Passes over the batches before `number`. A batch that is not full is the last.
 ---@param number integer
----@return shstore.Parcel
+---@return shstore.Payload
 function Reading:read(number)
   while true do
     local is_whole, entries = self:gather_past_failures(), self.entries
@@ -246,12 +246,12 @@ function Reading:read(number)
     local is_wanted = self.number == number and is_whole and (is_full or not self.recipe.drop_last)
     self.number, self.entries = self.number + 1, {}
     if not is_wanted then
-      parcels.drop(entries)
+      payloads.drop(entries)
     end
     if is_wanted or not is_full then
       local cuts = self.cuts
       self.cuts = {}
-      return (parcels.pack(is_wanted and entries or {}, cuts))
+      return (payloads.pack(is_wanted and entries or {}, cuts))
     end
   end
 end
@@ -273,18 +273,18 @@ function reader.stop()
   local reading, sent = recipe.reading, recipe.sent
   recipe.reading, recipe.sent = nil, nil
   if reading then
-    parcels.drop(reading.buffer)
+    payloads.drop(reading.buffer)
     reading.progress:release()
   end
   if sent then
-    parcels.release(sent)
+    payloads.release(sent)
   end
 end
 
 --- The job that gives the next batch. It gives nothing if that is not `number`, or the reading was
 --- lost or has ended. A reading is put aside while it changes, so that any error loses it.
 ---@param number integer
----@return shstore.Parcel?
+---@return shstore.Payload?
 function reader.read(number)
   local recipe = worker.current[reader]
   local reading, sent = recipe.reading, recipe.sent
@@ -293,15 +293,15 @@ function reader.read(number)
   end
   recipe.reading, recipe.sent = nil, nil
   if sent then
-    parcels.release(sent)
+    payloads.release(sent)
   end
-  local parcel = reading:read(number)
-  recipe.sent = parcel
-  if parcel.count < recipe.batch_size then
+  local payload = reading:read(number)
+  recipe.sent = payload
+  if payload.count < recipe.batch_size then
     reading.number = math.huge
   end
   recipe.reading = reading
-  return parcel
+  return payload
 end
 
 --- The job that starts reading an epoch, and gives batch `number`.
@@ -309,7 +309,7 @@ end
 ---@param epoch integer
 ---@param progress shstore.Storage
 ---@param known table<integer, integer>
----@return shstore.Parcel?
+---@return shstore.Payload?
 function reader.start(number, epoch, progress, known)
   reader.stop()
   local recipe = worker.current[reader]

@@ -19,7 +19,7 @@ local MOST_BLAMELESS_DEATHS = 2
 ---@field indices shstore.Storage
 ---@field marks shstore.Storage one for each sample, or one in all for a `batch` function
 ---@field [integer] shstore.Storage one for each fixed field, and then any that its delivery makes
----@field parcel? shstore.Parcel a stream's items
+---@field payload? shstore.Payload a stream's items
 ---@field future? shstore.Future none once the batch is made
 ---@field messages? table<integer, string> by mark, for those that failed
 ---@field results? table by mark, or with fields, the other ones by name
@@ -33,7 +33,7 @@ function Task:submit()
   local run = self.run
   -- stylua: ignore
   self.future = run.loader.pool:submit(work.run, run.number, self.number, run.plan.offset,
-    self.checks_results or false, self.parcel, self.indices, self.marks, unpack(self))
+    self.checks_results or false, self.payload, self.indices, self.marks, unpack(self))
 end
 
 --- Makes the batch's memory and queues its job.
@@ -41,10 +41,10 @@ end
 ---@param number integer
 ---@return shstore.Task
 function tasks.start(run, number)
-  local settings, indices, parcel = run.settings, run.plan:batch(number)
+  local settings, indices, payload = run.settings, run.plan:batch(number)
   local count, fixed = #indices, settings.fields and settings.fields.fixed or NONE
   local task = setmetatable(new_table(#fixed, TASK_KEYS), Task)
-  task.run, task.number, task.indices, task.parcel = run, number, indices, parcel
+  task.run, task.number, task.indices, task.payload = run, number, indices, payload
   task.marks = storage.new("uint8", settings.sample and count or 1)
   for i = 1, #fixed do
     fixed[i].shape[1] = count

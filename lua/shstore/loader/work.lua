@@ -3,7 +3,7 @@ local errors = require "shstore.loader.errors"
 local filling = require "shstore.loader.filling"
 local guard = require "shstore.native.guard"
 local native = require "shstore.native.loader"
-local parcels = require "shstore.loader.parcel"
+local payloads = require "shstore.loader.payload"
 local scope = require "shstore.scope"
 local seeds = require "shstore.loader.seeds"
 local serializer = require "shstore.serializer"
@@ -48,7 +48,7 @@ local BALLAST_BYTES = 3 * 2 ^ 20
 ---@field epoch integer
 ---@field indices shstore.Storage
 ---@field marks shstore.Storage
----@field parcel? shstore.Parcel
+---@field payload? shstore.Payload
 ---@field item_of? fun(row: integer): any
 ---@field results? any[] by row, in a loader without fields
 ---@field checks_results boolean
@@ -228,24 +228,24 @@ end
 --- results goes with those, in a scoped loader.
 ---@param job shstore.Job
 local function release(job)
-  local recipe, parcel = job.recipe, job.parcel
+  local recipe, payload = job.recipe, job.payload
   for i = 1, #job.views do
     job.views[i]:release()
     job.storages[i]:release()
   end
   job.marks:release()
-  if recipe.sample or parcel or not job.has_results then
+  if recipe.sample or payload or not job.has_results then
     job.indices:release()
   elseif recipe.scoped then
     scope.adopt(job.indices)
   end
-  if parcel then
-    parcels.release_messages(parcel)
-    for i = 1, recipe.scoped and #parcel.storages or 0 do
-      scope.adopt(parcel.storages[i])
+  if payload then
+    payloads.release_messages(payload)
+    for i = 1, recipe.scoped and #payload.storages or 0 do
+      scope.adopt(payload.storages[i])
     end
   end
-  job.indices, job.parcel, job.item_of, job.results = nil, nil, nil, nil
+  job.indices, job.payload, job.item_of, job.results = nil, nil, nil, nil
 end
 
 local REPLACED = "out.NAME was assigned to, which does not reach the batch: "
@@ -282,19 +282,19 @@ end
 ---@param number integer of the batch
 ---@param offset integer of the plan
 ---@param checks_results boolean
----@param parcel? shstore.Parcel
+---@param payload? shstore.Payload
 ---@param indices shstore.Storage
 ---@param marks shstore.Storage
 ---@param ... shstore.Storage the fixed fields
 ---@return table<integer, string>? messages of the samples that raised, by row
 ---@return table? results
-function work.run(epoch, number, offset, checks_results, parcel, indices, marks, ...)
+function work.run(epoch, number, offset, checks_results, payload, indices, marks, ...)
   local recipe = worker.current[work]
   local job = recipe.spare or new_job(recipe)
   recipe.spare = nil
   scope.release(recipe.sent)
   job.epoch, job.indices, job.marks, job.checks_results = epoch, indices, marks, checks_results
-  job.parcel, job.item_of = parcel, parcel and parcels.open(parcel)
+  job.payload, job.item_of = payload, payload and payloads.open(payload)
   if job.out then
     take_fields(job, ...)
   else
@@ -304,7 +304,7 @@ function work.run(epoch, number, offset, checks_results, parcel, indices, marks,
   native.aim(job.cursor, indices, marks, job.views,
     recipe.seed, seeds.SAMPLES, epoch, recipe.rank, number, offset > 0 and offset or nil)
   local messages, results
-  if recipe.scoped and (job.has_results or parcel) then
+  if recipe.scoped and (job.has_results or payload) then
     recipe.sent, messages, results = guard.apart(complete, job)
   else
     messages, results = complete(job)

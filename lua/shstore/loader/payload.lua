@@ -8,7 +8,7 @@ local storage = require "shstore.storage"
 
 local decode, encode, type = serializer.decode, serializer.encode, type
 
-local parcels = {}
+local payloads = {}
 
 -- A larger message gets a storage of its own. A shuffle buffer of photographs then neither swells
 -- the reader's Lua heap nor is copied again into batches.
@@ -29,7 +29,7 @@ local DEEPEST_PLAIN = 8
 ---@field message string
 ---@field batch? integer with which the caller is to report it
 
----@class shstore.Parcel
+---@class shstore.Payload
 ---@field count integer
 ---@field packed shstore.Storage an encoded `shstore.Packed`
 ---@field apart table<integer, shstore.Storage|{ item: any }> by row, the bodies that are no string
@@ -80,7 +80,7 @@ end
 ---@param source integer
 ---@param number integer
 ---@return shstore.Entry
-function parcels.enter(item, source, number)
+function payloads.enter(item, source, number)
   local body
   if is_plain(item, DEEPEST_PLAIN) then
     body = encode(item)
@@ -101,7 +101,7 @@ end
 
 --- Lets go of entries that will not be sent.
 ---@param entries shstore.Entry[]
-function parcels.drop(entries)
+function payloads.drop(entries)
   for i = 1, #entries do
     local body = entries[i].body
     if type(body) == "table" then
@@ -114,8 +114,8 @@ end
 
 ---@param entries shstore.Entry[]
 ---@param cuts shstore.Cut[]
----@return shstore.Parcel
-function parcels.pack(entries, cuts)
+---@return shstore.Payload
+function payloads.pack(entries, cuts)
   local messages, sources, numbers, apart, storages = {}, {}, {}, {}, {}
   for row = 1, #entries do
     local entry = entries[row]
@@ -135,17 +135,17 @@ function parcels.pack(entries, cuts)
   return { count = #entries, packed = packed, apart = apart, storages = storages, cuts = cuts }
 end
 
----@param parcel shstore.Parcel
+---@param payload shstore.Payload
 ---@return shstore.Packed
-function parcels.unpack(parcel)
-  return (assert(decode(parcel.packed:bytes())))
+function payloads.unpack(payload)
+  return (assert(decode(payload.packed:bytes())))
 end
 
 --- A function that gives the item of each row.
----@param parcel shstore.Parcel
+---@param payload shstore.Payload
 ---@return fun(row: integer): any
-function parcels.open(parcel)
-  local messages, apart = parcels.unpack(parcel).messages, parcel.apart
+function payloads.open(payload)
+  local messages, apart = payloads.unpack(payload).messages, payload.apart
   return function(row)
     local body = apart[row]
     if type(body) == "table" then
@@ -160,10 +160,10 @@ function parcels.open(parcel)
 end
 
 --- Lets go of the encoded items. Repeatable.
----@param parcel shstore.Parcel
-function parcels.release_messages(parcel)
-  parcel.packed:release()
-  for _, body in next, parcel.apart do
+---@param payload shstore.Payload
+function payloads.release_messages(payload)
+  payload.packed:release()
+  for _, body in next, payload.apart do
     if type(body) ~= "table" then
       body:release()
     end
@@ -171,10 +171,10 @@ function parcels.release_messages(parcel)
 end
 
 --- Lets go of the items' own storages too. Repeatable.
----@param parcel shstore.Parcel
-function parcels.release(parcel)
-  parcels.release_messages(parcel)
-  release_all(parcel.storages)
+---@param payload shstore.Payload
+function payloads.release(payload)
+  payloads.release_messages(payload)
+  release_all(payload.storages)
 end
 
-return parcels
+return payloads
