@@ -25,8 +25,11 @@ end)
 if not bench.is_beside_tables() then
   if_wanted("Epoch of 3x224x224 images", function(name)
     local comparison = cases.large_images()
+    -- Only these two take turns, so that each follows the other.
+    local alone, beside = unpack(comparison.cases)
+    comparison.cases = { alone, beside }
+    comparison.targets = { { case = beside.name, against = alone.name, within = 1.25 } }
     bench.compare(comparison)
-    local beside = comparison.cases[2]
     name = ("%s, %s: collections"):format(name, beside.name)
     bench.figure { name = name, value = beside.collect_seconds * 1e3, unit = "ms", at_most = 0 }
   end)
@@ -131,11 +134,17 @@ local function new_stream(items, bytes)
   }
 end
 
+--- Pages that forked processes still share are counted once.
+local function anonymous_bytes(pid)
+  local totals = assert(support.read_file(("/proc/%d/smaps_rollup"):format(pid)))
+  return tonumber(totals:match "Pss_Anon:%s*(%d+) kB") * 1024
+end
+
 --- The heap's live bytes, and the private memory of this process and the loader's.
 local function megabytes_in_use(pids)
-  local bytes = shstore.stats().live_bytes + support.memory "RssAnon"
+  local bytes = shstore.stats().live_bytes + anonymous_bytes(support.pid())
   for _, pid in ipairs(pids) do
-    bytes = bytes + support.memory("RssAnon", pid)
+    bytes = bytes + anonymous_bytes(pid)
   end
   return bytes / MEGABYTE
 end
@@ -145,7 +154,7 @@ local function peak_of_stream(items)
   local loader = new_stream(items, 16384)
   local pids, peak = support.descendants(), 0
   for _, positions in loader:epoch() do
-    if positions[1] % 1024 == 1 then
+    if positions[1] % 4096 == 1 then
       peak = math.max(peak, megabytes_in_use(pids) - before)
     end
   end

@@ -221,10 +221,6 @@ function cases.large_images()
   local set = cases.large()
   local comparison = cases.comparison("Epoch of 3x224x224 images", set, "sample")
   comparison.cases[2] = beside_tables(cases.loader(set, "sample"))
-  table.insert(
-    comparison.targets,
-    { case = comparison.cases[2].name, against = "by sample", within = 1.25 }
-  )
   return comparison
 end
 
