@@ -15,12 +15,6 @@ local MAY_HAVE_CIRCLES = {
   -- The encoder and the decoder recurse, since a function's upvalues are values.
   ["csrc/lua/codec"] = true,
 
-  ["csrc/core/heap"] = true,
-  ["csrc/core/name"] = true,
-  ["csrc/cuda"] = true,
-
-  ["csrc/ipc/pool"] = true,
-
   ["csrc/lua/base"] = true,
   ["csrc/lua/pool"] = true,
 }

@@ -7,7 +7,7 @@
 #include "cli/commands.h"
 #include "cli/registry.h"
 #include "core/base/error.h"
-#include "core/name/tenure.h"
+#include "core/name/holding.h"
 #include "os/daemon.h"
 #include "os/poller.h"
 #include "os/probe.h"

@@ -3,8 +3,8 @@
 #include <errno.h>
 #include <stdio.h>
 
+#include "core/name/holding.h"
 #include "core/name/manager.h"
-#include "core/name/tenure.h"
 #include "os/probe.h"
 #include "os/shm.h"
 
@@ -16,7 +16,7 @@ struct registration {
   struct registration *next;
   size_t rank; /* at least the length of the list from here */
   /* For a segment of ours. Otherwise only `name` is set. */
-  struct shs_tenure tenure;
+  struct shs_held_segment segment;
 };
 
 /* A segment of PyTorch's that was still there when a client let go of it. */
@@ -43,8 +43,8 @@ int registry_add(struct registration **list, const char *name) {
   *entry = (struct registration){.next = *list, .rank = rank};
   *list = entry;
   struct shs_segment_file file;
-  if (shs_segment_open(name, &file) < 0 || shs_tenure_begin(&file, &entry->tenure) < 0)
-    (void)snprintf(entry->tenure.name, sizeof entry->tenure.name, "%s", name);
+  if (shs_segment_open(name, &file) < 0 || shs_segment_hold(&file, &entry->segment) < 0)
+    (void)snprintf(entry->segment.name, sizeof entry->segment.name, "%s", name);
   SHS_STEP("manager.registered");
   return 0;
 }
@@ -69,29 +69,30 @@ static void remember_leftover(const char *name, bool died) {
 }
 
 /* The mapping faults if another program has cut the file to nothing. */
-static bool has_header(const struct shs_tenure *tenure) {
+static bool has_header(const struct shs_held_segment *segment) {
   struct shs_file_info info;
-  return shs_os_shm_info(tenure->name, &info) == 0 && info.inode == tenure->inode && info.size > 0;
+  return shs_os_shm_info(segment->name, &info) == 0 && info.inode == segment->inode &&
+         info.size > 0;
 }
 
 static void end_first(struct registration **list, bool died) {
   struct registration *entry = *list;
   *list = entry->next;
-  if (entry->tenure.header == NULL) {
-    remember_leftover(entry->tenure.name, died);
+  if (entry->segment.header == NULL) {
+    remember_leftover(entry->segment.name, died);
   } else {
-    struct shs_segment_header *header = entry->tenure.header;
+    struct shs_segment_header *header = entry->segment.header;
     /* A client may also die between registering and adding to the count. */
-    if (died && has_header(&entry->tenure) && header->count > 1 + (int64_t)header->lost)
+    if (died && has_header(&entry->segment) && header->count > 1 + (int64_t)header->lost)
       header->lost++;
     SHS_STEP("manager.releasing");
-    shs_tenure_end(&entry->tenure);
+    shs_segment_release(&entry->segment);
   }
   shs_os_free(entry);
 }
 
 void registry_free(struct registration **list, const char *name) {
-  while (*list != NULL && strcmp((*list)->tenure.name, name) != 0)
+  while (*list != NULL && strcmp((*list)->segment.name, name) != 0)
     list = &(*list)->next;
   if (*list != NULL)
     end_first(list, false);

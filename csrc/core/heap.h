@@ -14,13 +14,13 @@ struct shs_heap_stats {
   uint32_t processes;
 };
 
-/* Flat bytes on this process's heap. */
+/* A block of untyped bytes on this process's heap. */
 int shs_heap_alloc(size_t bytes, bool zero, struct shs_memory **memory);
 /* The same, not zeroed, on the heap of `neighbour`. */
 int shs_heap_alloc_beside(const struct shs_memory *neighbour, size_t bytes,
                           struct shs_memory **memory);
 
-/* Visits every memory that this process has on any heap. It needs the process lock. */
+/* Visits every memory that this process has on any heap. The caller has the process lock. */
 void shs_heap_each_memory(void (*visit)(struct shs_memory *, void *), void *context);
 
 /* Names a block within its heap, in one word that is never 0. */
@@ -35,15 +35,17 @@ int shs_heap_open_own_block(uint64_t id, int bits, struct shs_memory **memory);
 uint64_t shs_heap_holds(const struct shs_memory *block);
 /* Drops the holds made for SHS_KEEPER_QUEUE with this queue and tag. */
 int shs_heap_drop_queued(const struct shs_memory *queue, uint32_t tag);
-/* Leaves a block of the library's own out of `live_bytes`, since it comes and goes unasked. */
+/* Leaves a block of the library's own out of `live_bytes`, since the user did not ask for it. */
 void shs_heap_count_as_overhead(const struct shs_memory *block);
 
-/* A child that can be given no place on a heap pins what it inherits for good. Code that can give
- * up on its fork asks for the place first, and cancels if either that or the fork fails. */
+/* A forked child needs a seat and holds on each heap. If it cannot have them, the blocks that it
+ * inherits are never freed. Code that can do without its fork avoids that: it reserves them first,
+ * and cancels if either that or the fork fails. */
 int shs_heap_expect_fork(void);
 void shs_heap_cancel_fork(void);
 /* Keeps every block that this process has now until it and all its later descendants have ended.
- * They borrow its holds, so that neither a fork nor a death costs anything for each block. */
+ * They rely on its holds instead of having their own, so forks and deaths cost nothing per
+ * block. */
 void shs_heap_lend(void);
 
 /* A stopped process may have any of a heap's locks. This bounds, in nanoseconds, how long this
@@ -61,7 +63,7 @@ int shs_heap_descriptor(const struct shs_memory *block);
 int shs_heap_join(int fd, uint64_t id, struct shs_memory **memory);
 
 /* Makes a block's heap this process's own, unless it has one already. */
-void shs_heap_settle_beside(const struct shs_memory *block);
+void shs_heap_adopt_heap_of(const struct shs_memory *block);
 
 /* An anchor keeps a block's pages in one piece at this process's address for them, as page-locking
  * needs, but does not keep the block alive. Once freed, it is the first choice of any process that
@@ -75,11 +77,11 @@ struct shs_heap_anchor {
 /* False when the heap has no room for another. */
 bool shs_heap_anchor(const struct shs_memory *block, struct shs_heap_anchor *anchor);
 void shs_heap_unanchor(const struct shs_heap_anchor *anchor);
-/* `lift` ends the anchors that can be spared, and says whether there were any. It runs without the
- * process lock, when this process trims or finds its heap full. */
-void shs_heap_on_shortage(bool (*lift)(void));
+/* `end_idle` ends the anchors that are not in use, and says whether there were any. It runs without
+ * the process lock, when this process trims or finds its heap full. */
+void shs_heap_on_shortage(bool (*end_idle)(void));
 
-/* Takes back what dead processes held, on every heap that this process is attached to. False
+/* Releases what dead processes held, on every heap that this process is attached to. False
  * if some of that is left for another call. */
 bool shs_heap_sweep(void);
 /* Sweeps only if that could free the block of a reference, given without its method byte. */

@@ -52,7 +52,7 @@ struct shs_placement {
   const struct shs_view *view;
 };
 
-/* Who keeps a memory alive while a reference to it travels. */
+/* Who keeps a memory alive while a reference to it travels. A *hold* is one such claim on it. */
 enum shs_keeper {
   /* Nobody: a handle, or a message whose sender keeps the memory until it is answered. */
   SHS_KEEPER_NONE,
@@ -71,6 +71,7 @@ struct shs_descriptors {
   size_t count, capacity;
 };
 
+/* Who is responsible for a message's holds, and how its memories are to be referred to. */
 struct shs_custody {
   enum shs_keeper keeper;
   struct shs_memory *queue;
@@ -78,14 +79,16 @@ struct shs_custody {
   uint32_t tag;
   /* If set, a memory that is a descriptor appends it here, and takes no other hold. */
   struct shs_descriptors *descriptors;
-  /* If not 0, the receiver keeps the memories with this `loan` until it has read the message. A
-   * kind may then take no hold on them. */
+  /* For a reply. The memories that came with the request are marked with one `loan` number, and the
+   * requester keeps them until it has read the reply. If this is that number, a kind need take no
+   * hold on them. 0 for none. */
   uint64_t loan;
 };
 
 struct shs_memory;
 
-/* What host code may not do with a device pointer. Each call has finished when it returns. */
+/* Access to device memory, whose pointers the host cannot follow. Each call has finished when it
+ * returns. */
 struct shs_device_ops {
   /* Either side may be host memory, whose memory argument is then NULL. Overlap is safe. */
   int (*copy)(struct shs_memory *to_memory, void *to, struct shs_memory *from_memory,
@@ -147,13 +150,14 @@ struct shs_memory {
   _Atomic int64_t *_Atomic total; /* see shs_memory_add_to_total */
   uint64_t loan;                  /* see shs_custody */
   /* If set, runs when the last reference has gone and the bytes are still there. */
-  void (*_Atomic farewell)(struct shs_memory *memory);
+  void (*_Atomic before_destroy)(struct shs_memory *memory);
 };
 
 /* For kinds: a host memory with one reference and empty state; NULL, with a message, on failure. */
 struct shs_memory *shs_memory_new(const struct shs_kind *kind, void *base, size_t bytes);
 
 static inline struct shs_memory *shs_memory_retain(struct shs_memory *memory) {
+  SHS_ASSERT(memory->strong > 0);
   shs_local_add(&memory->strong, 1);
   return memory;
 }
@@ -161,6 +165,7 @@ static inline struct shs_memory *shs_memory_retain(struct shs_memory *memory) {
 void shs_memory_destroy(struct shs_memory *memory);
 /* NULL is allowed. Call it without the process lock. */
 static inline void shs_memory_release(struct shs_memory *memory) {
+  SHS_ASSERT(memory == NULL || memory->strong > 0);
   if (memory != NULL && shs_local_add(&memory->strong, -1) == 1)
     shs_memory_destroy(memory);
 }
@@ -209,15 +214,15 @@ uint64_t shs_memory_new_loan(void);
 /* Swaps the bytes, kind and key of two memories, so that the views of `a` follow a move. */
 void shs_memory_exchange(struct shs_memory *a, struct shs_memory *b);
 
-/* The known memories are the shared ones that this process has, so that none is mapped twice; the
- * heap has a list of its own for that. All three need the process lock. `find` gives a counted
- * reference or NULL. */
+/* The known memories are the shared ones that this process has, listed so that none is mapped
+ * twice. The heap has a list of its own. These three run under the process lock. `find` gives a
+ * counted reference or NULL. */
 struct shs_memory *shs_memory_find(const struct shs_kind *kind, const struct shs_memory_key *key);
 void shs_memory_remember(struct shs_memory *memory, const struct shs_memory_key *key);
 void shs_memory_each(const struct shs_kind *kind, void (*visit)(struct shs_memory *, void *),
                      void *context);
-/* These two take the lock themselves. `intern` lists a new memory; or, if another thread was
- * quicker, releases it and gives that one. */
+/* These two take the lock themselves. `intern` lists a new memory and returns it. If another thread
+ * has listed the same one meanwhile, it releases the new one and returns that. */
 struct shs_memory *shs_memory_look_up(const struct shs_kind *kind,
                                       const struct shs_memory_key *key);
 struct shs_memory *shs_memory_intern(struct shs_memory *fresh, const struct shs_memory_key *key);

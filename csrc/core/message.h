@@ -47,8 +47,8 @@ int shs_message_damaged(const char *how);
 
 /* Writing */
 
-/* A finished message, which answers for its holds until a queue takes them over or it is aborted.
- * It borrows its bytes and its list. */
+/* A finished message. It owns its holds until a queue takes them over or it is aborted. It borrows
+ * its bytes and its list. */
 struct shs_outgoing {
   const void *bytes;
   size_t length;

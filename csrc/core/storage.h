@@ -17,7 +17,7 @@ struct shs_storage {
   struct shs_layout layout;
 };
 
-/* Not to be kept: sharing by a new method moves the memory. */
+/* The address of the first element. Do not keep it: sharing by a new method moves the memory. */
 static inline char *shs_storage_data(const struct shs_storage *storage) {
   shs_zeroing_finish(storage->memory);
   return storage->memory->base + storage->offset;
@@ -60,7 +60,7 @@ int shs_storage_on(struct shs_memory *memory, size_t offset, const struct shs_la
  * failure. `data` may be NULL if there are no elements. */
 int shs_storage_wrap(void *data, const struct shs_layout *layout, void (*release)(void *context),
                      void *context, struct shs_storage *storage);
-/* Repeatable. */
+/* Releasing it again does nothing. */
 void shs_storage_release(struct shs_storage *storage);
 
 /* -EROFS for a read-only storage. */
@@ -75,7 +75,8 @@ void shs_storage_slice(const struct shs_storage *storage, int64_t first, int64_t
 void shs_storage_row(const struct shs_storage *storage, int64_t row, struct shs_storage *view);
 int shs_storage_reshape(const struct shs_storage *storage, const struct shs_layout *layout,
                         struct shs_storage *view);
-/* The last dimension takes up a change of element size. Where it cannot, the view is flat. */
+/* The last dimension grows or shrinks with the element size. If that would not give a whole number,
+ * the view is flat. */
 int shs_storage_reinterpret(const struct shs_storage *storage, enum shs_type type,
                             struct shs_storage *view);
 

@@ -26,7 +26,7 @@ struct bins {
 static struct cache {
   struct bins small, large;
   /* Freed, but queued work may still touch them. */
-  struct shs_cuda_chunk *cooling;
+  struct shs_cuda_chunk *pending;
   size_t allocated_bytes;
 } * caches[SHS_CUDA_MAX_DEVICES];
 
@@ -47,7 +47,7 @@ static struct bins *bins_of(const struct shs_cuda_chunk *chunk) {
   return chunk->is_small ? &cache->small : &cache->large;
 }
 
-static void shelve(struct shs_cuda_chunk *chunk) {
+static void add_to_bin(struct shs_cuda_chunk *chunk) {
   struct bins *bins = bins_of(chunk);
   unsigned bin = bin_of(chunk->bytes);
   chunk->is_free = true;
@@ -59,7 +59,7 @@ static void shelve(struct shs_cuda_chunk *chunk) {
   bins->occupied[bin / 64] |= UINT64_C(1) << bin % 64;
 }
 
-static void unshelve(struct shs_cuda_chunk *chunk) {
+static void remove_from_bin(struct shs_cuda_chunk *chunk) {
   struct bins *bins = bins_of(chunk);
   unsigned bin = bin_of(chunk->bytes);
   chunk->is_free = false;
@@ -95,7 +95,7 @@ static void split(struct shs_cuda_chunk *chunk, size_t bytes) {
     rest->after->before = rest;
   chunk->after = rest;
   chunk->bytes = bytes;
-  shelve(rest);
+  add_to_bin(rest);
 }
 
 static void absorb_next(struct shs_cuda_chunk *chunk) {
@@ -109,24 +109,24 @@ static void absorb_next(struct shs_cuda_chunk *chunk) {
 
 static void recycle(struct shs_cuda_chunk *chunk) {
   if (chunk->after != NULL && chunk->after->is_free) {
-    unshelve(chunk->after);
+    remove_from_bin(chunk->after);
     absorb_next(chunk);
   }
   if (chunk->before != NULL && chunk->before->is_free) {
     chunk = chunk->before;
-    unshelve(chunk);
+    remove_from_bin(chunk);
     absorb_next(chunk);
   }
-  shelve(chunk);
+  add_to_bin(chunk);
 }
 
-/* One wait serves every chunk that was freed since the last. */
-static int cool(int device) {
+/* Waits for the device once, and then recycles every chunk whose free was pending. */
+static int finish_frees(int device) {
   struct cache *cache = caches[device];
-  int status = cache->cooling != NULL ? shs_cuda_wait(device) : 0;
-  while (status == 0 && cache->cooling != NULL) {
-    struct shs_cuda_chunk *chunk = cache->cooling;
-    cache->cooling = chunk->next;
+  int status = cache->pending != NULL ? shs_cuda_wait(device) : 0;
+  while (status == 0 && cache->pending != NULL) {
+    struct shs_cuda_chunk *chunk = cache->pending;
+    cache->pending = chunk->next;
     recycle(chunk);
   }
   return status;
@@ -138,7 +138,7 @@ static void free_unused_blocks(struct bins *bins) {
       next = chunk->next;
       if (chunk->bytes < chunk->block->bytes)
         continue;
-      unshelve(chunk);
+      remove_from_bin(chunk);
       chunk->block->chunks = NULL;
       shs_cuda_block_release(chunk->block);
       shs_os_free(chunk);
@@ -147,7 +147,7 @@ static void free_unused_blocks(struct bins *bins) {
 }
 
 static int empty(int device) {
-  int status = cool(device);
+  int status = finish_frees(device);
   free_unused_blocks(&caches[device]->small);
   free_unused_blocks(&caches[device]->large);
   return status;
@@ -165,7 +165,7 @@ static int add_block(int device, size_t bytes) {
     return status;
   }
   chunk->block->chunks = chunk;
-  shelve(chunk);
+  add_to_bin(chunk);
   return 0;
 }
 
@@ -179,7 +179,7 @@ static struct shs_cuda_chunk *find_cached(int device, size_t bytes) {
 static struct shs_cuda_chunk *take_cached(int device, size_t bytes) {
   struct shs_cuda_chunk *chunk = find_cached(device, bytes);
   if (chunk != NULL) {
-    unshelve(chunk);
+    remove_from_bin(chunk);
     split(chunk, bytes);
     caches[device]->allocated_bytes += chunk->bytes;
   }
@@ -192,7 +192,7 @@ static int replenish(int device, size_t bytes) {
     caches[device] = shs_os_alloc_zeroed(1, sizeof **caches);
   if (caches[device] == NULL)
     return shs_fail_system(-ENOMEM, "out of memory: cannot keep track of device memory");
-  int status = cool(device);
+  int status = finish_frees(device);
   if (status < 0 || find_cached(device, bytes) != NULL)
     return status;
   status = add_block(device, bytes);
@@ -239,10 +239,11 @@ int shs_cuda_allocate(int device, size_t bytes, struct shs_cuda_chunk **chunk) {
 void shs_cuda_free(struct shs_cuda_chunk *chunk, bool maybe_in_use) {
   shs_cuda_lock();
   struct cache *cache = caches[chunk->block->device];
+  SHS_ASSERT(!chunk->is_free && cache->allocated_bytes >= chunk->bytes);
   cache->allocated_bytes -= chunk->bytes;
   if (maybe_in_use) {
-    chunk->next = cache->cooling;
-    cache->cooling = chunk;
+    chunk->next = cache->pending;
+    cache->pending = chunk;
   } else {
     recycle(chunk);
   }
@@ -250,6 +251,7 @@ void shs_cuda_free(struct shs_cuda_chunk *chunk, bool maybe_in_use) {
 }
 
 const struct shs_cuda_chunk *shs_cuda_chunk_at(const struct shs_cuda_block *block, size_t offset) {
+  SHS_ASSERT(shs_cuda_has_lock());
   const struct shs_cuda_chunk *chunk = block->chunks;
   while (chunk != NULL && chunk->after != NULL && chunk->after->offset <= offset)
     chunk = chunk->after;
@@ -257,6 +259,7 @@ const struct shs_cuda_chunk *shs_cuda_chunk_at(const struct shs_cuda_block *bloc
 }
 
 size_t shs_cuda_allocated_bytes(int device) {
+  SHS_ASSERT(shs_cuda_has_lock());
   return caches[device] != NULL ? caches[device]->allocated_bytes : 0;
 }
 

@@ -10,6 +10,7 @@ static struct shs_cuda_block *with_handles;
 static struct shs_cuda_block_totals totals[SHS_CUDA_MAX_DEVICES];
 
 const struct shs_cuda_block_totals *shs_cuda_block_totals(int device) {
+  SHS_ASSERT(shs_cuda_has_lock());
   return &totals[device];
 }
 
@@ -35,9 +36,9 @@ static void forget(struct shs_cuda_block *block) {
   shs_os_free(block);
 }
 
-/* A failure leaves nothing to be done: it means that the context is broken or the
- * process ending. */
+/* Failures are ignored: they mean that the context is broken or the process is ending. */
 void shs_cuda_block_release(struct shs_cuda_block *block) {
+  SHS_ASSERT(shs_cuda_has_lock() && block->users > 0);
   if (--block->users > 0)
     return;
   int previous = block->base != NULL ? shs_cuda_enter(block->device) : -1;
@@ -105,6 +106,7 @@ static int acquire(int device, const shs_cudart_handle *handle, size_t bytes,
 }
 
 int shs_cuda_block_allocate(int device, size_t bytes, struct shs_cuda_block **block) {
+  SHS_ASSERT(shs_cuda_has_lock());
   return acquire(device, NULL, bytes, block);
 }
 
@@ -121,6 +123,7 @@ static int cover(struct shs_cuda_block *block, size_t least_bytes) {
 
 int shs_cuda_block_open(int device, const shs_cudart_handle *handle, size_t least_bytes,
                         struct shs_cuda_block **opened) {
+  SHS_ASSERT(shs_cuda_has_lock());
   struct shs_cuda_block *block = with_handles;
   while (block != NULL && memcmp(&block->handle, handle, sizeof *handle) != 0)
     block = block->next;
@@ -137,6 +140,7 @@ int shs_cuda_block_open(int device, const shs_cudart_handle *handle, size_t leas
 }
 
 int shs_cuda_block_export(struct shs_cuda_block *block, shs_cudart_handle *handle) {
+  SHS_ASSERT(shs_cuda_has_lock());
   if (block->has_handle) {
     *handle = block->handle;
     return 0;

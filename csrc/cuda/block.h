@@ -1,5 +1,5 @@
 /* A block is one allocation of the CUDA runtime, made here or imported. CUDA exports only whole
- * blocks, and refuses to import a process's own. Everything here needs shs_cuda_lock. */
+ * blocks, and refuses to import a process's own. Blocks are guarded by shs_cuda_lock. */
 #ifndef SHS_CUDA_BLOCK_H
 #define SHS_CUDA_BLOCK_H
 

@@ -21,7 +21,7 @@ void shs_cuda_stats(int device, struct shs_cuda_stats *stats);
 /* Takes back the same, and frees every block that is then unused. */
 int shs_cuda_empty_cache(void);
 
-/* Page-locks host memory, at least until it is released or moved. Repeatable. */
+/* Page-locks host memory, at least until it is released or moved. Doing it again is harmless. */
 int shs_cuda_pin(struct shs_memory *memory);
 bool shs_cuda_is_pinned(const struct shs_memory *memory);
 /* Unlocks the heap blocks that were kept locked for their next use. False if there were none. */

@@ -40,9 +40,9 @@ static int describe(struct shs_memory *memory, struct shs_cuda_reference *refere
     return status;
   reference->offset = (size_t)(memory->base - region->block->base);
   reference->bytes = memory->bytes;
-  if (region->lender == NULL)
-    return shs_cuda_lender_self(&reference->lender);
-  reference->lender = region->lender->address;
+  if (region->exporter == NULL)
+    return shs_cuda_exporter_self(&reference->exporter);
+  reference->exporter = region->exporter->address;
   return 0;
 }
 
@@ -58,14 +58,15 @@ static int refer(struct shs_memory *memory, const struct shs_custody *custody,
                                : shs_escrow_refer(&region->escrow, custody, writer);
 }
 
-/* The token comes before the block, which without it the exporter might be freeing. */
+/* The token is taken before the block is opened, since until then the exporter may free the
+ * block. */
 static int borrow(const struct shs_cuda_reference *reference, struct shs_reader token,
                   struct shs_cuda_region *parts) {
   int device = shs_cuda_device_at(&reference->bus);
   if (device < 0)
     return device;
-  int status = shs_cuda_lender_watch(&reference->lender, &parts->lender);
-  if (status < 0 || (status = shs_cuda_lender_check(parts->lender)) < 0 ||
+  int status = shs_cuda_exporter_watch(&reference->exporter, &parts->exporter);
+  if (status < 0 || (status = shs_cuda_exporter_check(parts->exporter)) < 0 ||
       (status = shs_escrow_peek(&token, &parts->token)) < 0)
     return status;
   shs_cuda_lock();
@@ -73,7 +74,7 @@ static int borrow(const struct shs_cuda_reference *reference, struct shs_reader 
                                &parts->block);
   shs_cuda_unlock();
   /* An exporter that died meanwhile explains a failure better than the driver does. */
-  return status < 0 && shs_cuda_lender_check(parts->lender) < 0 ? -ESTALE : status;
+  return status < 0 && shs_cuda_exporter_check(parts->exporter) < 0 ? -ESTALE : status;
 }
 
 static struct shs_memory *find_owned(const struct shs_cuda_block *block,
@@ -98,8 +99,8 @@ static int peek(struct shs_reader *reader, const struct shs_descriptors *descrip
   status = borrow(&reference, *reader, &parts);
   if (status < 0 || (*memory = find_owned(parts.block, &reference)) != NULL)
     shs_cuda_region_abandon(&parts);
-  else if ((status = shs_cuda_region_adopt(&parts, reference.offset, reference.bytes, memory)) == 0)
-    *memory = shs_cuda_region_intern(*memory);
+  else
+    status = shs_cuda_region_open(&parts, reference.offset, reference.bytes, memory);
   return status;
 }
 

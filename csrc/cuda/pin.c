@@ -25,6 +25,7 @@ static struct shs_host_range range_of(const struct shs_memory *memory, size_t by
 }
 
 static struct kept_block *find_kept(const char *base) {
+  SHS_ASSERT(shs_cuda_has_lock());
   for (size_t i = kept_count; i-- > 0;)
     if (kept[i].base == base)
       return &kept[i];
@@ -47,6 +48,7 @@ static uint64_t idle_bytes(void) {
 /* The block may be another storage's by now, with a copy queued from it. If it cannot be
  * unregistered it stays anchored, since the device would go on using its old pages. */
 static bool drop_oldest_idle(void) {
+  SHS_ASSERT(shs_cuda_has_lock());
   for (struct kept_block *block = kept; block < kept + kept_count; block++) {
     if (block->users > 0)
       continue;

@@ -35,14 +35,6 @@ static int open_own(const struct shs_cuda_region *parts, size_t offset,
   return 0;
 }
 
-static int open_foreign(const struct shs_cuda_region *parts, size_t offset, size_t bytes,
-                        struct shs_memory **memory) {
-  int status = shs_cuda_region_adopt(parts, offset, bytes, memory);
-  if (status == 0)
-    *memory = shs_cuda_region_intern(*memory);
-  return status;
-}
-
 int shs_cuda_open(const struct shs_cuda_raw *raw, const struct shs_layout *layout,
                   struct shs_storage *storage) {
   int64_t count;
@@ -62,7 +54,7 @@ int shs_cuda_open(const struct shs_cuda_raw *raw, const struct shs_layout *layou
     return status;
   const char *start = parts.block->base + raw->offset;
   struct shs_memory *memory;
-  status = parts.block->imported ? open_foreign(&parts, raw->offset, bytes, &memory)
+  status = parts.block->imported ? shs_cuda_region_open(&parts, raw->offset, bytes, &memory)
                                  : open_own(&parts, raw->offset, &memory);
   if (status < 0)
     return status;

@@ -16,11 +16,11 @@ void shs_cuda_reference_write(const struct shs_cuda_reference *reference,
                               struct shs_writer *writer) {
   const uint8_t *start = writer->at;
   shs_put_varint(writer, VERSION);
-  shs_put_varint(writer, (uint64_t)reference->lender.pid);
-  shs_put_varint(writer, (uint64_t)reference->lender.fd);
+  shs_put_varint(writer, (uint64_t)reference->exporter.pid);
+  shs_put_varint(writer, (uint64_t)reference->exporter.fd);
   shs_put_varint(writer, reference->offset);
   shs_put_varint(writer, reference->bytes);
-  shs_put(writer, &reference->lender.id, sizeof reference->lender.id);
+  shs_put(writer, &reference->exporter.id, sizeof reference->exporter.id);
   shs_put(writer, &reference->bus, sizeof reference->bus);
   shs_put(writer, &reference->handle, sizeof reference->handle);
   uint32_t sum = checksum(start, writer->at);
@@ -32,11 +32,11 @@ int shs_cuda_reference_read(struct shs_reader *reader, struct shs_cuda_reference
   uint64_t version = shs_get_varint_up_to(reader, INT32_MAX);
   if (!reader->failed && version != VERSION)
     return shs_fail_version("the reference to device memory", version, VERSION);
-  reference->lender.pid = (int32_t)shs_get_varint_up_to(reader, INT32_MAX);
-  reference->lender.fd = (int32_t)shs_get_varint_up_to(reader, INT32_MAX);
+  reference->exporter.pid = (int32_t)shs_get_varint_up_to(reader, INT32_MAX);
+  reference->exporter.fd = (int32_t)shs_get_varint_up_to(reader, INT32_MAX);
   reference->offset = shs_get_varint_up_to(reader, MOST_BYTES);
   reference->bytes = shs_get_varint_up_to(reader, MOST_BYTES);
-  shs_get(reader, &reference->lender.id, sizeof reference->lender.id);
+  shs_get(reader, &reference->exporter.id, sizeof reference->exporter.id);
   shs_get(reader, &reference->bus, sizeof reference->bus);
   shs_get(reader, &reference->handle, sizeof reference->handle);
   uint32_t expected = checksum(start, reader->at), sum;

@@ -3,11 +3,11 @@
 #define SHS_CUDA_REFERENCE_H
 
 #include "core/base/bytes.h"
-#include "cuda/lender.h"
+#include "cuda/exporter.h"
 #include "cuda/runtime.h"
 
 struct shs_cuda_reference {
-  struct shs_cuda_address lender;
+  struct shs_cuda_address exporter;
   struct shs_cuda_bus bus;
   shs_cudart_handle handle;
   size_t offset, bytes;

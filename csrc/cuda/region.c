@@ -17,8 +17,8 @@ void shs_cuda_region_abandon(const struct shs_cuda_region *parts) {
       shs_cuda_unlock();
     }
   }
-  if (parts->lender != NULL)
-    shs_cuda_lender_release(parts->lender);
+  if (parts->exporter != NULL)
+    shs_cuda_exporter_release(parts->exporter);
   shs_memory_release(parts->token);
 }
 
@@ -58,11 +58,11 @@ void shs_cuda_region_destroy(struct shs_memory *memory) {
   shs_escrow_close(&region->escrow, let_go);
 }
 
-int shs_cuda_region_settle(const struct shs_memory *memory) {
-  const struct shs_cuda_lender *lender = shs_cuda_region_of(memory)->lender;
+int shs_cuda_region_prepare(const struct shs_memory *memory) {
+  const struct shs_cuda_exporter *exporter = shs_cuda_region_of(memory)->exporter;
   int status = shs_cuda_check_device(memory->device);
-  if (status == 0 && lender != NULL)
-    status = shs_cuda_lender_check(lender);
+  if (status == 0 && exporter != NULL)
+    status = shs_cuda_exporter_check(exporter);
   if (status == 0 && shs_cuda_may_be_in_use(memory))
     status = shs_cuda_wait(memory->device);
   return status;
@@ -74,7 +74,7 @@ static struct shs_memory_key owned_key(const char *base) {
 
 int shs_cuda_region_export(struct shs_memory *memory, shs_cudart_handle *handle) {
   const struct shs_cuda_region *region = shs_cuda_region_of(memory);
-  int status = shs_cuda_region_settle(memory);
+  int status = shs_cuda_region_prepare(memory);
   if (status < 0)
     return status;
   shs_cuda_lock();
@@ -95,11 +95,15 @@ struct shs_memory *shs_cuda_region_find(const char *base) {
   return shs_memory_look_up(&shs_cuda_kind, &key);
 }
 
-/* A token keeps the bytes only as long as its own lender does, so the lender is in the key. */
-struct shs_memory *shs_cuda_region_intern(struct shs_memory *memory) {
-  const struct shs_cuda_lender *lender = shs_cuda_region_of(memory)->lender;
-  struct shs_memory_key key = {{0, (uintptr_t)memory->base, memory->bytes, (uintptr_t)lender}};
-  return shs_memory_intern(memory, &key);
+/* A token keeps the bytes only as long as its own exporter lives, so the exporter is in the key. */
+int shs_cuda_region_open(const struct shs_cuda_region *parts, size_t offset, size_t bytes,
+                         struct shs_memory **memory) {
+  int status = shs_cuda_region_adopt(parts, offset, bytes, memory);
+  if (status < 0)
+    return status;
+  struct shs_memory_key key = {{0, (uintptr_t)(*memory)->base, bytes, (uintptr_t)parts->exporter}};
+  *memory = shs_memory_intern(*memory, &key);
+  return 0;
 }
 
 static void add_device(int device, struct shs_cuda_stats *stats) {

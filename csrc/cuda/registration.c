@@ -104,6 +104,7 @@ static shs_cudart_error merge(struct shs_host_range whole) {
 }
 
 shs_cudart_error shs_cuda_register(struct shs_host_range range) {
+  SHS_ASSERT(shs_cuda_has_lock());
   if (!make_room())
     return SHS_CUDART_OUT_OF_MEMORY;
   struct shs_host_range whole = range, run = {0};
@@ -122,6 +123,7 @@ shs_cudart_error shs_cuda_register(struct shs_host_range range) {
 }
 
 bool shs_cuda_unregister(struct shs_host_range range, bool is_staying) {
+  SHS_ASSERT(shs_cuda_has_lock());
   struct shs_host_range whole = range, rest;
   size_t before = 0, after = 0;
   (void)next_run(&before, range, &whole);
@@ -151,6 +153,7 @@ static bool is_byte_registered_outside(char *byte, bool is_read_only) {
 }
 
 bool shs_cuda_is_registered_outside(struct shs_host_range range) {
+  SHS_ASSERT(shs_cuda_has_lock());
   return is_byte_registered_outside(range.start, range.is_read_only) &&
          is_byte_registered_outside(range.end - 1, range.is_read_only);
 }

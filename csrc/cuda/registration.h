@@ -1,4 +1,4 @@
-/* The ranges of host addresses that the library has page-locked. All of it needs shs_cuda_lock.
+/* The ranges of host addresses that the library has page-locked. shs_cuda_lock guards them.
  *
  * Several memories can cover the same addresses: the mappings of one file, or a wrap of part of a
  * storage. The driver refuses both a registration that overlaps another and a copy that is only

@@ -5,15 +5,12 @@
 #include "cuda/load.h"
 #include "os/sync.h"
 
-#define FORK_ADVICE "make the pool or loader with start = \"spawn\", or before CUDA is first used"
-
 enum stage { UNUSED, STARTING, RUNNING, INHERITED };
-
-struct shs_cudart shs_cudart;
 
 static _Atomic enum stage stage;
 static int device_count;
 static struct shs_os_lock lock = SHS_OS_LOCK_INIT;
+static _Thread_local bool has_lock;
 
 static _Atomic bool used[SHS_CUDA_MAX_DEVICES];
 static struct {
@@ -22,17 +19,27 @@ static struct {
 } buses[SHS_CUDA_MAX_DEVICES];
 
 void shs_cuda_lock(void) {
+  SHS_ASSERT(!has_lock && !shs_process_has_lock());
   shs_os_lock(&lock);
+  if (SHSTORE_ASSERTIONS)
+    has_lock = true;
 }
 
 void shs_cuda_unlock(void) {
+  SHS_ASSERT(has_lock);
+  if (SHSTORE_ASSERTIONS)
+    has_lock = false;
   shs_os_unlock(&lock);
+}
+
+bool shs_cuda_has_lock(void) {
+  return has_lock;
 }
 
 static void disown_in_child(void) {
   if (stage != UNUSED)
     stage = INHERITED;
-  /* Another thread may have taken it, and not yet said that it was starting. */
+  /* Another thread of the parent may have had the lock, even while the stage was UNUSED. */
   lock = (struct shs_os_lock)SHS_OS_LOCK_INIT;
 }
 
@@ -57,49 +64,12 @@ int shs_cuda_start(void) {
   enum stage now = stage;
   if (now == INHERITED)
     return shs_fail(EPERM, "cannot use CUDA in a process that was forked after CUDA was used "
-                           "(cudaErrorInitializationError); " FORK_ADVICE);
+                           "(cudaErrorInitializationError); " SHS_CUDA_FORK_ADVICE);
   return now == RUNNING ? device_count : start_once();
 }
 
 bool shs_cuda_is_running(void) {
   return stage == RUNNING;
-}
-
-/* The runtime keeps each thread's last error, where the program's own checks would find ours. */
-bool shs_cuda_failed(shs_cudart_error error) {
-  if (error != SHS_CUDART_SUCCESS)
-    (void)shs_cudart.cudaGetLastError();
-  return error != SHS_CUDART_SUCCESS;
-}
-
-static const struct remedy {
-  shs_cudart_error error;
-  int code;
-  const char *advice;
-} remedies[] = {
-    {SHS_CUDART_OUT_OF_MEMORY, ENOMEM, ""},
-    {SHS_CUDART_NOT_INITIALIZED, EPERM,
-     "; if this process was forked after CUDA was used, " FORK_ADVICE},
-    {SHS_CUDART_STUB_DRIVER, ENODEV,
-     "; take the toolkit's stubs directory off LD_LIBRARY_PATH, and install the NVIDIA driver"},
-    {SHS_CUDART_OLD_DRIVER, ENODEV,
-     "; install or update the NVIDIA driver, or set SHSTORE_CUDART to an older runtime"},
-    {SHS_CUDART_NO_DEVICE, ENODEV, "; check nvidia-smi and CUDA_VISIBLE_DEVICES"},
-    {SHS_CUDART_BAD_DEVICE, ENODEV, "; check nvidia-smi and CUDA_VISIBLE_DEVICES"},
-    {SHS_CUDART_NOT_SUPPORTED, EOPNOTSUPP, ""},
-    {SHS_CUDART_DRIVER_MISMATCH, ENODEV,
-     "; the NVIDIA kernel module differs from the driver's library, so reload it or reboot"},
-    {SHS_CUDART_SUCCESS, EIO, ""},
-};
-
-int shs_cuda_check(shs_cudart_error error, const char *doing) {
-  if (!shs_cuda_failed(error))
-    return 0;
-  const struct remedy *remedy = remedies;
-  while (remedy->error != error && remedy->error != SHS_CUDART_SUCCESS)
-    remedy++;
-  return shs_fail(remedy->code, "cannot %s: %s (%s)%s", doing, shs_cudart.cudaGetErrorString(error),
-                  shs_cudart.cudaGetErrorName(error), remedy->advice);
 }
 
 int shs_cuda_check_device(int device) {

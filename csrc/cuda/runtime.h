@@ -1,10 +1,11 @@
-/* The CUDA runtime of this process: starting it, its errors, and the current device. */
+/* The CUDA runtime of this process: starting it, its lock, and the current device. */
 #ifndef SHS_CUDA_RUNTIME_H
 #define SHS_CUDA_RUNTIME_H
 
 #include <stdbool.h>
 
-#include "cuda/cudart.h"
+#include "cuda/errors.h"
+#include "os/assert.h"
 
 #define SHS_CUDA_MAX_DEVICES 64
 
@@ -12,9 +13,6 @@
 struct shs_cuda_bus {
   char id[16];
 };
-
-/* Filled in once shs_cuda_start has succeeded. */
-extern struct shs_cudart shs_cudart;
 
 /* Loads the runtime if need be, and returns the number of devices, which is at least 1. */
 int shs_cuda_start(void);
@@ -26,12 +24,8 @@ bool shs_cuda_is_running(void);
  * fork() does not wait for this lock, and the runtime is never called under the process lock. */
 void shs_cuda_lock(void);
 void shs_cuda_unlock(void);
-
-/* 0 for success. Otherwise a negative errno, with a message that reads "cannot DOING: " and then
- * gives CUDA's name for the error and what to do about it. */
-int shs_cuda_check(shs_cudart_error error, const char *doing);
-/* Whether a call whose failure is not reported has failed. */
-bool shs_cuda_failed(shs_cudart_error error);
+/* Whether this thread has it. For assertions only: other builds do not track it. */
+bool shs_cuda_has_lock(void);
 
 /* Starts the runtime, and checks that it has this device. */
 int shs_cuda_check_device(int device);

@@ -85,9 +85,9 @@ static bool overlap(const void *a, const void *b, size_t bytes) {
 
 static int copy(struct shs_memory *to_memory, void *to, struct shs_memory *from_memory,
                 const void *from, size_t bytes) {
-  int status = from_memory != NULL ? shs_cuda_region_settle(from_memory) : 0;
+  int status = from_memory != NULL ? shs_cuda_region_prepare(from_memory) : 0;
   if (status == 0 && to_memory != NULL && to_memory != from_memory)
-    status = shs_cuda_region_settle(to_memory);
+    status = shs_cuda_region_prepare(to_memory);
   const struct shs_memory *leader = to_memory != NULL ? to_memory : from_memory;
   if (status < 0 || bytes == 0 || to == from || leader == NULL)
     return status;
@@ -118,7 +118,7 @@ static int queue_fill(char *to, const unsigned char *element, size_t size, size_
 
 static int fill(struct shs_memory *memory, void *to, const void *element, size_t size,
                 size_t count) {
-  int status = shs_cuda_region_settle(memory);
+  int status = shs_cuda_region_prepare(memory);
   if (status < 0 || count == 0)
     return status;
   int previous = shs_cuda_enter(memory->device);

@@ -1,6 +1,7 @@
 #include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 
 #include "check.h"
 #include "core/base/error.h"
@@ -182,7 +183,7 @@ static void check_every_extent_is_free(const struct heap *heap) {
   }
   CHECK_EQUAL(totals->warm, warm);
   CHECK_EQUAL(totals->taken, 0);
-  CHECK_EQUAL(own_seat(heap)->in_hand, 0);
+  CHECK_EQUAL(own_seat(heap)->owned_count, 0);
   for (uint32_t i = 1; i < capacity(heap, MESSAGE_HOLDS); i++)
     CHECK_EQUAL(message_hold_at(heap, i)->word, 0);
   for (uint32_t i = 0; i < capacity(heap, HOLD_PAGES); i++) {
@@ -213,7 +214,7 @@ TEST(the_lists_are_whole_after_kills_at_any_instruction) {
   while (measure().processes > 1)
     shs_os_yield();
   shs_heap_trim();
-  check_every_extent_is_free(shs_heap_first());
+  check_every_extent_is_free(shs_heaps);
 }
 
 static uint32_t count_groups_in_use(const struct heap *heap) {
@@ -239,7 +240,7 @@ TEST(a_queue_drops_its_own_messages_among_many_of_anothers) {
   shs_memory_release(queues[0]);
   CHECK_EQUAL(measure().live_bytes, 0);
   /* Later searches pass over all but the group that this process still has. */
-  CHECK_EQUAL(count_groups_in_use(shs_heap_first()), 1);
+  CHECK_EQUAL(count_groups_in_use(shs_heaps), 1);
 }
 
 TEST(a_memory_on_loan_is_referred_to_with_no_hold) {
@@ -310,7 +311,7 @@ static void lend_and_leave(void *board) {
   ((struct board *)board)->id = shs_heap_block_id(lent);
   shs_heap_lend();
   (void)check_fork(borrow, board);
-  CHECK_EQUAL(record_at(shs_heap_first(), block_memory(lent)->block)->holds, 1);
+  CHECK_EQUAL(record_at(shs_heaps, block_memory(lent)->block)->holds, 1);
   CHECK(shs_heap_holds(lent) > 1);
   shs_memory_release(lent);
   shs_memory_release(new_block(1000));
@@ -337,12 +338,14 @@ struct obstruction {
 static void obstruct(void *argument) {
   struct obstruction *obstruction = argument;
   const struct block_memory *state = block_memory(obstruction->block);
+  shs_process_lock();
   struct record *record = shs_heap_lock_record(state->heap, state->block);
   CHECK_EQUAL(shs_heap_lock_allocator(state->heap), 0);
   obstruction->is_locked = true;
   await(&obstruction->may_end);
   shs_heap_unlock_allocator(state->heap);
   shs_heap_unlock_record(record);
+  shs_process_unlock();
 }
 
 static void drop_other_hold_and_obstruct(void *argument) {
@@ -373,7 +376,7 @@ TEST(an_impatient_thread_leaves_what_is_locked_to_a_later_sweep) {
   CHECK(shs_heap_sweep());
   shs_memory_release(blocks[0]);
   shs_heap_trim();
-  check_every_extent_is_free(shs_heap_first());
+  check_every_extent_is_free(shs_heaps);
 }
 
 static void receive_and_release(void *reference) {
@@ -419,11 +422,13 @@ TEST(a_process_past_the_last_seat_is_refused_and_keeps_what_it_inherited) {
   static struct claimed_seat seats[HEAP_SEATS - 3];
   struct shs_memory *block = new_block(100);
   memset(block->base, 7, block->bytes);
+  shs_process_lock();
   for (size_t i = 0; i < sizeof seats / sizeof *seats; i++) {
     CHECK_EQUAL(shs_heap_claim_seat(block_memory(block)->heap, &seats[i]), 0);
     CHECK_EQUAL(shs_os_beacon_keep(seats[i].beacon_fd, &seats[i].keeper), 0);
     seats[i].beacon_fd = -1;
   }
+  shs_process_unlock();
   CHECK_EQUAL(shs_heap_expect_fork(), -EUSERS);
   CHECK_EQUAL(check_wait(check_fork(expect_no_seat, block)), 0);
   shs_memory_release(block);
@@ -432,4 +437,16 @@ TEST(a_process_past_the_last_seat_is_refused_and_keeps_what_it_inherited) {
     shs_heap_leave_seat(&seats[i]);
   CHECK_EQUAL(check_wait(check_fork(die_with_blocks, NULL)), -SIGKILL);
   CHECK_EQUAL(measure().processes, 1);
+}
+
+static void settle_without_locking(void *block) {
+  CHECK_EQUAL(setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}), 0);
+  shs_heap_settle(block_memory(block)->heap, block_memory(block)->block);
+}
+
+TEST(a_missing_lock_aborts_only_a_build_with_assertions) {
+  struct shs_memory *block = new_block(100);
+  CHECK_EQUAL(check_wait(check_fork(settle_without_locking, block)),
+              SHSTORE_ASSERTIONS ? -SIGABRT : 0);
+  shs_memory_release(block);
 }

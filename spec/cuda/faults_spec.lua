@@ -42,12 +42,12 @@ describe("a call to the CUDA runtime that fails", function()
     it(
       "with " .. name .. " leaves a message that is being received good for another try",
       gpu.case({ double = true }, function()
-        local lender = gpu.peer(work.lender)
+        local exporter = gpu.peer(work.exporter)
         fail_each_call(name, function(under_failure)
-          local message = lender:ask(true)
+          local message = exporter:ask(true)
           local storage = under_failure(work.receive, message)
           if not storage then
-            shstore.discard(lender:ask(true))
+            shstore.discard(exporter:ask(true))
             storage = work.receive(message)
           end
           assert.equal(4, storage[1])
@@ -55,8 +55,8 @@ describe("a call to the CUDA runtime that fails", function()
           gpu.runtime().cudaSetDevice(0)
           gpu.assert_clean()
         end)
-        lender:send(false)
-        lender.child:get()
+        exporter:send(false)
+        exporter.child:get()
       end)
     )
   end

@@ -27,7 +27,7 @@ function work.alone()
 end
 
 --- A peer that answers each request with a message that holds a storage of its own.
-function work.lender(link)
+function work.exporter(link)
   while link:receive() do
     local storage = gpu.from("int32", { 4 }, "cuda:1")
     local message = shstore.encode(storage)
@@ -37,7 +37,7 @@ function work.lender(link)
   gpu.assert_clean()
 end
 
---- Decodes what `work.lender` sent. After a failure here, the message must still be good.
+--- Decodes what `work.exporter` sent. After a failure here, the message must still be good.
 function work.receive(message)
   return must(shstore.decode(message))
 end

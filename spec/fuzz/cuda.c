@@ -18,7 +18,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   struct shs_reader reader = shs_reader_on(data, size);
   struct shs_cuda_reference reference;
   if (shs_cuda_reference_read(&reader, &reference) == 0) {
-    if (reference.lender.pid < 0 || reference.offset + reference.bytes < reference.offset)
+    if (reference.exporter.pid < 0 || reference.offset + reference.bytes < reference.offset)
       abort();
     check_round_trip(&reference);
   }

@@ -8,10 +8,10 @@
 /* Dropping and transferring look at no process, so nothing that a ticket names is opened. */
 static void use_tickets(struct shs_ticket *tickets, uint64_t choice) {
   static const struct shs_ticket_terms terms = {.keeper = SHS_KEEPER_QUEUE, .queue = 1};
-  struct shs_stub claimed = {(uint32_t)choice, (uint32_t)(choice >> 32)};
+  struct shs_ticket_id claimed = {(uint32_t)choice, (uint32_t)(choice >> 32)};
   shs_ticket_transfer(tickets, claimed, &terms);
   shs_ticket_drop(tickets, claimed);
-  struct shs_stub issued = shs_ticket_issue(tickets, &terms);
+  struct shs_ticket_id issued = shs_ticket_issue(tickets, &terms);
   if (issued.slot >= SHS_TICKETS || shs_ticket_keeper(&tickets[issued.slot]) == SHS_KEEPER_NONE)
     abort();
   shs_tickets_drop_queued(tickets, choice, NULL);

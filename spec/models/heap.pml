@@ -33,7 +33,7 @@ byte lock, count, owner, generation;
 bool doubtful;
 /* Sets of seats: those with a hold, the group's filter, and the notes that a seat has for a sweep.
  * The filter has orphans as NOBODY. */
-byte holders, filter, has_locked, in_hand;
+byte holders, filter, has_locked, may_own;
 byte peers_lender;
 byte allocator_lock, seat_lock;
 #ifdef FORK
@@ -59,12 +59,12 @@ inline lock_allocator() {
   }
 }
 
-inline take_in_hand() {
+inline take_ownership() {
 #ifdef BUG_COUNTED_IN_HAND_LATE
   atomic { owner = me; state = OWNED };
-  in_hand = in_hand | bit_of(me)
+  may_own = may_own | bit_of(me)
 #else
-  in_hand = in_hand | bit_of(me);
+  may_own = may_own | bit_of(me);
   atomic { owner = me; state = OWNED }
 #endif
 }
@@ -75,11 +75,11 @@ inline put_back() {
   undo_state = state;
   state = WARM;
 #ifdef BUG_COUNTED_OUT_EARLY
-  in_hand = in_hand & ~bit_of(me);
+  may_own = may_own & ~bit_of(me);
   undo_state = 0;
 #else
   undo_state = 0;
-  in_hand = in_hand & ~bit_of(me);
+  may_own = may_own & ~bit_of(me);
 #endif
   allocator_lock = NOBODY
 }
@@ -148,7 +148,7 @@ inline settle() {
        generation = 1
 #endif
      };
-     take_in_hand();
+     take_ownership();
      lock = NOBODY;
      put_back()
   :: else -> lock = NOBODY
@@ -160,12 +160,12 @@ inline new_block() {
   if
   :: state == WARM ->
      undo_state = state;
-     take_in_hand();
+     take_ownership();
      undo_state = 0;
      allocator_lock = NOBODY;
      lock_record();
      atomic { assert(state == OWNED && owner == me && users == 0); state = LIVE; uses++ };
-     in_hand = in_hand & ~bit_of(me);
+     may_own = may_own & ~bit_of(me);
      add_hold(me);
      atomic { users = bit_of(me); lock = NOBODY }
   :: else -> allocator_lock = NOBODY
@@ -187,17 +187,17 @@ inline let_go() {
 inline sweep_record() {
   lock_record();
   if
-  :: state == OWNED && (dead & bit_of(owner)) -> take_in_hand(); lock = NOBODY; put_back()
+  :: state == OWNED && (dead & bit_of(owner)) -> take_ownership(); lock = NOBODY; put_back()
   :: else -> settle()
   fi
 }
 
 /* In the code a seat's note names only the last record that it locked, and that may be another by
- * the time that it has a block in hand. So here the note finds no owned block. */
+ * the time that it owns a block. So here the note finds no owned block. */
 inline sweep_records() {
   if :: dead & has_locked -> lock_record(); settle() :: else fi;
   if
-  :: (dead & in_hand) && state == OWNED && (dead & bit_of(owner)) -> sweep_record()
+  :: (dead & may_own) && state == OWNED && (dead & bit_of(owner)) -> sweep_record()
   :: else
   fi
 }
@@ -259,7 +259,7 @@ inline sweep() {
      sweep_holds_of(MAKER);
      sweep_holds_of(PEER);
      sweep_messages();
-     atomic { has_locked = has_locked & ~dead; in_hand = in_hand & ~dead };
+     atomic { has_locked = has_locked & ~dead; may_own = may_own & ~dead };
      taken = taken & ~dead
   :: else
   fi;

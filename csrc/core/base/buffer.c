@@ -4,7 +4,8 @@
 #include "os/system.h"
 
 #define SMALLEST_CAPACITY 256
-/* From here on the allocator gives fresh pages each time, and faults cost more than the writing. */
+/* From this size malloc maps fresh pages each time, and their faults cost more than writing to
+ * them, so huge pages are asked for. */
 #define HUGE_CAPACITY ((size_t)32 << 20)
 
 bool shs_buffer_grow(struct shs_buffer *buffer, size_t room) {

@@ -42,7 +42,7 @@ void shs_error_set_system(int status, const char *format, ...) {
   va_end(arguments);
   char cause[96], limit[96];
   describe_limit(status, limit, sizeof limit);
-  /* A long path is cut, so that the cause is not. */
+  /* The message, which may have a long path in it, is cut short to leave room for the cause. */
   shs_error_set("%.800s: %s%s", message,
                 status == -SHS_ENOPROC ? "/proc is not mounted"
                                        : strerror_r(-status, cause, sizeof cause),

@@ -41,7 +41,8 @@ void shs_process_unlock_mutex(void) {
   shs_os_unlock(&process_lock);
 }
 
-/* With the mutex in any case, since another library's handler may start a thread. */
+/* This takes the mutex even in a process with one thread, since another library's fork handler may
+ * start a second. */
 static void before_fork(void) {
   shs_process_lock_mutex();
   for (struct shs_fork_hooks *hooks = fork_hooks; hooks != NULL; hooks = hooks->next)
@@ -63,7 +64,7 @@ static void after_fork_in_child(void) {
   shs_process_unlock_mutex();
 }
 
-/* At load, since a fork must never find the lock taken and no handler there to wait for it. */
+/* Registered at load, so that the handlers exist before any thread can have the lock. */
 __attribute__((constructor)) static void watch_forks(void) {
   (void)shs_os_at_fork(before_fork, after_fork_in_parent, after_fork_in_child);
 }

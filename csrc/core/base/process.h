@@ -9,7 +9,8 @@
 #include "os/assert.h"
 #include "os/threads.h"
 
-/* For the two functions below. A process with one thread only notes that it has the lock. */
+/* Only for shs_process_lock and shs_process_unlock. A process with one thread skips the mutex, and
+ * sets this flag instead. */
 extern __attribute__((visibility("hidden"))) _Atomic bool shs_process_is_locked_alone;
 void shs_process_lock_mutex(void);
 void shs_process_unlock_mutex(void);
@@ -72,7 +73,7 @@ struct shs_usage {
 };
 extern struct shs_usage shs_usage;
 
-/* SHSTORE_GRACE in nanoseconds: how long a hold outlives the last process behind it. */
+/* SHSTORE_GRACE in nanoseconds: how long a message's hold lasts after its sender has ended. */
 int64_t shs_grace(void);
 
 #endif

@@ -86,7 +86,9 @@ TARGET SHS_INLINE __m256i pair_to_bfloat16(__m256 first, __m256 second) {
   __m256i a = _mm256_shuffle_epi8((__m256i)first, split);
   __m256i b = _mm256_shuffle_epi8((__m256i)second, split);
   __m256i lower = _mm256_unpacklo_epi64(a, b), upper = _mm256_unpackhi_epi64(a, b);
-  /* An odd upper half tips a tie over the middle, which the flipped sign puts at zero. */
+  /* Round up if the lower half exceeds 0x8000. Setting its last bit when the upper half is odd
+   * makes a tie round to even. AVX2 compares only signed values, so the sign bit is flipped
+   * first. */
   __m256i tipped = _mm256_or_si256(lower, _mm256_and_si256(upper, _mm256_set1_epi16(1)));
   __m256i centred = _mm256_xor_si256(tipped, _mm256_set1_epi16(INT16_MIN));
   __m256i rounded = _mm256_sub_epi16(upper, _mm256_cmpgt_epi16(centred, _mm256_setzero_si256()));

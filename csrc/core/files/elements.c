@@ -8,11 +8,12 @@
 #include "core/storage/copy.h"
 #include "os/system.h"
 
-/* The bytes moved at a time: they are still in cache when they are swapped, and the host gets its
- * turn often. A multiple of every element size. */
+/* The bytes moved at a time: few enough to be still in the cache when they are swapped, and for the
+ * host's `proceed` to be called often. A multiple of every element size. */
 #define CHUNK ((size_t)1 << 20)
-/* A pipe's word is taken for this many bytes. It must back a larger claim with a part of
- * the data. */
+/* A pipe has no size to check its header against. Up to TAKEN_ON_TRUST bytes are allocated as the
+ * header asks. For more, 1 / PART_IN_ADVANCE of the data must arrive first, so that a damaged
+ * header cannot take all the memory. */
 #define TAKEN_ON_TRUST (16 * CHUNK)
 #define PART_IN_ADVANCE 8
 /* PIPE_BUF: so much goes into a pipe in one piece, whoever else is writing. */
@@ -126,7 +127,8 @@ static int rebuild(const struct shs_stream *stream, const struct shs_placement *
 
 int shs_elements_read(struct shs_stream *stream, const struct shs_stored_array *array,
                       const struct shs_placement *placement, struct shs_storage *storage) {
-  /* A name can be seen as soon as it is made, and a device cannot transpose. */
+  /* Both a named storage and a transposed one on a device are read into private memory first: other
+   * processes see a name as soon as it is made, and a device cannot transpose. */
   bool transposes = array->column_major && shs_order_matters(&array->layout);
   bool staged = placement->method == SHS_NAME || (placement->method == SHS_CUDA && transposes);
   const struct shs_placement *finished = staged ? &shs_scratch : placement;
@@ -142,7 +144,7 @@ int shs_elements_read(struct shs_stream *stream, const struct shs_stored_array *
   return status;
 }
 
-/* The address is taken afresh each time, since the host may move the memory in its turn. */
+/* The address is read again for each write, since the host's `proceed` may move the memory. */
 static int write_from_host(struct shs_stream *stream, const struct shs_storage *storage) {
   size_t bytes = shs_storage_bytes(storage);
   int status = 0;

@@ -9,7 +9,7 @@
 struct shs_foreign {
   const char *advice; /* what it is and what reads it; NULL for any other file */
   bool container;     /* a zip or gzip file, which may well hold a .npy */
-  bool certain;       /* more than its first eight bytes say so */
+  bool certain;       /* the evidence goes beyond the first eight bytes */
 };
 
 /* `start` is what the stream gave first, padded with zeros. The stream does not move, so more than

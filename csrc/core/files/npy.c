@@ -97,7 +97,8 @@ int shs_npy_map(struct shs_stream *stream, enum shs_map_mode mode, struct shs_st
   if (status < 0)
     return status;
 
-  /* With no count, a shared mapping cannot grow whatever file is at the path by now. */
+  /* The path may lead to another file by now. With no count, mapping it can never make it
+   * longer. */
   struct shs_map_request request = {.path = stream->path,
                                     .mode = mode,
                                     .type = array.layout.type,

@@ -198,7 +198,8 @@ static int parse_padding(struct parser *parser) {
       return expected(parser, "only padding after the dictionary");
     parser->at++;
   }
-  /* The newline has become two bytes, so the data has moved, and so has every 0x0a in it. */
+  /* A copy in text mode turns each newline into two bytes, which also shifts and damages the
+   * data. */
   if (parser->end[-1] == '\r')
     return shs_fail(EBADMSG, "its line endings were changed, as by a copy in text mode");
   return 0;

@@ -81,8 +81,8 @@ static int settle(struct shs_stream *stream) {
   return file != NULL ? shs_os_stdio_settle(file) : 0;
 }
 
-/* One read or write, which may give -EAGAIN. The host's turn comes last, so that whatever it does
- * cannot spoil an address that is in use. */
+/* One read or write, which may give -EAGAIN. The host's `proceed` is called last, since it may move
+ * the memory that `to` or `from` points into. */
 static int64_t move(struct shs_stream *stream, void *to, const void *from, size_t bytes) {
   int64_t result = stream->regular ? 0 : shs_os_stream_wait(stream->fd, stream->writing);
   /* Flushing may have filled the pipe again, so it calls for another wait. */

@@ -8,7 +8,8 @@
 
 #include "os/draft.h"
 
-/* A host that is busy in a stream still has things to attend to. */
+/* Calls back to the program, which may have to handle signals or free memory during a long read or
+ * write. */
 struct shs_stream_host {
   /* Called now and then, and after every signal. Returning false ends the call with -EINTR. */
   bool (*proceed)(struct shs_stream_host *host);
@@ -26,14 +27,13 @@ struct shs_stream {
   struct shs_stream_host *host;
 
   bool regular, drafting;
-  FILE *unsettled;   /* `file`, until its buffer is out of the way */
+  FILE *unsettled;   /* `file`, until stdio's buffer has been emptied */
   uint64_t consumed; /* bytes read since it was opened */
   struct shs_draft draft;
 };
 
-/* The messages of a stream do not say which one it is until it is closed. Close it even if opening
- * failed. Closing puts a written path in place unless `status` is negative, and returns the outcome
- * of the whole. */
+/* Close a stream even if opening it failed. Closing adds the stream's name to any error message,
+ * puts a written path in place unless `status` is negative, and returns the final status. */
 int shs_stream_open(struct shs_stream *stream);
 int shs_stream_close(struct shs_stream *stream, int status);
 

@@ -6,7 +6,9 @@
 #include "core/memory.h"
 
 /* Blocks up to 64 KiB are rounded up to their bin's size, and cached by each process. */
+#define LARGEST_CACHED (UINT64_C(64) << 10)
 #define CACHED_BINS 65
+#define BYTES_PER_CACHE (UINT64_C(256) << 10)
 #define CACHE_DEPTH 64
 #define SENT_BLOCKS 64
 
@@ -27,7 +29,8 @@ struct block_cache {
   uint32_t blocks[CACHE_DEPTH];
 };
 
-/* More hints: the small blocks that this process made and let go while others still held them. */
+/* Also hints: small blocks that this process made and released while others still held them. It
+ * checks later whether they have been freed, and reuses them. */
 struct sent_blocks {
   uint32_t first, end; /* both count on past the ring's size */
   struct sent_block {
@@ -40,9 +43,9 @@ struct sent_blocks {
 struct own_page {
   struct hold_page *shared; /* NULL if the page has no holds, or its blocks were pinned instead */
   uint32_t number;          /* of `shared` in its table */
-  uint32_t childs;          /* one more than the number of its copy for a coming child, or 0 */
+  uint32_t child_copy;      /* one more than the number of its copy for a coming child, or 0 */
   uint32_t next_with_room;  /* one more than its place in the list, or 0 */
-  bool is_frozen;           /* lent, borrowed or pinned: no hold is added or dropped */
+  bool is_frozen;           /* see shs_heap_is_frozen */
   uint8_t free_count;
   uint8_t free[HOLDS_PER_PAGE];
 };
@@ -56,20 +59,20 @@ struct own_holds {
 
 /* Where this process adds the holds of its messages. */
 struct own_group {
-  uint32_t number; /* one more than it, or 0 for none */
-  uint32_t tries, finds;
+  uint32_t number;       /* the group's number plus 1, or 0 for none */
+  uint32_t tries, finds; /* in this pass over it: entries looked at, and those that were free */
 };
 
-/* Work that met a lock which was not to be waited for. The next sweep does it. */
+/* Work that was put off because a wait for a lock timed out. The next sweep does it. */
 struct postponed {
   struct postponed *next;
-  uint32_t block, ticket;
+  uint32_t block, occupant;
   int32_t hold; /* to drop; or -1 to free the block, which is in RECORD_OWNED */
 };
 
 struct claimed_seat {
-  uint32_t number, ticket; /* 0 for none */
-  int beacon_fd;           /* -1 once `keeper` keeps the beacon lit */
+  uint32_t number, occupant; /* 0 for none */
+  int beacon_fd;             /* -1 once `keeper` keeps the beacon lit */
   void *keeper;
 };
 
@@ -85,11 +88,13 @@ struct heap {
   struct local_table memories; /* pointers, by block; a chunk is allocated when it is needed */
 
   uint64_t users; /* memories, and calls that have let go of the process lock */
-  bool issued;    /* references that name this process may be about */
-  bool lingers;   /* it was attached again soon after being let go, so it is kept when unused */
+  bool issued;    /* it has written references, which lead to the heap through this process */
+  bool lingers;   /* it was needed again soon after a detach, so it stays attached when unused */
   int64_t next_sweep;
   struct postponed *postponed;
   bool cannot_punch; /* as of the last try */
+  /* Kept only in builds with assertions. */
+  bool has_seat_lock, has_allocator_lock;
 
   struct window **windows; /* by the granule that they start at */
   size_t window_count;
@@ -148,11 +153,45 @@ static inline void *table_entry(const struct heap *heap, enum table table, uint3
 }
 
 static inline struct record *record_at(const struct heap *heap, uint32_t index) {
+  SHS_ASSERT(index < capacity(heap, RECORDS));
   return table_entry(heap, RECORDS, index);
 }
 
 static inline struct message_hold *message_hold_at(const struct heap *heap, uint32_t index) {
+  SHS_ASSERT(index < capacity(heap, MESSAGE_HOLDS));
   return table_entry(heap, MESSAGE_HOLDS, index);
+}
+
+static inline struct hold_page *page_at(const struct heap *heap, uint32_t number) {
+  return table_entry(heap, HOLD_PAGES, number);
+}
+
+static inline uint32_t seat_of(const struct hold_page *page) {
+  return atomic_load_explicit(&page->seat, memory_order_relaxed);
+}
+
+static inline uint32_t block_at(const struct hold_page *page, uint32_t place) {
+  return atomic_load_explicit(&page->blocks[place], memory_order_relaxed);
+}
+
+static inline struct message_group *group_at(const struct heap *heap, uint32_t number) {
+  return table_entry(heap, MESSAGE_GROUPS, number);
+}
+
+static inline uint32_t group_count(const struct heap *heap) {
+  return capacity(heap, MESSAGE_HOLDS) / MESSAGE_HOLDS_PER_GROUP;
+}
+
+static inline struct message_hold *holds_of(const struct heap *heap, uint32_t group) {
+  return message_hold_at(heap, group * MESSAGE_HOLDS_PER_GROUP);
+}
+
+static inline uint64_t word_of(const struct message_hold *hold) {
+  return atomic_load_explicit(&hold->word, memory_order_acquire);
+}
+
+static inline uint64_t anchor_word(const struct heap *heap, uint32_t slot) {
+  return atomic_load_explicit(&heap->header->anchors[slot].word, memory_order_relaxed);
 }
 
 static inline struct seat *own_seat(const struct heap *heap) {
@@ -167,21 +206,46 @@ static inline void set_state(struct record *record, enum record_state state) {
   atomic_store_explicit(&record->state, (uint8_t)state, memory_order_release);
 }
 
-static inline void count_in_hand(const struct heap *heap, int change) {
-  _Atomic uint32_t *count = &own_seat(heap)->in_hand;
+static inline void note_lock(bool *has_lock, bool is_held) {
+  if (SHSTORE_ASSERTIONS)
+    *has_lock = is_held;
+}
+
+static inline bool has_record_lock(const struct heap *heap, const struct record *record) {
+  return atomic_load_explicit(&record->lock, memory_order_relaxed) == heap->seat.occupant;
+}
+
+/* Whether the record is in that state, RECORD_OWNED or RECORD_UNBACKED, for this process. */
+static inline bool is_owned_as(const struct heap *heap, const struct record *record,
+                               enum record_state state) {
+  return state_of(record) == state && record->owner == heap->seat.number;
+}
+
+static inline void count_owned(const struct heap *heap, int change) {
+  SHS_ASSERT(change > 0 || own_seat(heap)->owned_count > 0);
+  _Atomic uint32_t *count = &own_seat(heap)->owned_count;
   atomic_signal_fence(memory_order_seq_cst);
   atomic_store_explicit(count, atomic_load_explicit(count, memory_order_relaxed) + (uint32_t)change,
                         memory_order_relaxed);
   atomic_signal_fence(memory_order_seq_cst);
 }
 
-/* Makes this process answer for a block, in RECORD_OWNED or RECORD_UNBACKED. Whoever takes it out
- * of those states counts it out afterwards. */
-static inline void take_in_hand(const struct heap *heap, struct record *record,
-                                enum record_state state) {
-  count_in_hand(heap, 1);
+/* Makes this process the record's owner. The count rises first, and the move out of that state
+ * lowers it afterwards, so a death can only leave it too high. */
+static inline void take_ownership(const struct heap *heap, struct record *record,
+                                  enum record_state state) {
+  SHS_ASSERT(state == RECORD_OWNED || state == RECORD_UNBACKED);
+  SHS_ASSERT(has_record_lock(heap, record) || heap->has_allocator_lock);
+  count_owned(heap, 1);
   atomic_store_explicit(&record->owner, (uint16_t)heap->seat.number, memory_order_relaxed);
   set_state(record, state);
+}
+
+/* Gives up a block that this process owns. Any process may then take it. */
+static inline void leave_cached(const struct heap *heap, uint32_t block) {
+  SHS_ASSERT(is_owned_as(heap, record_at(heap, block), RECORD_OWNED));
+  set_state(record_at(heap, block), RECORD_CACHED);
+  count_owned(heap, -1);
 }
 
 /* Without -mprfchw, the builtin would fetch the line only for reading on x86. */

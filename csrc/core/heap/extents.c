@@ -34,6 +34,7 @@ static void set_log_length(struct heap *heap, uint32_t length) {
 }
 
 static void begin_change(struct heap *heap) {
+  SHS_ASSERT(heap->has_allocator_lock && heap->header->undo.length == 0);
   heap->header->undo.totals = heap->header->totals;
   set_log_length(heap, 1);
 }
@@ -46,6 +47,7 @@ static struct extent *edit(struct heap *heap, uint32_t index) {
   struct undo_log *log = &heap->header->undo;
   struct record *record = record_at(heap, index);
   uint32_t length = atomic_load_explicit(&log->length, memory_order_relaxed);
+  SHS_ASSERT(length > 0 && length <= HEAP_UNDO_ROOM);
   log->entries[length - 1] = (struct undo_entry){index, state_of(record), record->extent};
   set_log_length(heap, length + 1);
   return &record->extent;
@@ -56,6 +58,7 @@ static void edit_links(struct heap *heap, uint32_t index, uint32_t before, uint3
   struct undo_log *log = &heap->header->undo;
   struct extent *extent = &record_at(heap, index)->extent;
   uint32_t length = atomic_load_explicit(&log->length, memory_order_relaxed);
+  SHS_ASSERT(length > 0 && length <= HEAP_UNDO_ROOM);
   log->entries[length - 1] = (struct undo_entry){
       index, UNDO_LINKS_ONLY, {.before = extent->before, .after = extent->after}};
   set_log_length(heap, length + 1);
@@ -82,9 +85,11 @@ static void undo_change(struct heap *heap) {
 }
 
 int shs_heap_lock_allocator(struct heap *heap) {
+  SHS_ASSERT(shs_process_has_lock() && !heap->has_allocator_lock);
   int status = shs_heap_lock_robust(&heap->header->allocator_lock);
   if (status < 0)
     return status;
+  note_lock(&heap->has_allocator_lock, true);
   status = shs_heap_map_tables(heap);
   if (status < 0)
     shs_heap_unlock_allocator(heap);
@@ -94,6 +99,8 @@ int shs_heap_lock_allocator(struct heap *heap) {
 }
 
 void shs_heap_unlock_allocator(struct heap *heap) {
+  SHS_ASSERT(heap->has_allocator_lock);
+  note_lock(&heap->has_allocator_lock, false);
   shs_os_robust_unlock(&heap->header->allocator_lock);
 }
 
@@ -159,6 +166,8 @@ static void enlist(struct heap *heap, uint32_t index, enum record_state state) {
 }
 
 static void delist(struct heap *heap, uint32_t index) {
+  SHS_ASSERT(state_of(record_at(heap, index)) == RECORD_WARM ||
+             state_of(record_at(heap, index)) == RECORD_COLD);
   const struct extent *extent = extent_at(heap, index);
   edit(heap, extent->previous)->next = extent->next;
   edit(heap, extent->next)->previous = extent->previous;
@@ -217,10 +226,11 @@ static uint32_t find_fit(struct heap *heap, enum record_state state, uint64_t si
 static void own(struct heap *heap, uint32_t index, enum record_state state) {
   struct record *record = record_at(heap, index);
   heap->header->totals.taken += edit(heap, index)->size;
-  take_in_hand(heap, record, state);
+  take_ownership(heap, record, state);
 }
 
 static int take(struct heap *heap, enum record_state state, uint64_t size, uint32_t tries) {
+  SHS_ASSERT(heap->has_allocator_lock);
   uint32_t index = find_fit(heap, state, size, tries);
   int status = index == 0 || extent_at(heap, index)->size == size ? 0 : ensure_records(heap);
   if (index == 0 || status < 0)
@@ -256,16 +266,21 @@ int shs_heap_take_cold(struct heap *heap, uint64_t size) {
 }
 
 void shs_heap_put_back(struct heap *heap, uint32_t block) {
+  SHS_ASSERT(is_owned_as(heap, record_at(heap, block), RECORD_OWNED) ||
+             is_owned_as(heap, record_at(heap, block), RECORD_UNBACKED));
   uint64_t size = extent_at(heap, block)->size;
   begin_change(heap);
+  SHS_ASSERT(heap->header->totals.taken >= size);
   heap->header->totals.taken -= size;
   heap->header->totals.warm += size;
   join_and_enlist(heap, block, RECORD_WARM);
   end_change(heap);
-  count_in_hand(heap, -1);
+  count_owned(heap, -1);
 }
 
 bool shs_heap_punch_and_put_back(struct heap *heap, uint32_t block) {
+  SHS_ASSERT(heap->has_allocator_lock);
+  SHS_ASSERT(is_owned_as(heap, record_at(heap, block), RECORD_UNBACKED));
   const struct extent *extent = extent_at(heap, block);
   int fd = shs_heap_file(heap);
   heap->cannot_punch = fd >= 0 && shs_os_punch(fd, extent->offset, extent->size) < 0;
@@ -275,7 +290,7 @@ bool shs_heap_punch_and_put_back(struct heap *heap, uint32_t block) {
   heap->header->totals.taken -= extent->size;
   join_and_enlist(heap, block, RECORD_COLD);
   end_change(heap);
-  count_in_hand(heap, -1);
+  count_owned(heap, -1);
   return true;
 }
 
@@ -323,6 +338,7 @@ static uint32_t first_large_bin(void) {
 }
 
 bool shs_heap_cool_large(struct heap *heap) {
+  SHS_ASSERT(heap->has_allocator_lock);
   for (uint32_t bin = HEAP_BINS - 1; bin >= first_large_bin(); bin--) {
     uint32_t head = list_head(RECORD_WARM, bin), oldest = extent_at(heap, head)->previous;
     if (oldest != head)
@@ -332,6 +348,7 @@ bool shs_heap_cool_large(struct heap *heap) {
 }
 
 void shs_heap_cool_small(struct heap *heap) {
+  SHS_ASSERT(heap->has_allocator_lock);
   for (uint32_t bin = shs_heap_bin(shs_os_page_size()); bin < first_large_bin(); bin++) {
     uint32_t head = list_head(RECORD_WARM, bin);
     for (uint32_t index = extent_at(heap, head)->next, next; index != head; index = next) {

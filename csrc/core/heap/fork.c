@@ -8,7 +8,7 @@
 
 static int claim_child_seats(void) {
   int status = 0;
-  for (struct heap *heap = shs_heap_first(); heap != NULL; heap = heap->next) {
+  for (struct heap *heap = shs_heaps; heap != NULL; heap = heap->next) {
     if (heap->users > 0 && heap->seat.number != 0 && heap->child_seat.number == 0) {
       int claimed = shs_heap_claim_seat(heap, &heap->child_seat);
       /* A heap whose descriptor the host closed will never have another seat. */
@@ -20,12 +20,12 @@ static int claim_child_seats(void) {
 
 static int copy_holds(bool pins) {
   int status = 0;
-  for (struct heap *heap = shs_heap_first(); heap != NULL && status == 0; heap = heap->next)
+  for (struct heap *heap = shs_heaps; heap != NULL && status == 0; heap = heap->next)
     status = heap->users > 0 ? shs_heap_copy_holds(heap, pins) : 0;
   return status;
 }
 
-/* The fork goes ahead whatever happens here, so nothing can be put off. */
+/* The fork cannot be cancelled from here, so this waits for locks however long it takes. */
 static void before_fork(void) {
   int64_t patience = shs_heap_set_patience(SHS_FOREVER);
   (void)claim_child_seats();
@@ -35,7 +35,7 @@ static void before_fork(void) {
 }
 
 static void in_parent(void) {
-  for (struct heap *heap = shs_heap_first(); heap != NULL; heap = heap->next) {
+  for (struct heap *heap = shs_heaps; heap != NULL; heap = heap->next) {
     shs_heap_leave_seat(&heap->child_seat);
     shs_heap_forget_copies(heap);
   }
@@ -43,7 +43,7 @@ static void in_parent(void) {
 
 static void in_child(void) {
   shs_heap_forget_identity();
-  for (struct heap *heap = shs_heap_first(); heap != NULL; heap = heap->next) {
+  for (struct heap *heap = shs_heaps; heap != NULL; heap = heap->next) {
     /* The mapping that keeps the parent's beacon lit was not inherited. */
     shs_usage.mappings -= heap->seat.keeper != NULL;
     heap->seat.keeper = NULL;
@@ -52,7 +52,7 @@ static void in_child(void) {
     heap->seat = heap->child_seat;
     heap->child_seat = none;
     if (heap->seat.number != 0)
-      shs_heap_take_seat(heap);
+      shs_heap_keep_seat(heap);
     shs_heap_adopt_copies(heap);
     heap->issued = false;
     heap->group = (struct own_group){0};
@@ -80,7 +80,7 @@ void shs_heap_cancel_fork(void) {
 
 void shs_heap_lend(void) {
   shs_process_lock();
-  for (struct heap *heap = shs_heap_first(); heap != NULL; heap = heap->next)
+  for (struct heap *heap = shs_heaps; heap != NULL; heap = heap->next)
     shs_heap_freeze_holds(heap);
   shs_process_unlock();
 }

@@ -1,4 +1,5 @@
-/* The layout of a heap's file. docs/architecture.md explains the protocol.
+/* The layout of a heap's file. docs/architecture.md gives an overview, and each protocol is
+ * explained at the top of the file that carries it out.
  *
  * The header is at offset 0. Data and the chunks of the tables follow in the order in which they
  * were needed: records describe extents of data, and holds say who keeps which block alive. */
@@ -29,14 +30,49 @@
 /* In the place of an entry's state: only `before` and `after` were saved. */
 #define UNDO_LINKS_ONLY UINT32_MAX
 
+/* The states of a record, and every move between them. The "owner" is the process whose seat is in
+ * `owner`, and it alone may move the record on.
+ *
+ *   From        To        By, and under which lock     When
+ *   ----------  --------  ---------------------------  ---------------------------------------
+ *   SPARE       WARM      anyone, the allocator's      it is the rest of an extent that is cut
+ *               COLD      anyone, the allocator's      the same
+ *               UNBACKED  anyone, the allocator's      the file grows, or pages are cut out
+ *   WARM        OWNED     anyone, the allocator's      it is taken off its list
+ *               UNBACKED  anyone, the allocator's      its pages are about to be punched
+ *               SPARE     anyone, the allocator's      it is joined to a neighbour
+ *   COLD        UNBACKED  anyone, the allocator's      its pages are about to be reserved
+ *               SPARE     anyone, the allocator's      it is joined to a neighbour
+ *   UNBACKED    OWNED     the owner, none              its pages have been reserved
+ *               COLD (*)  the owner, the allocator's   its pages have been punched
+ *               WARM (*)  the owner, the allocator's   the system refused to punch them
+ *   OWNED       LIVE      the owner, the record's      it is given out
+ *               CACHED    the owner, none              it is a spare, or cannot go on a list
+ *               WARM (*)  the owner, the allocator's   it is put back
+ *   CACHED      LIVE      anyone, the record's         it is given out
+ *               OWNED     anyone, the record's         a cache is emptied
+ *   LIVE        CACHED    anyone, the record's         a small block loses its last hold
+ *               OWNED     anyone, the record's         a large block or a queue does
+ *   (*) Or SPARE, if it is joined to the extent before it.
+ *
+ *   After a death in   Recovery
+ *   -----------------  -------------------------------------------------------------------------
+ *   any move under     The next to take the allocator's lock undoes the whole change from the
+ *   the allocator's    log. What follows applies to the state that this restores.
+ *   SPARE, WARM, COLD  Nothing more.
+ *   UNBACKED           A sweep becomes the owner and punches it, since pages may be missing.
+ *   OWNED              A sweep becomes the owner and frees it.
+ *   CACHED             Nothing: any process may take it.
+ *   LIVE               Whoever takes over the record's lock recounts its holds. A sweep drops
+ *                      those of the dead, and frees the block if none is left. */
 enum record_state {
   RECORD_SPARE,    /* describes nothing */
-  RECORD_WARM,     /* free, with pages behind it */
-  RECORD_COLD,     /* free, whole pages that read as zeros and cost nothing */
-  RECORD_OWNED,    /* on its way to or from the free lists, in the hands of `owner` */
+  RECORD_WARM,     /* on a free list, with pages behind it */
+  RECORD_COLD,     /* on a free list: whole pages that read as zeros and cost nothing */
+  RECORD_OWNED,    /* on its way to or from the free lists */
   RECORD_UNBACKED, /* the same, for whole pages that are being reserved or punched */
-  RECORD_CACHED,   /* free, but off the lists: the first to lock it may take it */
-  RECORD_LIVE,
+  RECORD_CACHED,   /* free, but on no list */
+  RECORD_LIVE,     /* in use */
 };
 
 enum record_flag {
@@ -46,10 +82,10 @@ enum record_flag {
   RECORD_QUEUE = 2,
   /* A process died with it locked, so `holds` may be too high. */
   RECORD_DOUBTFUL = 4,
+  /* The library made it for itself, so statistics leave it out of the user's bytes. */
+  RECORD_OVERHEAD = 8,
   /* Some process has page-locked it, so it is cached when freed, and never goes on the lists. */
   RECORD_ANCHORED = 16,
-  /* It is the library's own, and no user's. */
-  RECORD_OVERHEAD = 8,
 };
 
 /* The part of a record that the allocator's lock guards. Links are record numbers, 0 for none. */
@@ -61,7 +97,7 @@ struct extent {
 
 /* Record 0 is never used, and the next 2 * HEAP_BINS head the circular free lists. */
 struct record {
-  _Atomic uint32_t lock; /* the ticket of the seat that has it, or 0 */
+  _Atomic uint32_t lock; /* the `occupant` of the seat that has it, or 0 */
   uint32_t holds, increfs;
   _Atomic uint8_t state;
   uint8_t flags;
@@ -82,7 +118,7 @@ struct hold_page {
 
 enum hold_kind {
   HOLD_ANCHOR = 1, /* by the process in seat `owner`; only in the header's list of anchors */
-  HOLD_DRAFT,      /* by a message, until the process in seat `owner` dies */
+  HOLD_IN_PROCESS, /* by a message that ends if the process in seat `owner` dies */
   HOLD_MESSAGE,    /* by a message, and becomes an orphan when that process dies */
   HOLD_ORPHAN,     /* by a message, until the time in `tag` */
   HOLD_QUEUED,     /* by message `tag`, as long as the block `owner` lives */
@@ -118,17 +154,18 @@ static inline enum hold_kind hold_kind(uint64_t word) {
   return (enum hold_kind)(word >> 60);
 }
 
-/* A process has a seat, and keeps the beacon of that number lit. Seat 0 is never used. */
+/* A seat is a process's entry in the heap. The process shows that it lives by a lock on the heap's
+ * file at the seat's number: its beacon (os/beacon.h). Seat 0 is never used. */
 struct seat {
-  /* The seat's number, plus HEAP_SEATS for each earlier occupant. */
-  _Alignas(64) _Atomic uint32_t ticket;
+  /* Tells the seat's successive processes apart: its number, plus HEAP_SEATS for each one. */
+  _Alignas(64) _Atomic uint32_t occupant;
   _Atomic uint32_t taken;
   _Atomic int64_t left_at; /* set by a process that exits in good order */
   /* A seat whose holds this process relies on, and which is therefore not swept before it; or 0. */
   uint32_t lender;
-  /* These two tell a sweep where to look: the last record that the process set out to lock, and at
-   * least the number that it has in RECORD_OWNED or RECORD_UNBACKED. */
-  _Atomic uint32_t last_locked, in_hand;
+  /* These tell a sweep where to look. The first is the last record that the process tried to lock.
+   * The second is never less than the number of records that it owns. */
+  _Atomic uint32_t last_locked, owned_count;
 };
 
 struct anchor {
@@ -189,7 +226,7 @@ struct heap_header {
 
   struct shs_os_robust seat_lock;
   _Atomic uint32_t seats_used; /* one past the highest ever taken */
-  int64_t next_lapse;          /* no orphan's hold ends before this */
+  int64_t next_lapse;          /* no hold of kind HOLD_ORPHAN ends before this time */
   struct seat seats[HEAP_SEATS];
 };
 

@@ -1,5 +1,5 @@
-/* Looking at a block with no lock and no hold, which a stopped process can therefore not hold up.
- * The block may be freed at any moment. Its bytes stay mapped, but may then be another's. */
+/* Reading a block with no lock and no hold, so that a stopped process cannot block the reader. The
+ * block may be freed at any moment. Its bytes stay mapped, but may then belong to another block. */
 #ifndef SHS_CORE_HEAP_GLIMPSE_H
 #define SHS_CORE_HEAP_GLIMPSE_H
 

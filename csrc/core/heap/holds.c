@@ -9,27 +9,20 @@
 #define PLACE_BITS 8
 #define PLACE_MASK ((UINT32_C(1) << PLACE_BITS) - 1)
 
-static struct hold_page *page_at(const struct heap *heap, uint32_t number) {
-  return table_entry(heap, HOLD_PAGES, number);
-}
-
-static uint32_t seat_of(const struct hold_page *page) {
-  return atomic_load_explicit(&page->seat, memory_order_relaxed);
-}
-
-static uint32_t block_at(const struct hold_page *page, uint32_t place) {
-  return atomic_load_explicit(&page->blocks[place], memory_order_relaxed);
-}
-
-static void write_hold(struct hold_page *page, uint32_t place, struct record *record,
-                       uint32_t block) {
+static void write_hold(const struct heap *heap, struct hold_page *page, uint32_t place,
+                       struct record *record, uint32_t block) {
+  SHS_ASSERT(has_record_lock(heap, record) && state_of(record) == RECORD_LIVE);
+  SHS_ASSERT(block_at(page, place) == 0);
   record->holds++;
   SHS_STEP("heap.hold_counted");
   atomic_store_explicit(&page->blocks[place], block, memory_order_relaxed);
   SHS_STEP("heap.hold_written");
 }
 
-static void erase_hold(struct hold_page *page, uint32_t place, struct record *record) {
+static void erase_hold(const struct heap *heap, struct hold_page *page, uint32_t place,
+                       struct record *record) {
+  SHS_ASSERT(has_record_lock(heap, record) && record->holds > 0);
+  SHS_ASSERT(record_at(heap, block_at(page, place)) == record);
   atomic_store_explicit(&page->blocks[place], 0, memory_order_relaxed);
   SHS_STEP("heap.hold_erased");
   record->holds--;
@@ -119,7 +112,7 @@ int shs_heap_add_hold(struct heap *heap, struct record *record, uint32_t block) 
   uint32_t place = page->free[--page->free_count];
   if (page->free_count == 0)
     holds->first_with_room = page->next_with_room;
-  write_hold(page->shared, place, record, block);
+  write_hold(heap, page->shared, place, record, block);
   return (int)(index << PLACE_BITS | place);
 }
 
@@ -137,7 +130,7 @@ void shs_heap_drop_hold(struct heap *heap, uint32_t block, uint32_t hold, bool i
     shs_heap_postpone(heap, block, (int32_t)hold);
     return;
   }
-  erase_hold(page->shared, place, record);
+  erase_hold(heap, page->shared, place, record);
   if (page->free_count == 0)
     list_with_room(&heap->holds, index);
   page->free[page->free_count++] = (uint8_t)place;
@@ -168,16 +161,6 @@ uint32_t shs_heap_holder_at(const struct heap *heap, uint32_t place, uint32_t bl
   return block_at(page, (place & PLACE_MASK) - 1) == block ? seat_of(page) : 0;
 }
 
-uint32_t shs_heap_count_holds(const struct heap *heap, uint32_t block) {
-  uint32_t count = 0;
-  for (uint32_t number = 0; number < capacity(heap, HOLD_PAGES); number++) {
-    const struct hold_page *page = page_at(heap, number);
-    for (uint32_t place = 0; seat_of(page) != 0 && place < HOLDS_PER_PAGE; place++)
-      count += block_at(page, place) == block;
-  }
-  return count;
-}
-
 /* For a page that no process is using: a dead one's, or a coming child's. */
 static bool drop_at(struct heap *heap, struct hold_page *page, uint32_t place) {
   uint32_t block = block_at(page, place);
@@ -186,7 +169,7 @@ static bool drop_at(struct heap *heap, struct hold_page *page, uint32_t place) {
   struct record *record = shs_heap_try_record(heap, block);
   if (record == NULL)
     return false;
-  erase_hold(page, place, record);
+  erase_hold(heap, page, place, record);
   shs_heap_settle(heap, block);
   return true;
 }
@@ -227,10 +210,10 @@ void shs_heap_freeze_holds(struct heap *heap) {
 
 static int copy_page(struct heap *heap, struct own_page *page) {
   int number =
-      page->childs != 0 ? (int)page->childs - 1 : claim_page(heap, heap->child_seat.number);
+      page->child_copy != 0 ? (int)page->child_copy - 1 : claim_page(heap, heap->child_seat.number);
   if (number < 0)
     return number;
-  page->childs = (uint32_t)number + 1;
+  page->child_copy = (uint32_t)number + 1;
   struct hold_page *copy = page_at(heap, (uint32_t)number);
   for (uint32_t place = 0; place < HOLDS_PER_PAGE; place++) {
     uint32_t block = block_at(page->shared, place);
@@ -243,7 +226,7 @@ static int copy_page(struct heap *heap, struct own_page *page) {
     struct record *record = shs_heap_try_record(heap, block);
     if (record == NULL)
       return shs_heap_refuse_to_wait();
-    write_hold(copy, place, record, block);
+    write_hold(heap, copy, place, record, block);
     shs_heap_unlock_record(record);
   }
   return 0;
@@ -278,8 +261,8 @@ int shs_heap_copy_holds(struct heap *heap, bool pins) {
 void shs_heap_forget_copies(struct heap *heap) {
   struct own_holds *holds = &heap->holds;
   for (struct own_page *page = holds->pages; page < holds->pages + holds->count; page++)
-    if (page->childs != 0)
-      page->childs = 0;
+    if (page->child_copy != 0)
+      page->child_copy = 0;
 }
 
 void shs_heap_adopt_copies(struct heap *heap) {
@@ -288,11 +271,11 @@ void shs_heap_adopt_copies(struct heap *heap) {
   for (struct own_page *page = holds->pages; page < holds->pages + holds->count; page++) {
     if (page->is_frozen && has_seat)
       continue;
-    bool is_copied = page->childs != 0 && !is_empty(page);
-    page->number = page->childs - 1;
+    bool is_copied = page->child_copy != 0 && !is_empty(page);
+    page->number = page->child_copy - 1;
     page->shared = is_copied ? page_at(heap, page->number) : NULL;
     page->is_frozen = !is_copied && !is_empty(page);
-    page->childs = 0;
+    page->child_copy = 0;
   }
   if (!has_seat)
     holds->lender = 0;

@@ -1,8 +1,9 @@
-/* Waiting for the heap's locks, and taking a record's over from the dead.
+/* Waiting for the heap's locks, and taking over the record locks of dead processes.
  *
- * A record counts its holds. The count rises before a hold is written and falls after one is
- * erased, so a death can only leave it too high. Whoever takes over the dead one's
- * lock recounts. */
+ * A record's lock names the process that has it, so a waiter can check that process's beacon and
+ * take the lock from a dead one. The record counts its holds. The count rises before a hold is
+ * written and falls after one is erased, so a death can only leave it too high. Whoever takes the
+ * lock over therefore recounts. */
 #include "core/base/error.h"
 #include "core/heap/internal.h"
 #include "os/beacon.h"
@@ -20,7 +21,8 @@ int64_t shs_heap_set_patience(int64_t patience) {
   return old;
 }
 
-/* One stopped process must not cost the whole patience again for each block of a long job. */
+/* Just after one wait has timed out, others only try. Otherwise a stopped process would cost a long
+ * job the full wait for each of its blocks. */
 static int64_t end_of_patience(void) {
   if (own_patience == SHS_FOREVER)
     return SHS_FOREVER;
@@ -41,10 +43,24 @@ int shs_heap_lock_robust(struct shs_os_robust *lock) {
   return status < 0 ? shs_fail_system(status, "cannot lock the heap") : 0;
 }
 
-static bool is_live(const struct heap *heap, uint32_t ticket) {
-  uint32_t number = ticket % HEAP_SEATS;
+int shs_heap_lock_seats(struct heap *heap, bool waits) {
+  SHS_ASSERT(shs_process_has_lock() && !heap->has_seat_lock && !heap->has_allocator_lock);
+  struct shs_os_robust *lock = &heap->header->seat_lock;
+  int status = waits ? shs_heap_lock_robust(lock) : shs_os_robust_lock(lock, 0);
+  note_lock(&heap->has_seat_lock, status >= 0);
+  return status < 0 ? status : 0;
+}
+
+void shs_heap_unlock_seats(struct heap *heap) {
+  SHS_ASSERT(heap->has_seat_lock);
+  note_lock(&heap->has_seat_lock, false);
+  shs_os_robust_unlock(&heap->header->seat_lock);
+}
+
+static bool is_live(const struct heap *heap, uint32_t occupant) {
+  uint32_t number = occupant % HEAP_SEATS;
   int fd = shs_heap_file(heap);
-  return heap->header->seats[number].ticket == ticket &&
+  return heap->header->seats[number].occupant == occupant &&
          (fd < 0 || shs_os_beacon_is_lit(fd, number));
 }
 
@@ -73,10 +89,32 @@ static bool wait_for_lock(const struct heap *heap, struct record *record, int64_
   return true;
 }
 
+static uint32_t count_holds(const struct heap *heap, uint32_t block) {
+  uint32_t count = 0;
+  for (uint32_t number = 0; number < capacity(heap, HOLD_PAGES); number++) {
+    const struct hold_page *page = page_at(heap, number);
+    for (uint32_t place = 0; seat_of(page) != 0 && place < HOLDS_PER_PAGE; place++)
+      count += block_at(page, place) == block;
+  }
+  return count;
+}
+
+static uint32_t count_message_holds(const struct heap *heap, uint32_t block) {
+  uint32_t count = 0;
+  for (uint32_t group = 0; group < group_count(heap); group++) {
+    if (group_at(heap, group)->owners == 0)
+      continue;
+    const struct message_hold *holds = holds_of(heap, group);
+    for (uint32_t i = 0; i < MESSAGE_HOLDS_PER_GROUP; i++)
+      count += hold_block(word_of(&holds[i])) == block;
+  }
+  return count;
+}
+
 static void recount(struct heap *heap, struct record *record, uint32_t block) {
   if (shs_heap_map_tables(heap) < 0)
     return;
-  record->holds = shs_heap_count_holds(heap, block) + shs_heap_count_message_holds(heap, block);
+  record->holds = count_holds(heap, block) + count_message_holds(heap, block);
   SHS_STEP("heap.recounted");
   record->flags &= (uint8_t)~RECORD_DOUBTFUL;
 }

@@ -5,35 +5,20 @@
 
 /* A group is worth using while this many of its holds are free. */
 #define LEAST_FREE (MESSAGE_HOLDS_PER_GROUP / 4)
-/* Successive holds are in different cache lines, since a receiver is about to write to the last.
- * Being odd, it reaches all of a group. */
+/* The step between successive holds. It puts them in different cache lines, since a receiver is
+ * about to write to the previous one. It is odd, so it reaches every entry of a group. */
 #define STRIDE 5
 
-static struct message_group *group_at(const struct heap *heap, uint32_t number) {
-  return table_entry(heap, MESSAGE_GROUPS, number);
-}
-
-static uint32_t group_count(const struct heap *heap) {
-  return capacity(heap, MESSAGE_HOLDS) / MESSAGE_HOLDS_PER_GROUP;
-}
-
-static struct message_hold *holds_of(const struct heap *heap, uint32_t group) {
-  return message_hold_at(heap, group * MESSAGE_HOLDS_PER_GROUP);
-}
-
-static uint64_t word_of(const struct message_hold *hold) {
-  return atomic_load_explicit(&hold->word, memory_order_acquire);
-}
-
 static bool is_by_seat(enum hold_kind kind) {
-  return kind == HOLD_DRAFT || kind == HOLD_MESSAGE;
+  return kind == HOLD_IN_PROCESS || kind == HOLD_MESSAGE;
 }
 
-/* A seat goes by its ticket, so that its next occupant is not looked for in this one's groups. */
+/* A seat is hashed by its occupant, so that a search for a later process in the same seat does not
+ * match the groups of an earlier one. */
 static uint64_t filter_bits(const struct heap *heap, enum hold_kind kind, uint32_t owner) {
   uint64_t name = (uint64_t)kind << 32 | owner;
   if (is_by_seat(kind))
-    name = atomic_load_explicit(&heap->header->seats[owner].ticket, memory_order_relaxed);
+    name = atomic_load_explicit(&heap->header->seats[owner].occupant, memory_order_relaxed);
   uint64_t hash = name * UINT64_C(0x9e3779b97f4a7c15);
   return UINT64_C(1) << (hash >> 59) | UINT64_C(1) << (32 + ((hash >> 54) & 31));
 }
@@ -106,7 +91,8 @@ static uint32_t next_candidate(const struct own_group *group) {
          group->tries * STRIDE % MESSAGE_HOLDS_PER_GROUP;
 }
 
-/* Goes round and round a group, until a round finds too little. Hold 0 is never used. */
+/* Cycles through this process's group, and moves to another when a whole pass finds too few free
+ * entries. Hold 0 is never used. */
 static int find_free(struct heap *heap) {
   struct own_group *group = &heap->group;
   for (;;) {
@@ -128,6 +114,7 @@ static int find_free(struct heap *heap) {
 }
 
 void shs_heap_change_message_hold(struct heap *heap, uint32_t index, uint64_t word, uint32_t tag) {
+  SHS_ASSERT(has_record_lock(heap, record_at(heap, hold_block(word))));
   _Atomic uint64_t *owners = &group_at(heap, index / MESSAGE_HOLDS_PER_GROUP)->owners;
   uint64_t bits = filter_bits(heap, hold_kind(word), hold_owner(word));
   if ((atomic_load_explicit(owners, memory_order_relaxed) & bits) != bits)
@@ -140,6 +127,7 @@ void shs_heap_change_message_hold(struct heap *heap, uint32_t index, uint64_t wo
 
 int shs_heap_add_message_hold(struct heap *heap, struct record *record, uint64_t word,
                               uint32_t tag) {
+  SHS_ASSERT(has_record_lock(heap, record) && state_of(record) == RECORD_LIVE);
   int index = find_free(heap);
   if (index < 0)
     return index;
@@ -151,21 +139,11 @@ int shs_heap_add_message_hold(struct heap *heap, struct record *record, uint64_t
 }
 
 void shs_heap_remove_message_hold(struct heap *heap, struct record *record, uint32_t hold) {
+  SHS_ASSERT(has_record_lock(heap, record) && record->holds > 0);
+  SHS_ASSERT(record_at(heap, hold_block(word_of(message_hold_at(heap, hold)))) == record);
   atomic_store_explicit(&message_hold_at(heap, hold)->word, 0, memory_order_release);
   SHS_STEP("heap.message_hold_erased");
   record->holds--;
-}
-
-uint32_t shs_heap_count_message_holds(const struct heap *heap, uint32_t block) {
-  uint32_t count = 0;
-  for (uint32_t group = 0; group < group_count(heap); group++) {
-    if (group_at(heap, group)->owners == 0)
-      continue;
-    const struct message_hold *holds = holds_of(heap, group);
-    for (uint32_t i = 0; i < MESSAGE_HOLDS_PER_GROUP; i++)
-      count += hold_block(word_of(&holds[i])) == block;
-  }
-  return count;
 }
 
 void shs_heap_free_groups_of(struct heap *heap, const struct seat_set *seats) {

@@ -20,11 +20,12 @@ static int stale(void) {
   return shs_fail(ESTALE, "the storage is gone: every holder let it go");
 }
 
-/* Marks a queue before it gets a message's hold. Returns the word of that hold. */
+/* Returns the word for a message's hold under `custody`. If a queue is to keep it, the queue's
+ * record is flagged first. */
 static uint64_t prepare_custody(struct heap *heap, uint32_t block,
                                 const struct shs_custody *custody) {
   if (custody->keeper == SHS_KEEPER_PROCESS)
-    return hold_word(block, HOLD_DRAFT, heap->seat.number);
+    return hold_word(block, HOLD_IN_PROCESS, heap->seat.number);
   const struct shs_memory *queue = custody->keeper == SHS_KEEPER_QUEUE ? custody->queue : NULL;
   /* A queue that held itself would never be freed. */
   if (queue == NULL || queue->kind != &shs_heap_kind || block_memory(queue)->heap != heap ||
@@ -73,8 +74,8 @@ int shs_heap_refer(struct shs_memory *memory, const struct shs_custody *custody,
   return status;
 }
 
-/* Needs the block's record locked. */
 static bool has_unused_hold(const struct heap *heap, const struct reference *reference) {
+  SHS_ASSERT(has_record_lock(heap, record_at(heap, reference->block)));
   if (reference->hold == 0 || reference->hold >= capacity(heap, MESSAGE_HOLDS))
     return false;
   const struct message_hold *hold = message_hold_at(heap, reference->hold);
@@ -130,13 +131,14 @@ static void change_hold(struct heap *heap, const struct reference *reference,
     shs_heap_remove_message_hold(heap, record, reference->hold);
   } else if (is_unused) {
     shs_heap_change_message_hold(heap, reference->hold, word, custody->tag);
-    /* Leaving the heap would count as this process's death, and end the hold. */
+    /* This keeps the process attached. Detaching would count as its death, and end the hold. */
     heap->issued = true;
   }
   shs_heap_settle(heap, reference->block);
 }
 
-/* With no hold to use up, memory that this process has needs no shared state at all. */
+/* If this process has the block already and the reference has no hold, this takes no lock in the
+ * heap. */
 static int open_block(struct heap *heap, const struct reference *reference, uint64_t mask,
                       struct shs_memory **memory) {
   *memory = find_block(heap, reference, mask);
@@ -146,7 +148,7 @@ static int open_block(struct heap *heap, const struct reference *reference, uint
   return 0;
 }
 
-/* A sender's death is noticed only by sweeping, and a hold that has lapsed must not be honoured. */
+/* A hold whose sender has died may have expired, and only a sweep finds that out. */
 static void sweep_if_hold_can_lapse(struct heap *heap, const struct reference *reference) {
   if (reference->hold == 0 || reference->hold >= capacity(heap, MESSAGE_HOLDS))
     return;
@@ -165,7 +167,7 @@ static int enter_referenced(struct shs_reader *reader, struct reference *referen
   if (reader->failed)
     return shs_fail(EBADMSG, "the reference to a heap storage is cut short");
   int status = shs_heap_enter(&address, heap);
-  /* Another CPU wrote both last. This way the two cache misses overlap. */
+  /* The sender's CPU wrote both of these last. Prefetching lets the two cache misses overlap. */
   if (status == 0 && reference->hold != 0 && reference->block < capacity(*heap, RECORDS) &&
       reference->hold < capacity(*heap, MESSAGE_HOLDS)) {
     prefetch_for_writing(record_at(*heap, reference->block));
@@ -203,7 +205,7 @@ void shs_heap_sweep_for(const void *bytes, size_t length) {
   shs_get(&reader, &address, sizeof address);
   shs_get(&reader, &reference, sizeof reference);
   shs_process_lock();
-  for (struct heap *heap = shs_heap_first(); heap != NULL; heap = heap->next)
+  for (struct heap *heap = shs_heaps; heap != NULL; heap = heap->next)
     if (heap->id == address.id && shs_heap_prepare(heap) == 0 &&
         !has_living_holder(heap, &reference))
       shs_heap_sweep_one(heap);

@@ -8,43 +8,25 @@
 /* A heap that is needed again this soon after being let go is worth keeping. */
 #define SOON SHS_SECOND
 
-static struct heap *heaps, *own;
+static struct heap *own;
 static struct {
   uint64_t id;
   int64_t at;
 } last_detached;
-static struct shs_os_issuer identity;
 
-struct heap *shs_heap_first(void) {
-  return heaps;
-}
-
-void shs_heap_forget_identity(void) {
-  identity.pid = 0;
-}
-
-void shs_heap_address(const struct heap *heap, struct heap_address *address) {
-  if (identity.pid == 0)
-    shs_os_issuer_self(&identity);
-  *address = (struct heap_address){.id = heap->id,
-                                   .creator_pid = heap->header->creator_pid,
-                                   .creator_fd = heap->header->creator_fd,
-                                   .issuer = identity,
-                                   .issuer_fd = heap->fd};
-}
-
-/* A signal handler may call exit while this very thread has the lock. */
+/* Records the time of an orderly exit, from which its messages' grace period runs. It only tries
+ * the lock, since a signal handler may call exit while this thread has it. */
 __attribute__((destructor)) static void note_exit(void) {
   if (!shs_process_try_lock())
     return;
-  for (const struct heap *heap = heaps; heap != NULL; heap = heap->next)
+  for (const struct heap *heap = shs_heaps; heap != NULL; heap = heap->next)
     if (heap->seat.number != 0)
       heap->header->seats[heap->seat.number].left_at = shs_os_now();
   shs_process_unlock();
 }
 
 static void detach(struct heap *heap) {
-  struct heap **link = &heaps;
+  struct heap **link = &shs_heaps;
   while (*link != heap)
     link = &(*link)->next;
   *link = heap->next;
@@ -72,7 +54,8 @@ static void measure(const struct heap *heap, struct shs_heap_stats *stats) {
     stats->processes += heap->header->seats[number].taken && shs_os_beacon_is_lit(heap->fd, number);
 }
 
-/* An issuer stays while any block lives, since its references lead others in through it. */
+/* A process that has written references stays attached while any block lives, since other processes
+ * open the heap through its descriptor. */
 static bool is_needed(struct heap *heap) {
   if (heap == own || heap->users > 0)
     return true;
@@ -88,7 +71,7 @@ static bool is_needed(struct heap *heap) {
 }
 
 static void detach_unneeded(void) {
-  for (struct heap *heap = heaps, *next; heap != NULL; heap = next) {
+  for (struct heap *heap = shs_heaps, *next; heap != NULL; heap = next) {
     next = heap->next;
     if (!is_needed(heap))
       detach(heap);
@@ -98,8 +81,8 @@ static void detach_unneeded(void) {
 static void enrol(struct heap *heap) {
   shs_process_on_fork(&shs_heap_fork_hooks);
   heap->lingers = heap->id == last_detached.id && shs_os_now() < last_detached.at + SOON;
-  heap->next = heaps;
-  heaps = heap;
+  heap->next = shs_heaps;
+  shs_heaps = heap;
 }
 
 void shs_heap_detach_if_unwanted(struct heap *heap) {
@@ -132,7 +115,8 @@ static bool is_unreachable(int status) {
   return status == -ESTALE || status == -EACCES || status == -EPERM;
 }
 
-/* Whether an issuer that leads nowhere has really let go, and is not merely out of sight. */
+/* After a failure to open the heap through the issuer: whether it has really closed the heap or
+ * ended, rather than being hidden from this process. */
 static bool has_let_go(const struct heap_address *address, int status) {
   if (status != -ESTALE)
     return shs_os_issuer_is_gone(&address->issuer);
@@ -163,7 +147,7 @@ static int open_file(const struct heap_address *address) {
 }
 
 int shs_heap_enter(const struct heap_address *address, struct heap **heap) {
-  for (struct heap *known = heaps; known != NULL; known = known->next)
+  for (struct heap *known = shs_heaps; known != NULL; known = known->next)
     if (known->id == address->id)
       return shs_heap_enter_known(known, heap);
   detach_unneeded();
@@ -188,7 +172,7 @@ int shs_heap_enter_inherited(int fd, struct heap **heap) {
 
 static bool sweep_all(void) {
   bool is_done = true;
-  for (struct heap *heap = heaps; heap != NULL; heap = heap->next) {
+  for (struct heap *heap = shs_heaps; heap != NULL; heap = heap->next) {
     int status = shs_heap_prepare(heap);
     is_done &= status == 0 ? shs_heap_sweep_one(heap) : status != -EAGAIN;
   }
@@ -239,10 +223,10 @@ uint64_t shs_heap_limit(void) {
 }
 
 void shs_heap_trim(void) {
-  (void)shs_heap_lift_idle_anchors();
+  (void)shs_heap_end_idle_anchors();
   shs_process_lock();
   detach_unneeded();
-  for (struct heap *heap = heaps; heap != NULL; heap = heap->next) {
+  for (struct heap *heap = shs_heaps; heap != NULL; heap = heap->next) {
     if (shs_heap_prepare(heap) == 0) {
       shs_heap_sweep_one(heap);
       shs_heap_empty_caches(heap);

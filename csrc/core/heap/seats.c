@@ -1,7 +1,7 @@
-/* Who is attached to a heap.
+/* Seats: the processes that are attached to a heap.
  *
- * A process never frees its own seat: it only lets the beacon go out. So a taken seat with no
- * beacon stays so until a sweep, and every way of leaving is the same as being killed. */
+ * A process never frees its own seat. It only releases its beacon, and a later sweep frees the
+ * seat. Exiting, detaching and being killed thus all take the same path. */
 #include "core/base/error.h"
 #include "core/heap/internal.h"
 #include "os/beacon.h"
@@ -10,18 +10,19 @@
 #include "os/system.h"
 
 static int occupy(struct heap *heap, int fd, uint32_t number, struct claimed_seat *claimed) {
+  SHS_ASSERT(heap->has_seat_lock);
   int beacon_fd = shs_os_beacon_light(fd, number);
   if (beacon_fd < 0)
     return beacon_fd;
   struct seat *seat = &heap->header->seats[number];
-  seat->ticket = (seat->ticket / HEAP_SEATS + 1) * HEAP_SEATS + number;
+  seat->occupant = (seat->occupant / HEAP_SEATS + 1) * HEAP_SEATS + number;
   if (number >= heap->header->seats_used)
     heap->header->seats_used = number + 1;
   SHS_STEP("heap.seat_lit");
   seat->left_at = 0;
   seat->lender = heap->holds.lender;
   seat->taken = true;
-  *claimed = (struct claimed_seat){number, seat->ticket, beacon_fd, NULL};
+  *claimed = (struct claimed_seat){number, seat->occupant, beacon_fd, NULL};
   return 0;
 }
 
@@ -33,15 +34,16 @@ static int occupy_free_seat(struct heap *heap, int fd, struct claimed_seat *clai
   return status;
 }
 
-/* Sweeping needs a seat. The last one is lent for that alone, so that a heap whose other seats all
- * belong to the dead can still be entered. */
+/* Sweeping needs a seat, so the last one is reserved for it. Otherwise nobody could enter a heap
+ * whose seats all belong to dead processes. Its previous user may have died too, and is swept
+ * first. */
 static void sweep_from_spare_seat(struct heap *heap, int fd) {
   uint32_t spare = HEAP_SEATS - 1;
-  struct seat_set last_borrower = {{0}};
-  add_seat(&last_borrower, spare);
+  struct seat_set previous_user = {{0}};
+  add_seat(&previous_user, spare);
   if (occupy(heap, fd, spare, &heap->seat) < 0)
     return;
-  shs_heap_take_back(heap, &last_borrower);
+  shs_heap_take_back(heap, &previous_user);
   shs_heap_sweep_locked(heap, fd);
   shs_heap_leave_seat(&heap->seat);
 }
@@ -79,18 +81,18 @@ int shs_heap_claim_seat(struct heap *heap, struct claimed_seat *seat) {
   int fd = shs_heap_file(heap);
   if (fd < 0)
     return fd;
-  int status = shs_heap_lock_robust(&heap->header->seat_lock);
+  int status = shs_heap_lock_seats(heap, true);
   if (status < 0)
     return status;
   status = claim_locked(heap, fd, seat);
   /* Sweeping at each power of two keeps the seats of short-lived processes from piling up. */
   if (status == 0 && seat->number >= 8 && (seat->number & (seat->number - 1)) == 0)
     shs_heap_sweep_locked(heap, fd);
-  shs_os_robust_unlock(&heap->header->seat_lock);
+  shs_heap_unlock_seats(heap);
   return status < 0 ? refuse_seat(status) : 0;
 }
 
-void shs_heap_take_seat(struct heap *heap) {
+void shs_heap_keep_seat(struct heap *heap) {
   struct claimed_seat *seat = &heap->seat;
   if (shs_os_beacon_keep(seat->beacon_fd, &seat->keeper) == 0) {
     seat->beacon_fd = -1;
@@ -107,9 +109,9 @@ void shs_heap_leave_seat(struct claimed_seat *seat) {
   *seat = (struct claimed_seat){.beacon_fd = -1};
 }
 
-int shs_heap_sit_down(struct heap *heap) {
+int shs_heap_get_own_seat(struct heap *heap) {
   int status = shs_heap_claim_seat(heap, &heap->seat);
   if (status == 0)
-    shs_heap_take_seat(heap);
+    shs_heap_keep_seat(heap);
   return status;
 }

@@ -1,5 +1,9 @@
-/* Taking back what the dead held. A sweep reads only what their seats lead it to, so its cost is
- * that of what they had. */
+/* Sweeping: releasing what dead processes held.
+ *
+ * Under the seat lock, a sweep finds the taken seats that have no beacon. It finishes their work on
+ * records, ends their anchors and drops their holds. Their messages' holds become orphans, which
+ * end after the grace period. The seats are freed last, so if the sweeper dies the next one repeats
+ * it all. It reads only what those seats lead to, so its cost grows with what they had. */
 #include "core/heap/internal.h"
 #include "os/beacon.h"
 #include "os/probe.h"
@@ -62,19 +66,19 @@ static bool sweep_orphans(struct heap *heap) {
   return true;
 }
 
-static bool is_in_hand_of(const struct record *record, const struct seat_set *seats) {
+static bool is_owned_by(const struct record *record, const struct seat_set *seats) {
   enum record_state state = state_of(record);
   return (state == RECORD_OWNED || state == RECORD_UNBACKED) && has_seat(seats, record->owner);
 }
 
-/* Finishes what the dead were doing to a block. */
+/* Finishes what a dead process was doing to a block. */
 static bool sweep_record(struct heap *heap, uint32_t block, const struct seat_set *dead) {
   struct record *record = shs_heap_try_record(heap, block);
   if (record == NULL)
     return false;
   bool is_counted = !(record->flags & RECORD_DOUBTFUL);
-  if (is_in_hand_of(record, dead)) {
-    take_in_hand(heap, record, state_of(record));
+  if (is_owned_by(record, dead)) {
+    take_ownership(heap, record, state_of(record));
     SHS_STEP("heap.block_inherited");
     shs_heap_unlock_record(record);
     shs_heap_free_owned(heap, block);
@@ -84,19 +88,19 @@ static bool sweep_record(struct heap *heap, uint32_t block, const struct seat_se
   return is_counted;
 }
 
-/* Only a death on the way to or from the free lists makes it read every record. */
+/* Every record is read only if one of the dead may have owned some. */
 static bool sweep_records(struct heap *heap, const struct seat_set *dead) {
-  bool is_done = true, any_in_hand = false;
+  bool is_done = true, any_owned = false;
   for (uint32_t number = 1; number < heap->header->seats_used; number++) {
     if (!has_seat(dead, number))
       continue;
     const struct seat *seat = &heap->header->seats[number];
-    any_in_hand |= seat->in_hand != 0;
+    any_owned |= seat->owned_count != 0;
     if (seat->last_locked != 0)
       is_done &= sweep_record(heap, seat->last_locked, dead);
   }
-  for (uint32_t block = 1; any_in_hand && block < capacity(heap, RECORDS); block++)
-    if (is_in_hand_of(record_at(heap, block), dead))
+  for (uint32_t block = 1; any_owned && block < capacity(heap, RECORDS); block++)
+    if (is_owned_by(record_at(heap, block), dead))
       is_done &= sweep_record(heap, block, dead);
   return is_done;
 }
@@ -127,6 +131,7 @@ static bool sweep_messages(struct heap *heap, const struct seat_set *dead) {
 }
 
 bool shs_heap_take_back(struct heap *heap, const struct seat_set *dead) {
+  SHS_ASSERT(heap->has_seat_lock);
   /* Taking the allocator's lock undoes any change that one of them left half made. */
   if (shs_heap_lock_allocator(heap) < 0)
     return false;
@@ -165,13 +170,14 @@ static void free_seats(struct heap *heap, const struct seat_set *dead) {
   for (uint32_t number = 1; number < heap->header->seats_used; number++) {
     struct seat *seat = &heap->header->seats[number];
     if (has_seat(dead, number)) {
-      seat->last_locked = seat->in_hand = 0;
+      seat->last_locked = seat->owned_count = 0;
       seat->taken = false;
     }
   }
 }
 
 bool shs_heap_sweep_locked(struct heap *heap, int fd) {
+  SHS_ASSERT(heap->has_seat_lock);
   struct seat_set dead = {{0}};
   bool is_done = true;
   if (find_dead(heap, fd, &dead) && (is_done = shs_heap_take_back(heap, &dead)))
@@ -179,21 +185,8 @@ bool shs_heap_sweep_locked(struct heap *heap, int fd) {
   return sweep_orphans(heap) && is_done;
 }
 
-/* With no memory to note it, the work waits until this process's seat is swept. */
-void shs_heap_postpone(struct heap *heap, uint32_t block, int32_t hold) {
-  struct postponed *work = shs_os_alloc(sizeof *work);
-  if (work == NULL)
-    return;
-  *work = (struct postponed){heap->postponed, block, heap->seat.ticket, hold};
-  heap->postponed = work;
-}
-
-void shs_heap_forget_postponed(struct heap *heap) {
-  for (struct postponed *work; (work = heap->postponed) != NULL; shs_os_free(work))
-    heap->postponed = work->next;
-}
-
-/* A forked child inherits the holds that are to be dropped, but not the owned blocks. */
+/* A forked child inherits this list. It has its own copy of each hold, which it must drop, but the
+ * owned blocks are still the parent's. */
 static bool do_postponed(struct heap *heap) {
   struct postponed *work = heap->postponed;
   heap->postponed = NULL;
@@ -201,7 +194,7 @@ static bool do_postponed(struct heap *heap) {
     next = work->next;
     if (work->hold >= 0)
       shs_heap_drop_hold(heap, work->block, (uint32_t)work->hold, false);
-    else if (work->ticket == heap->seat.ticket)
+    else if (work->occupant == heap->seat.occupant)
       shs_heap_free_owned(heap, work->block);
     shs_os_free(work);
   }
@@ -209,12 +202,11 @@ static bool do_postponed(struct heap *heap) {
 }
 
 static bool sweep(struct heap *heap, bool waits) {
-  struct shs_os_robust *lock = &heap->header->seat_lock;
   int fd = shs_heap_file(heap);
   bool is_done = fd < 0;
-  if (fd >= 0 && (waits ? shs_heap_lock_robust(lock) : shs_os_robust_lock(lock, 0)) >= 0) {
+  if (fd >= 0 && shs_heap_lock_seats(heap, waits) == 0) {
     is_done = shs_heap_sweep_locked(heap, fd);
-    shs_os_robust_unlock(lock);
+    shs_heap_unlock_seats(heap);
   }
   heap->next_sweep = shs_os_now() + SWEEP_INTERVAL;
   return do_postponed(heap) && is_done;

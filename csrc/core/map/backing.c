@@ -7,7 +7,7 @@
 #include "os/memory.h"
 #include "os/system.h"
 
-/* Below this size, failing is quicker than asking first. */
+/* Below this size, the reservation is just tried, which is quicker than checking for room first. */
 #define LARGE_BYTES (UINT64_C(64) << 20)
 
 static const struct shs_kind copy_on_write_kind = {.method = SHS_PRIVATE,
@@ -127,7 +127,8 @@ static int refuse_size(int fd, uint64_t bytes, const char *what) {
 
 int shs_file_reserve(int fd, const struct shs_extent *extent, uint64_t allocated,
                      const char *what) {
-  /* A disk would fill up before it refused, and memory would end in the OOM killer. */
+  /* Too large a reservation would fill the disk before it failed, or in memory bring the OOM
+   * killer. */
   if (extent->bytes >= allocated + LARGE_BYTES) {
     uint64_t room = shs_os_file_room(fd);
     if (extent->bytes - allocated > (room != UINT64_MAX ? room : shs_os_memory_limit()))
@@ -178,7 +179,7 @@ int shs_file_open_same(const char *path, int flags, const struct shs_file_id *fi
   return refuse_path(status, path);
 }
 
-/* No other file can have the inode of one that is mapped, so a look is enough. */
+/* While a file is mapped no other can get its inode, so the path need not be opened to check it. */
 int shs_backing_check_path(const struct shs_memory *memory) {
   const struct shs_backing *backing = memory->state.pointer;
   int status = look_at(backing->path, &backing->extent.file);

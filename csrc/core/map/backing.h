@@ -16,8 +16,9 @@ struct shs_backing {
   char path[];     /* empty if there is none */
 };
 
-/* Makes a memory on an extent of the file `fd`, with a path or NULL. It shares its pages with any
- * other on that extent, but moves alone. With `keep`, success takes `fd`. Sets no message. */
+/* Makes a memory on an extent of the file `fd`, with a path or NULL. Memories on the same extent
+ * share one mapping, but each is moved separately by shs_share. With `keep`, success takes over
+ * `fd`. Sets no message. */
 int shs_backing_make(const struct shs_extent *extent, const char *path, int fd, uint64_t file_bytes,
                      bool keep, struct shs_memory **memory);
 /* A counted reference to such a memory, if the process can have one without opening the file. */

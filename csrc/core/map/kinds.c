@@ -48,7 +48,8 @@ static int refer(struct shs_memory *memory, const struct shs_custody *custody,
                  struct shs_writer *reference) {
   struct shs_backing *backing = memory->state.pointer;
   bool is_message = custody->keeper != SHS_KEEPER_NONE;
-  /* A path that goes when its creator lets go cannot hold a message's memory. */
+  /* A path that its creator removes on release may be gone before a message is read, so the message
+   * uses the descriptor. */
   bool by_descriptor = memory->kind == &shs_fd_kind || (is_message && backing->remover != 0);
   struct shs_route route;
   route.extent = backing->extent;
@@ -112,7 +113,7 @@ static int open_issuers(const struct shs_route *route, struct shs_file_facts *fa
   return fd < 0 ? shs_fail_system(fd, "cannot open an \"fd\" storage") : fd;
 }
 
-/* Takes `fd`, or passes on the failure that stands in its place. */
+/* Takes over `fd`. A negative one is the status of a failed open, and is returned. */
 static int map_route(const struct shs_route *route, const char *path, int fd,
                      const struct shs_file_facts *facts, struct shs_memory **memory) {
   if (fd < 0)

@@ -57,7 +57,8 @@ static int name_shm_object(const char *name, struct source *source) {
   return 0;
 }
 
-/* Not with one O_CREAT, which would not tell whether the file is ours to remove. */
+/* Opening and creating are separate steps. A single O_CREAT would not tell whether this call made
+ * the file, and so whether to remove it after a failure. */
 static int open_path(const struct shs_map_request *request, struct source *source) {
   int flags = (request->mode == SHS_MAP_SHARED ? SHS_OPEN_WRITE : 0) |
               (request->shm ? SHS_OPEN_NO_SYMLINK : 0);
@@ -154,7 +155,8 @@ static int map_source(const struct shs_map_request *request, struct source *sour
   return 0;
 }
 
-/* Even a failure may leave a memory, so that its descriptor is still open for the undoing. */
+/* `*memory` may be set even after a failure. The caller needs its descriptor to undo the changes to
+ * the file, and releases it afterwards. */
 static int map_flat(const struct shs_map_request *request, struct source *source,
                     struct shs_memory **memory, struct shs_storage *storage) {
   struct shs_extent extent;

@@ -8,8 +8,8 @@
 /* The words of a mapping's state. The rest of the file's identity is in its key. */
 enum { START, BIRTH, SERIAL };
 
-/* The longest mapping from a file's first page is known under this length, since it is likely to
- * cover other ranges too. Any other is known under its own. */
+/* In a key, this length stands for the longest mapping that starts at the file's first page, which
+ * is likely to cover other ranges too. Other mappings have their real length in their key. */
 #define LONGEST UINT64_MAX
 
 /* Of a larger file, only the range that is asked for is mapped. */
@@ -92,8 +92,8 @@ static struct shs_memory *remember(struct shs_memory *fresh, const struct shs_ex
   return is_needed ? fresh : older;
 }
 
-/* Mapping all of a file costs only addresses, and then serves every range of it. A file that grows
- * is mapped whole only once, or appending to it would take ever more of them. */
+/* Mapping all of a file costs only address space, and then serves every range of it. A file that
+ * grows is mapped whole only once, or each append would take yet more address space. */
 static struct shs_extent widen(const struct shs_extent *extent, uint64_t file_bytes) {
   uint64_t end = extent->offset + extent->bytes;
   struct shs_extent whole = *extent;

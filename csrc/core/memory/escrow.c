@@ -6,8 +6,8 @@
 #include "os/probe.h"
 #include "os/system.h"
 
-/* A poll ends at this many escrows that are still held. Two for each one closed keeps the queue
- * within a small multiple of those that are really in flight. */
+/* A poll stops after finding this many escrows that are still held. Each close polls, so with 2 the
+ * queue stays within a small multiple of the escrows that are really held. */
 #define POLL_MISSES 2
 
 /* The closed escrows, in the order in which to look at them. The process lock guards the links,
@@ -19,8 +19,8 @@ static struct {
 
 static const struct shs_custody no_hold = {.keeper = SHS_KEEPER_NONE};
 
-static int name_token(struct shs_memory *block, const struct shs_custody *custody,
-                      struct shs_token *token) {
+static int write_token(struct shs_memory *block, const struct shs_custody *custody,
+                       struct shs_token *token) {
   struct shs_writer writer = shs_writer_on(token->bytes, sizeof token->bytes);
   int status = shs_reference_write(block, custody, &writer);
   token->length = (uint8_t)(writer.at - token->bytes);
@@ -45,7 +45,7 @@ static int try_to_get_token(struct shs_escrow *escrow, struct shs_memory **block
   status = shs_heap_alloc(1, false, block);
   if (status < 0)
     return status;
-  status = name_token(*block, &no_hold, &fresh);
+  status = write_token(*block, &no_hold, &fresh);
   shs_process_lock();
   if (status == 0 && memcmp(&escrow->token, &old, sizeof old) != 0)
     status = -EAGAIN;
@@ -57,10 +57,10 @@ static int try_to_get_token(struct shs_escrow *escrow, struct shs_memory **block
   return status;
 }
 
-/* The hold is a message's, since a forked child would inherit that of a memory. */
+/* It takes a message's kind of hold, since a forked child would inherit the hold of a memory. */
 static int hold_for_handles(struct shs_escrow *escrow, struct shs_memory *block) {
   struct shs_token held;
-  int status = name_token(block, &(struct shs_custody){.keeper = SHS_KEEPER_PROCESS}, &held);
+  int status = write_token(block, &(struct shs_custody){.keeper = SHS_KEEPER_PROCESS}, &held);
   if (status < 0)
     return status;
   int32_t pid = shs_os_pid();
@@ -87,7 +87,7 @@ int shs_escrow_token(struct shs_escrow *escrow, struct shs_memory **token) {
 int shs_escrow_forward(struct shs_memory *token, const struct shs_custody *custody,
                        struct shs_writer *reference) {
   struct shs_token held;
-  int status = name_token(token, custody, &held);
+  int status = write_token(token, custody, &held);
   if (status == 0)
     shs_put(reference, &held, 1 + (size_t)held.length);
   return status;
@@ -139,7 +139,8 @@ void shs_escrow_transfer(struct shs_reader *reference, const struct shs_custody 
     shs_reference_transfer(held.bytes, held.length, custody);
 }
 
-/* In doubt it is held. This runs while a failed call cleans up, so it keeps that call's message. */
+/* Any failure but -ESTALE counts as held. This may run while a failed call cleans up, so it keeps
+ * that call's error message. */
 static bool is_held(const struct shs_escrow *escrow) {
   if (escrow->token.length == 0)
     return false;
@@ -155,7 +156,7 @@ static bool is_held(const struct shs_escrow *escrow) {
 }
 
 /* Lets go of the escrow and returns true, or puts it at the end of the queue. */
-static bool settle(struct shs_escrow *escrow) {
+static bool end_if_unheld(struct shs_escrow *escrow) {
   if (!is_held(escrow)) {
     escrow->let_go(escrow);
     return true;
@@ -181,18 +182,18 @@ static struct shs_escrow *take_next(void) {
   return escrow;
 }
 
-static size_t settle_until(size_t most_misses) {
-  size_t settled = 0, misses = 0;
+static size_t poll_until(size_t most_misses) {
+  size_t ended = 0, misses = 0;
   for (size_t left = closed.count; left > 0 && misses < most_misses; left--) {
     struct shs_escrow *escrow = take_next();
     if (escrow == NULL)
       break;
-    if (settle(escrow))
-      settled++;
+    if (end_if_unheld(escrow))
+      ended++;
     else
       misses++;
   }
-  return settled;
+  return ended;
 }
 
 void shs_escrow_close(struct shs_escrow *escrow, void (*let_go)(struct shs_escrow *escrow)) {
@@ -200,18 +201,18 @@ void shs_escrow_close(struct shs_escrow *escrow, void (*let_go)(struct shs_escro
   if (escrow->holder != 0 && escrow->holder == shs_os_pid())
     shs_reference_discard(escrow->for_handles.bytes, escrow->for_handles.length);
   escrow->let_go = let_go;
-  (void)settle(escrow);
+  (void)end_if_unheld(escrow);
 }
 
 void shs_escrow_poll(void) {
-  (void)settle_until(POLL_MISSES);
+  (void)poll_until(POLL_MISSES);
 }
 
 size_t shs_escrow_collect(void) {
   if (closed.count == 0)
     return 0;
   shs_heap_sweep();
-  return settle_until(SIZE_MAX);
+  return poll_until(SIZE_MAX);
 }
 
 void shs_escrow_abandon(void) {

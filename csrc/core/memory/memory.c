@@ -32,7 +32,7 @@ static void unlink_known(const struct shs_memory *memory) {
   *link = memory->next_known;
 }
 
-/* When memory is short the chains only get longer. */
+/* If the allocation fails, the table keeps its size and only gets slower. */
 static void grow_known(void) {
   struct shs_memory **old = known.buckets;
   size_t old_size = known.size;
@@ -53,6 +53,7 @@ static void grow_known(void) {
 }
 
 void shs_memory_remember(struct shs_memory *memory, const struct shs_memory_key *key) {
+  SHS_ASSERT(shs_process_has_lock());
   if (memory->known)
     unlink_known(memory);
   else if (++known.count > known.size)
@@ -63,6 +64,7 @@ void shs_memory_remember(struct shs_memory *memory, const struct shs_memory_key 
 }
 
 struct shs_memory *shs_memory_find(const struct shs_kind *kind, const struct shs_memory_key *key) {
+  SHS_ASSERT(shs_process_has_lock());
   for (struct shs_memory *memory = *bucket_of(key); memory != NULL; memory = memory->next_known)
     if (memory->kind == kind && memcmp(&memory->key, key, sizeof *key) == 0 &&
         shs_memory_try_retain(memory))
@@ -92,6 +94,7 @@ struct shs_memory *shs_memory_intern(struct shs_memory *fresh, const struct shs_
 
 void shs_memory_each(const struct shs_kind *kind, void (*visit)(struct shs_memory *, void *),
                      void *context) {
+  SHS_ASSERT(shs_process_has_lock());
   for (size_t i = 0; i < known.size; i++)
     for (struct shs_memory *memory = known.buckets[i]; memory != NULL; memory = memory->next_known)
       if (memory->kind == kind)
@@ -121,6 +124,7 @@ static void unpin(struct shs_memory *memory) {
 }
 
 void shs_memory_destroy(struct shs_memory *memory) {
+  SHS_ASSERT(!shs_process_has_lock() && memory->strong == 0);
   if (memory->known) {
     shs_process_lock();
     unlink_known(memory);
@@ -129,8 +133,8 @@ void shs_memory_destroy(struct shs_memory *memory) {
   }
   if (shs_memory_is_in_total(memory))
     shs_local_add(memory->total, -(int64_t)memory->bytes);
-  if (memory->farewell != NULL)
-    memory->farewell(memory);
+  if (memory->before_destroy != NULL)
+    memory->before_destroy(memory);
   unpin(memory);
   memory->kind->destroy(memory);
   shs_memory_release_weak(memory);

@@ -3,7 +3,8 @@
 #include "core/memory/kinds.h"
 #include "os/system.h"
 
-/* From this size, asking the machine's limit costs little beside touching the pages. */
+/* From this size, the request is checked against the machine's memory, which costs little beside
+ * touching the pages. */
 #define LARGE_BYTES ((size_t)64 << 20)
 
 struct borrowing {
@@ -12,7 +13,7 @@ struct borrowing {
 };
 
 static int allocate(size_t bytes, bool zero, void **block) {
-  /* The kernel would promise an absurd size, and kill the process that used it. */
+  /* The kernel would grant more than it has, and kill the process when that was used. */
   uint64_t limit = bytes < LARGE_BYTES ? LARGE_BYTES : shs_os_memory_limit();
   if (bytes > limit)
     return shs_fail(ENOMEM, "out of memory: cannot allocate %zu bytes, with a limit of %llu", bytes,

@@ -2,8 +2,9 @@
 
 #include "core/memory/kinds.h"
 
-/* Needs the process lock. Says whether the mark was there. */
+/* Says whether the mark was there. */
 static bool unmark(struct shs_memory *memory) {
+  SHS_ASSERT(shs_process_has_lock());
   return shs_memory_has(memory, SHS_MEMORY_UNZEROED) &&
          (atomic_fetch_and(&memory->flags, ~(uint32_t)SHS_MEMORY_UNZEROED) & SHS_MEMORY_UNZEROED);
 }

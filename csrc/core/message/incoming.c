@@ -49,7 +49,7 @@ void shs_incoming_take_holds(struct shs_incoming *incoming) {
   const struct shs_message *message = &incoming->message;
   if (shs_incoming_parse(incoming) < 0 || message->storage_count == 0)
     return;
-  /* Opening takes the hold as well, and saves a step later. */
+  /* Opening a single heap block also makes its hold this process's, and saves locking it twice. */
   if (!shs_message_is_one_block(message) || shs_incoming_open(incoming) < 0)
     shs_message_transfer_entries(message->table,
                                  &(struct shs_custody){.keeper = SHS_KEEPER_PROCESS});

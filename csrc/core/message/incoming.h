@@ -57,7 +57,7 @@ int shs_incoming_forward(struct shs_incoming *incoming, struct shs_buffer *messa
 
 /* For a message that has been delivered, or never will be: drops the holds that are left. */
 void shs_incoming_commit(struct shs_incoming *incoming);
-/* For one that somebody else answers for: leaves them. */
+/* For one whose holds somebody else still owns: leaves them. */
 void shs_incoming_abort(struct shs_incoming *incoming);
 
 #endif

@@ -8,7 +8,8 @@
 #include "os/probe.h"
 #include "os/shm.h"
 
-/* From this size, asking first is cheaper than filling the machine to find out. */
+/* From this size, the free space is checked first: a reservation that fails would fill it
+ * meanwhile. */
 #define LARGE (UINT64_C(16) << 20)
 
 static int fail_taken(const struct shs_segment_file *file, int state) {
@@ -74,28 +75,29 @@ static int reserve(int fd, size_t bytes) {
 }
 
 /* Writing the contents through the descriptor saves a page fault for every page. */
-static int lock_and_map(int fd, const void *contents, struct shs_tenure *tenure) {
+static int lock_and_map(int fd, const void *contents, struct shs_held_segment *segment) {
   struct shs_file_info info;
   void *address = NULL;
   int status = shs_os_file_info(fd, &info);
   if (status == 0 && contents != NULL)
-    status = shs_os_shm_write(fd, sizeof *tenure->header, contents, tenure->bytes);
+    status = shs_os_shm_write(fd, sizeof *segment->header, contents, segment->bytes);
   if (status == 0)
     status = shs_os_file_lock(fd, SHS_LOCK_SHARED);
   if (status == 0)
-    status = shs_os_map(fd, 0, shs_segment_size(tenure->bytes), SHS_MAP_SHARED, &address);
+    status = shs_os_map(fd, 0, shs_segment_size(segment->bytes), SHS_MAP_SHARED, &address);
   if (status != 0)
-    return shs_fail_system(status, "cannot map %" PRIu64 " bytes of named memory", tenure->bytes);
-  tenure->header = address;
-  tenure->inode = info.inode;
+    return shs_fail_system(status, "cannot map %" PRIu64 " bytes of named memory", segment->bytes);
+  segment->header = address;
+  segment->inode = info.inode;
   return 0;
 }
 
-static void describe(const struct shs_tenure *tenure, const struct shs_view *view, bool persist) {
-  shs_segment_format(tenure->header, shs_tenure_trailer(tenure), view, tenure->bytes);
-  tenure->header->id = tenure->id;
-  tenure->header->flags = persist ? SHS_SEGMENT_PERSISTS : 0;
-  shs_tenure_renew(tenure);
+static void describe(const struct shs_held_segment *segment, const struct shs_view *view,
+                     bool persist) {
+  shs_segment_format(segment->header, shs_segment_trailer_of(segment), view, segment->bytes);
+  segment->header->id = segment->id;
+  segment->header->flags = persist ? SHS_SEGMENT_PERSISTS : 0;
+  shs_segment_renew_grace(segment);
 }
 
 static int publish(int fd, const char *name, bool persist) {
@@ -114,23 +116,23 @@ static int publish(int fd, const char *name, bool persist) {
   }
 }
 
-static int choose_name(const char *wanted, struct shs_tenure *tenure) {
+static int choose_name(const char *wanted, struct shs_held_segment *segment) {
   if (wanted == NULL) {
-    (void)snprintf(tenure->name, sizeof tenure->name, "shstore-%016" PRIx64, tenure->id);
+    (void)snprintf(segment->name, sizeof segment->name, "shstore-%016" PRIx64, segment->id);
     return 0;
   }
   int status = shs_name_check(&wanted);
   if (status < 0)
     return status;
-  (void)snprintf(tenure->name, sizeof tenure->name, "%s", wanted);
+  (void)snprintf(segment->name, sizeof segment->name, "%s", wanted);
   /* Before allocating, since a dead owner of the name may have the room that is needed. */
   return vacate(wanted);
 }
 
-int shs_name_create(const struct shs_placement *placement, const struct shs_layout *layout,
-                    size_t bytes, struct shs_tenure *tenure) {
-  *tenure = (struct shs_tenure){.id = shs_os_random(), .bytes = bytes};
-  int status = choose_name(placement->name, tenure);
+int shs_segment_create(const struct shs_placement *placement, const struct shs_layout *layout,
+                       size_t bytes, struct shs_held_segment *segment) {
+  *segment = (struct shs_held_segment){.id = shs_os_random(), .bytes = bytes};
+  int status = choose_name(placement->name, segment);
   if (status < 0)
     return status;
   int fd = shs_os_shm_draft();
@@ -139,13 +141,13 @@ int shs_name_create(const struct shs_placement *placement, const struct shs_layo
   status = reserve(fd, bytes);
   SHS_STEP("name.reserved");
   if (status == 0)
-    status = lock_and_map(fd, placement->contents, tenure);
+    status = lock_and_map(fd, placement->contents, segment);
   if (status == 0) {
     struct shs_view whole = {.layout = *layout};
-    describe(tenure, placement->view != NULL ? placement->view : &whole, placement->persist);
-    status = publish(fd, tenure->name, placement->persist);
+    describe(segment, placement->view != NULL ? placement->view : &whole, placement->persist);
+    status = publish(fd, segment->name, placement->persist);
     if (status < 0)
-      shs_os_unmap(tenure->header, shs_segment_size(bytes));
+      shs_os_unmap(segment->header, shs_segment_size(bytes));
   }
   shs_os_close(fd);
   return status;

@@ -1,31 +1,37 @@
-/* What the parts of shs_name_kind share. A memory of that kind owns a shs_tenure. */
+/* What the parts of shs_name_kind share. The state of such a memory is a shs_held_segment. */
 #ifndef SHS_CORE_NAME_INTERNAL_H
 #define SHS_CORE_NAME_INTERNAL_H
 
-#include "core/name/tenure.h"
+#include "core/name/holding.h"
 
 /* The first byte of a reference. */
 enum shs_name_maker { SHS_MADE_BY_SHSTORE, SHS_MADE_BY_PYTORCH };
 
-static inline struct shs_tenure *shs_name_tenure(const struct shs_memory *memory) {
+static inline struct shs_held_segment *shs_name_segment(const struct shs_memory *memory) {
   return memory->state.pointer;
 }
 
-/* Makes the segment and gives it its name. */
-int shs_name_create(const struct shs_placement *placement, const struct shs_layout *layout,
-                    size_t bytes, struct shs_tenure *tenure);
+/* text.c: text in a reference. Reading fails the reader if it has a zero byte or does not fit. */
+void shs_name_put_text(struct shs_writer *reference, const char *text);
+void shs_name_get_text(struct shs_reader *reference, char *text, size_t room);
 
-/* The memory that this process has for a segment, counted; or NULL. */
+/* create.c: makes a segment, gives it its name, and holds it. */
+int shs_segment_create(const struct shs_placement *placement, const struct shs_layout *layout,
+                       size_t bytes, struct shs_held_segment *segment);
+
+/* memories.c */
+
+/* A counted reference to the memory that this process has for a segment, or NULL. */
 struct shs_memory *shs_name_find(uint64_t id, uint64_t inode);
 /* That memory, or else a new one. Closes the file. */
 int shs_name_attach(struct shs_segment_file *file, struct shs_memory **memory);
+/* Operations of shs_name_kind. */
+int shs_name_create(const struct shs_placement *placement, const struct shs_layout *layout,
+                    size_t bytes, struct shs_memory **memory);
+void shs_name_destroy(struct shs_memory *memory);
+int shs_name_count(struct shs_memory *memory, int change);
 
-/* Adds 1 or -1 to a shared count of increfs, within its bounds. */
-int shs_name_count(_Atomic uint32_t *count, int change);
-
-/* Text in a reference. Reading fails the reader if it has a zero byte or does not fit. */
-void shs_name_put_text(struct shs_writer *reference, const char *text);
-void shs_name_get_text(struct shs_reader *reference, char *text, size_t room);
+/* reference.c: its other operations. */
 
 int shs_name_refer(struct shs_memory *memory, const struct shs_custody *custody,
                    struct shs_writer *reference);

@@ -31,6 +31,7 @@ static bool is_open(const struct shs_libshm *connection) {
 }
 
 static int connect_to(const char *path, struct shs_libshm **connection) {
+  SHS_ASSERT(shs_process_has_lock());
   struct shs_file_info info;
   int socket = shs_os_local_connect(path);
   int status = socket < 0 ? socket : shs_os_file_info(socket, &info);

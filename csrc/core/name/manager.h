@@ -33,7 +33,7 @@ int shs_manager_program(char path[PATH_MAX]);
 
 /* Starts the manager unless it is running. */
 int shs_manager_reach(struct shs_manager_address *address);
-/* The same for a caller that can do without. Most calls cost nothing. */
+/* The same, but ignores failure, and does nothing if it was called a moment ago. */
 void shs_manager_summon(void);
 
 #endif

@@ -54,7 +54,7 @@ int shs_pytorch_export(const struct shs_memory *memory, struct shs_pytorch_addre
     *address = import_of(memory)->address;
     return 0;
   }
-  int status = set_name(address, shs_name_of(memory));
+  int status = set_name(address, shs_name_segment(memory)->name);
   if (status == 0 && (status = shs_manager_reach(&manager)) == 0)
     memcpy(address->manager, manager.socket, sizeof address->manager);
   return status;
@@ -83,7 +83,7 @@ static void destroy(struct shs_memory *memory) {
 static int tally(const struct shs_memory *memory, _Atomic uint32_t *counter, int change) {
   if (change > 0)
     header_of(memory)->count++;
-  int status = shs_name_count(counter, change);
+  int status = shs_segment_count(counter, change);
   if ((change > 0) == (status < 0))
     subtract_one(memory);
   return status;
@@ -112,7 +112,8 @@ static struct shs_memory *find(uint64_t inode) {
   return shs_memory_look_up(&imported_kind, &(struct shs_memory_key){{inode}});
 }
 
-/* At zero the last holder is about to unlink, and PyTorch raises if the name goes before that. */
+/* A count of zero must not rise again: the last holder is about to unlink the name, and PyTorch
+ * raises an error if another process has done so first. */
 static int join_holders(struct shs_memory *memory) {
   struct import *import = import_of(memory);
   int status =

@@ -1,5 +1,5 @@
 /* References to named memory. The id and the inode tell the segment from a later one of the same
- * name, and the stub finds the ticket that holds it for this one message. */
+ * name, and `ticket` finds the hold that this one message has on it. */
 #include "core/base/error.h"
 #include "core/memory/kinds.h"
 #include "core/name/internal.h"
@@ -8,22 +8,9 @@
 
 struct reference {
   uint64_t id, inode;
-  struct shs_stub stub;
+  struct shs_ticket_id ticket;
   char name[SHS_MAX_NAME + 1];
 };
-
-void shs_name_put_text(struct shs_writer *reference, const char *text) {
-  size_t length = strlen(text);
-  shs_put_varint(reference, length);
-  shs_put(reference, text, length);
-}
-
-void shs_name_get_text(struct shs_reader *reference, char *text, size_t room) {
-  uint64_t length = shs_get_varint_up_to(reference, room - 1);
-  shs_get(reference, text, length);
-  text[length] = '\0';
-  reference->failed |= strlen(text) != length;
-}
 
 static bool take_pytorch_mark(struct shs_reader *reader) {
   return shs_get_varint_up_to(reader, SHS_MADE_BY_PYTORCH) == SHS_MADE_BY_PYTORCH;
@@ -33,8 +20,8 @@ static int parse(struct shs_reader *reader, struct reference *reference) {
   const char *name = reference->name;
   const uint8_t *id = shs_take(reader, sizeof reference->id);
   reference->inode = shs_get_varint(reader);
-  reference->stub.slot = (uint32_t)shs_get_varint(reader);
-  reference->stub.serial = (uint32_t)shs_get_varint(reader);
+  reference->ticket.slot = (uint32_t)shs_get_varint(reader);
+  reference->ticket.serial = (uint32_t)shs_get_varint(reader);
   shs_name_get_text(reader, reference->name, sizeof reference->name);
   if (reader->failed || shs_name_check(&name) < 0 || name != reference->name)
     return shs_fail(EBADMSG, "the reference to named memory is damaged");
@@ -42,38 +29,38 @@ static int parse(struct shs_reader *reader, struct reference *reference) {
   return 0;
 }
 
-/* Only a named queue can be seen from another name. A queue is never tied to a queue, since two
- * that were tied to each other would stay for ever. */
-static struct shs_ticket_terms agree_terms(const struct shs_tenure *tenure,
-                                           const struct shs_custody *custody) {
-  shs_tenure_renew(tenure);
+/* A ticket can be tied only to a named queue, since other processes must be able to check that it
+ * exists. A channel's ticket never is: two channels that held each other would stay for ever. */
+static struct shs_ticket_terms terms_for(const struct shs_held_segment *segment,
+                                         const struct shs_custody *custody) {
+  shs_segment_renew_grace(segment);
   if (custody->keeper != SHS_KEEPER_QUEUE)
     return (struct shs_ticket_terms){.keeper = custody->keeper};
-  if (custody->queue->kind != &shs_name_kind || tenure->header->content == SHS_CHANNEL)
+  if (custody->queue->kind != &shs_name_kind || segment->header->content == SHS_CHANNEL)
     return (struct shs_ticket_terms){.keeper = SHS_KEEPER_MESSAGE};
-  const struct shs_tenure *queue = shs_name_tenure(custody->queue);
+  const struct shs_held_segment *queue = shs_name_segment(custody->queue);
   queue->header->flags |= SHS_SEGMENT_KEEPS_OTHERS;
   return (struct shs_ticket_terms){SHS_KEEPER_QUEUE, queue->inode, custody->tag};
 }
 
-static struct shs_ticket *tickets_of(const struct shs_tenure *tenure) {
-  return shs_tenure_trailer(tenure)->tickets;
+static struct shs_ticket *tickets_of(const struct shs_held_segment *segment) {
+  return shs_segment_trailer_of(segment)->tickets;
 }
 
 int shs_name_refer(struct shs_memory *memory, const struct shs_custody *custody,
                    struct shs_writer *reference) {
-  const struct shs_tenure *tenure = shs_name_tenure(memory);
-  struct shs_stub stub = {0};
+  const struct shs_held_segment *segment = shs_name_segment(memory);
+  struct shs_ticket_id ticket = {0};
   if (custody != NULL && custody->keeper != SHS_KEEPER_NONE) {
-    struct shs_ticket_terms terms = agree_terms(tenure, custody);
-    stub = shs_ticket_issue(tickets_of(tenure), &terms);
+    struct shs_ticket_terms terms = terms_for(segment, custody);
+    ticket = shs_ticket_issue(tickets_of(segment), &terms);
   }
   shs_put_varint(reference, SHS_MADE_BY_SHSTORE);
-  shs_put(reference, &tenure->id, sizeof tenure->id);
-  shs_put_varint(reference, tenure->inode);
-  shs_put_varint(reference, stub.slot);
-  shs_put_varint(reference, stub.serial);
-  shs_name_put_text(reference, tenure->name);
+  shs_put(reference, &segment->id, sizeof segment->id);
+  shs_put_varint(reference, segment->inode);
+  shs_put_varint(reference, ticket.slot);
+  shs_put_varint(reference, ticket.serial);
+  shs_name_put_text(reference, segment->name);
   return 0;
 }
 
@@ -100,8 +87,8 @@ static int open_reference(struct shs_reader *reader, bool use_hold, struct shs_m
   int status = parse(reader, &reference);
   if (status == 0)
     status = find_or_attach(&reference, memory);
-  if (status == 0 && use_hold && reference.stub.serial != 0)
-    shs_ticket_drop(tickets_of(shs_name_tenure(*memory)), reference.stub);
+  if (status == 0 && use_hold && reference.ticket.serial != 0)
+    shs_ticket_drop(tickets_of(shs_name_segment(*memory)), reference.ticket);
   return status;
 }
 
@@ -125,15 +112,15 @@ void shs_name_transfer(struct shs_reader *reader, const struct shs_custody *cust
       shs_memory_release(memory);
     return;
   }
-  if (parse(reader, &reference) < 0 || reference.stub.serial == 0 ||
+  if (parse(reader, &reference) < 0 || reference.ticket.serial == 0 ||
       find_or_attach(&reference, &memory) < 0)
     return;
-  const struct shs_tenure *tenure = shs_name_tenure(memory);
+  const struct shs_held_segment *segment = shs_name_segment(memory);
   if (custody->keeper == SHS_KEEPER_NONE) {
-    shs_ticket_drop(tickets_of(tenure), reference.stub);
+    shs_ticket_drop(tickets_of(segment), reference.ticket);
   } else {
-    struct shs_ticket_terms terms = agree_terms(tenure, custody);
-    shs_ticket_transfer(tickets_of(tenure), reference.stub, &terms);
+    struct shs_ticket_terms terms = terms_for(segment, custody);
+    shs_ticket_transfer(tickets_of(segment), reference.ticket, &terms);
   }
   shs_memory_release(memory);
 }

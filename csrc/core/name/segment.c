@@ -58,3 +58,14 @@ int shs_segment_view(const char *name, const struct shs_segment_header *header,
                     name);
   return 0;
 }
+
+int shs_segment_count(_Atomic uint32_t *count, int change) {
+  uint32_t before = *count;
+  do {
+    if (change < 0 && before == 0)
+      return shs_fail(EINVAL, "decref without an outstanding incref");
+    if (change > 0 && before == INT32_MAX)
+      return shs_fail(EOVERFLOW, "a name can have at most %d increfs", INT32_MAX);
+  } while (!atomic_compare_exchange_weak(count, &before, before + (uint32_t)change));
+  return 0;
+}

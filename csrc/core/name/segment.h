@@ -69,4 +69,7 @@ int shs_segment_view(const char *name, const struct shs_segment_header *header,
                      const struct shs_segment_trailer *trailer, uint64_t bytes,
                      struct shs_view *view);
 
+/* Adds 1 or -1 to a count of increfs or messages in a header, within its bounds. */
+int shs_segment_count(_Atomic uint32_t *count, int change);
+
 #endif

@@ -75,60 +75,63 @@ static uint32_t join(struct shs_ticket *ticket) {
   return 0;
 }
 
-static struct shs_stub issue_shared(struct shs_ticket *tickets, uint32_t serial,
-                                    struct shs_os_identity self) {
+static struct shs_ticket_id issue_shared(struct shs_ticket *tickets, uint32_t serial,
+                                         struct shs_os_identity self) {
   static const struct shs_ticket_terms terms = {.keeper = SHS_KEEPER_MESSAGE};
   uint32_t joined;
   for (uint32_t slot = FIRST_SHARED; slot < SHS_TICKETS; slot++)
     if (tickets[slot].process == self.process && (joined = join(&tickets[slot])) != 0)
-      return (struct shs_stub){slot, joined};
+      return (struct shs_ticket_id){slot, joined};
   for (uint32_t slot = FIRST_SHARED; slot < SHS_TICKETS; slot++)
     if (take_free(&tickets[slot], serial, &terms, self))
-      return (struct shs_stub){slot, serial};
-  /* So many senders that they must share too. The latest answers for the others. */
+      return (struct shs_ticket_id){slot, serial};
+  /* Every shared ticket belongs to another sender. Join one, and tie it to this process's life
+   * instead of that sender's. */
   for (uint32_t slot = FIRST_SHARED; slot < SHS_TICKETS; slot++) {
     if ((joined = join(&tickets[slot])) != 0) {
       sign(&tickets[slot], self);
-      return (struct shs_stub){slot, joined};
+      return (struct shs_ticket_id){slot, joined};
     }
   }
-  /* Every one was let go meanwhile, or is half made by a process that may be dead. */
+  /* No ticket could be joined: each was dropped meanwhile, or is half written by a process that may
+   * be dead. Overwrite the first. */
   sign(&tickets[FIRST_SHARED], self);
   tickets[FIRST_SHARED].state = state_of(serial, terms.keeper);
-  return (struct shs_stub){FIRST_SHARED, serial};
+  return (struct shs_ticket_id){FIRST_SHARED, serial};
 }
 
-struct shs_stub shs_ticket_issue(struct shs_ticket *tickets, const struct shs_ticket_terms *terms) {
+struct shs_ticket_id shs_ticket_issue(struct shs_ticket *tickets,
+                                      const struct shs_ticket_terms *terms) {
   struct shs_os_identity self = shs_os_identity();
   uint32_t serial = (uint32_t)shs_os_random() | 1;
   for (uint32_t slot = 0; slot < FIRST_SHARED; slot++)
     if (take_free(&tickets[slot], serial, terms, self))
-      return (struct shs_stub){slot, serial};
+      return (struct shs_ticket_id){slot, serial};
   return issue_shared(tickets, serial, self);
 }
 
-static bool matches(uint64_t state, struct shs_stub stub) {
-  return keeper_in(state) != SHS_KEEPER_NONE && serial_in(state) == stub.serial;
+static bool matches(uint64_t state, struct shs_ticket_id id) {
+  return keeper_in(state) != SHS_KEEPER_NONE && serial_in(state) == id.serial;
 }
 
-void shs_ticket_transfer(struct shs_ticket *tickets, struct shs_stub stub,
+void shs_ticket_transfer(struct shs_ticket *tickets, struct shs_ticket_id id,
                          const struct shs_ticket_terms *terms) {
-  if (stub.slot >= FIRST_SHARED)
+  if (id.slot >= FIRST_SHARED)
     return;
-  struct shs_ticket *ticket = &tickets[stub.slot];
+  struct shs_ticket *ticket = &tickets[id.slot];
   uint64_t state = ticket->state;
-  if (!matches(state, stub))
+  if (!matches(state, id))
     return;
   write_terms(ticket, terms, shs_os_identity());
   SHS_STEP("name.ticket_rewritten");
-  atomic_compare_exchange_strong(&ticket->state, &state, state_of(stub.serial, terms->keeper));
+  atomic_compare_exchange_strong(&ticket->state, &state, state_of(id.serial, terms->keeper));
 }
 
-void shs_ticket_drop(struct shs_ticket *tickets, struct shs_stub stub) {
-  if (stub.slot >= SHS_TICKETS)
+void shs_ticket_drop(struct shs_ticket *tickets, struct shs_ticket_id id) {
+  if (id.slot >= SHS_TICKETS)
     return;
-  struct shs_ticket *ticket = &tickets[stub.slot];
-  for (uint64_t state = ticket->state; matches(state, stub);)
+  struct shs_ticket *ticket = &tickets[id.slot];
+  for (uint64_t state = ticket->state; matches(state, id);)
     if (atomic_compare_exchange_weak(&ticket->state, &state,
                                      (state & COUNT_MASK) > 1 ? state - 1 : 0))
       return;

@@ -6,8 +6,8 @@
 #include "core/memory.h"
 #include "core/name/segment.h"
 
-/* What the message carries. Stubs are untrusted, and one of all zeros matches nothing. */
-struct shs_stub {
+/* What a message carries to find its ticket. It is untrusted, and all zeros matches nothing. */
+struct shs_ticket_id {
   uint32_t slot, serial;
 };
 
@@ -19,10 +19,11 @@ struct shs_ticket_terms {
 
 /* Never fails. When the tickets run low, the further messages of a process share one, which is
  * always kept as for SHS_KEEPER_MESSAGE. */
-struct shs_stub shs_ticket_issue(struct shs_ticket *tickets, const struct shs_ticket_terms *terms);
-void shs_ticket_transfer(struct shs_ticket *tickets, struct shs_stub stub,
+struct shs_ticket_id shs_ticket_issue(struct shs_ticket *tickets,
+                                      const struct shs_ticket_terms *terms);
+void shs_ticket_transfer(struct shs_ticket *tickets, struct shs_ticket_id id,
                          const struct shs_ticket_terms *terms);
-void shs_ticket_drop(struct shs_ticket *tickets, struct shs_stub stub);
+void shs_ticket_drop(struct shs_ticket *tickets, struct shs_ticket_id id);
 /* Drops those that `queue` keeps under `tag`, or under any tag if that is NULL. */
 void shs_tickets_drop_queued(struct shs_ticket *tickets, uint64_t queue, const uint32_t *tag);
 
@@ -30,7 +31,8 @@ void shs_tickets_drop_queued(struct shs_ticket *tickets, uint64_t queue, const u
 enum shs_keeper shs_ticket_keeper(const struct shs_ticket *ticket);
 
 enum shs_ticket_standing { SHS_TICKET_VOID, SHS_TICKET_LAPSING, SHS_TICKET_VALID };
-/* How it stands by the life of its process, its queue aside. */
+/* Whether it still keeps the name, judging only by whether its process lives. A lapsing ticket does
+ * so until the grace period ends. */
 enum shs_ticket_standing shs_ticket_standing(const struct shs_ticket *ticket);
 
 #endif

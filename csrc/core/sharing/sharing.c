@@ -59,7 +59,7 @@ static int move(const struct shs_storage *storage, const struct shs_placement *t
   status = shs_memory_create(&placement, &layout, &other);
   if (status < 0)
     return status;
-  /* An incref follows the memory: left behind, nothing could ever undo it. */
+  /* Increfs move with the memory, since no decref could reach those left on the old one. */
   while (memory->kind->count != NULL && shs_share_count(memory, -1) == 0)
     (void)shs_share_count(other, 1);
   shs_memory_exchange(memory, other);
@@ -94,13 +94,14 @@ static int open_handle(const char *text, size_t length, struct shs_storage *stor
   int status = shs_handle_parse(text, length, &handle);
   if (status < 0)
     return status;
-  /* A block whose holders are all dead is gone, whether or not anyone has noticed yet. */
+  /* A block whose holders are all dead must not open, even if no sweep has freed it yet. */
   if (handle.reference_length > 0 && handle.reference[0] == SHS_HEAP)
     shs_heap_sweep_for(handle.reference + 1, handle.reference_length - 1);
   status = shs_reference_resolve(handle.reference, handle.reference_length, NULL, &memory);
   if (status < 0)
     return status;
-  /* Whether a handle of a replaced file opens should not depend on what is yet to be collected. */
+  /* A file that was replaced is refused even if this process still maps the old one. Otherwise the
+   * result would depend on when the collector ran. */
   if (memory->kind == &shs_file_kind)
     status = shs_backing_check_path(memory);
   if (status == 0)

@@ -1,5 +1,5 @@
-/* What the core must ask about a storage that is not an array. The layer that gives the bytes their
- * meaning supplies the answers. Such a storage always stands for the whole of its memory. */
+/* Storages that are not arrays, such as channels and locks. The layer that defines such a content
+ * registers its operations here. Such a storage always covers the whole of its memory. */
 #ifndef SHS_CORE_STORAGE_CONTENT_H
 #define SHS_CORE_STORAGE_CONTENT_H
 
@@ -19,7 +19,7 @@ struct shs_content_ops {
   size_t min_bytes;
   /* The rest may be NULL. `accept` checks what follows the header. */
   int (*accept)(struct shs_memory *memory);
-  /* Makes the memory's successor at `to` and exchanges the two, where a copy of bytes is not it. */
+  /* Moves the memory to `to`, for a content that cannot be moved by copying its bytes. */
   int (*move)(struct shs_memory *memory, const struct shs_placement *to);
 };
 

@@ -11,7 +11,7 @@
 /* Small enough for any thread's stack, and to stay in the first-level cache. */
 #define CHUNK_BYTES 4096
 #define CHUNK_WORDS (CHUNK_BYTES / sizeof(uint64_t))
-/* A shorter run of streaming stores does not repay the wait at its end. */
+/* For a shorter run, the fence after streaming stores costs more than they save. */
 #define LEAST_STREAMED_BYTES ((size_t)16 << 10)
 
 const struct shs_placement shs_scratch = {.method = SHS_PRIVATE, .device = SHS_HOST};
@@ -153,7 +153,8 @@ static int convert_from_device(struct shs_storage *to, const struct shs_storage 
   return status;
 }
 
-/* memmove knows when its own bytes outgrow the cache, but not when they are part of more. */
+/* memmove uses streaming stores for a large copy, but cannot know that a small copy is one piece of
+ * a large write. */
 static bool is_plain_move(const struct shs_storage *to, const struct shs_storage *from) {
   bool streams = to->is_streamed && to->memory != from->memory && !shs_storage_on_device(from);
   return to->layout.type == from->layout.type && !streams && !overlap_in_file(to, from);
@@ -278,7 +279,7 @@ static int clone_host(const struct shs_storage *storage, const struct shs_placem
   return shs_storage_create(&filled, &storage->layout, clone);
 }
 
-/* A name must not appear before its contents, so those come by way of the host. */
+/* A name must not appear before its contents are complete, so they are downloaded first. */
 static int clone_device_to_name(const struct shs_storage *storage,
                                 const struct shs_placement *placement, struct shs_storage *clone) {
   struct shs_storage host;

@@ -12,7 +12,8 @@ extern const struct shs_placement shs_scratch;
 int shs_storage_fill(struct shs_storage *storage, const void *element);
 /* -ERANGE if an integer type cannot hold the value. */
 int shs_storage_fill_number(struct shs_storage *storage, double value);
-/* Equal counts, any two types, any overlap. `scaling` may be NULL, and must be with a device. */
+/* The counts must be equal. The types may differ, and the two may overlap. `scaling` may be NULL,
+ * and must be NULL if either is on a device. */
 int shs_storage_copy(struct shs_storage *to, const struct shs_storage *from,
                      const struct shs_scaling *scaling);
 /* Row k of `to` becomes row rows[k] of `from`, whose first row is number `origin`. Host only. */

@@ -8,16 +8,17 @@
 
 int shs_storage_create(const struct shs_placement *placement, const struct shs_layout *layout,
                        struct shs_storage *storage) {
+  int64_t count;
+  size_t bytes;
   struct shs_memory *memory;
-  int status = shs_memory_create(placement, layout, &memory);
-  if (status < 0)
+  int status = shs_layout_measure(layout, &count, &bytes);
+  if (status < 0 || (status = shs_memory_create_measured(placement, layout, bytes, &memory)) < 0)
     return status;
   storage->layout = *layout;
   storage->memory = memory;
   storage->offset = 0;
   storage->readonly = storage->is_view = false;
-  /* The layout has been checked, so this cannot overflow. */
-  storage->count = storage->layout.shape[0] * shs_storage_row_length(storage);
+  storage->count = count;
   return 0;
 }
 

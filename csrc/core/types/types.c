@@ -69,7 +69,8 @@ int shs_layout_measure(const struct shs_layout *layout, int64_t *count, size_t *
   if (status < 0)
     return status;
 
-  /* An empty dimension excuses no other, so that the size of a row cannot overflow either. */
+  /* The other dimensions are checked even if one is 0, so that the size of a row cannot overflow
+   * either. */
   size_t size = shs_types[layout->type].size, elements = 1, total = 0;
   bool empty = false;
   for (int dim = 0; dim < layout->dims; dim++) {

@@ -82,7 +82,7 @@ static int install(struct shs_queue *image, const struct shs_placement *placemen
   size_t bytes = size_of(image->slot_count, image->arena_bytes);
   int status = shs_content_create(SHS_CHANNEL, placement, image, bytes, channel);
   if (status == 0)
-    channel->memory->farewell = leave;
+    channel->memory->before_destroy = leave;
   return status;
 }
 
@@ -110,10 +110,10 @@ static bool is_sound(const struct shs_queue *queue, size_t bytes) {
 static int accept(struct shs_memory *memory) {
   if (!is_sound(shs_queue_of(memory), memory->bytes))
     return shs_fail(EBADMSG, "the channel's header is damaged");
-  memory->farewell = leave;
+  memory->before_destroy = leave;
   /* What this process makes and sends can then outlive it, as a heap of its own would not. */
   if (memory->kind->method == SHS_HEAP)
-    shs_heap_settle_beside(memory);
+    shs_heap_adopt_heap_of(memory);
   return 0;
 }
 

@@ -1,4 +1,4 @@
-#include "core/name/tenure.h"
+#include "core/name/holding.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -97,7 +97,8 @@ static int check_still_named(const struct shs_segment_file *file) {
   return status < 0 ? fail_to(status, "check", file->name) : 0;
 }
 
-/* With no census, a queue is taken to exist: that is nearly always so, and slow to prove. */
+/* With no census, a ticket's queue is assumed to exist. That is nearly always so, and slow to
+ * check. */
 static enum shs_ticket_standing best_ticket(const struct shs_ticket *tickets,
                                             struct shs_census *census) {
   enum shs_ticket_standing best = SHS_TICKET_VOID;
@@ -121,8 +122,9 @@ static bool is_mapped_by_pytorch(const struct shs_segment_file *file, struct shs
   return mapped;
 }
 
-/* Needs the exclusive lock, under which no holder can change what this reads. */
+/* Finds the name's state. The lock is exclusive here, so no holder can change what this reads. */
 static int judge(struct shs_segment_file *file, struct shs_census *census) {
+  SHS_ASSERT(file->locked);
   const struct shs_segment_header *header = &file->header;
   struct shs_segment_trailer trailer;
   int status = read_header(file);
@@ -157,6 +159,7 @@ static int lock_and_judge(struct shs_segment_file *file, struct shs_census *cens
 }
 
 static int unlink_locked(const struct shs_segment_file *file) {
+  SHS_ASSERT(file->locked);
   int status = check_still_named(file);
   if (status < 0)
     return status;
@@ -166,17 +169,18 @@ static int unlink_locked(const struct shs_segment_file *file) {
   return status < 0 ? fail_to(status, "remove", file->name) : 0;
 }
 
-/* With the exclusive lock, nobody is left to receive what a queue still has. */
-static int bury(const struct shs_segment_file *file) {
+/* Removes a name that nobody holds. If it is a queue, its messages can no longer be received, so
+ * their tickets on other names are dropped. */
+static int remove_unheld(const struct shs_segment_file *file) {
   int status = unlink_locked(file);
   if (status == 0 && (file->header.flags & SHS_SEGMENT_KEEPS_OTHERS))
-    shs_tenure_drop_queued(file->info.inode, NULL);
+    shs_segment_drop_queued(file->info.inode, NULL);
   return status;
 }
 
 static int lock_and_collect(struct shs_segment_file *file, struct shs_census *census) {
   int state = lock_and_judge(file, census);
-  int status = state == SHS_NAME_DEAD ? bury(file) : 0;
+  int status = state == SHS_NAME_DEAD ? remove_unheld(file) : 0;
   return status < 0 ? status : state;
 }
 
@@ -225,7 +229,7 @@ int shs_segment_collect_patiently(struct shs_segment_file *file) {
 int shs_segment_remove(struct shs_segment_file *file) {
   int status;
   if (try_lock(file, SHS_LOCK_EXCLUSIVE) == 0)
-    status = bury(file);
+    status = remove_unheld(file);
   else if ((status = lock_shared(file)) == 0)
     status = unlink_locked(file);
   unlock(file);
@@ -278,7 +282,7 @@ static int lock_and_map(struct shs_segment_file *file, void **address) {
   return status < 0 ? fail_to(status, "map", file->name) : 0;
 }
 
-int shs_tenure_begin(struct shs_segment_file *file, struct shs_tenure *tenure) {
+int shs_segment_hold(struct shs_segment_file *file, struct shs_held_segment *segment) {
   void *address = NULL;
   int status = lock_and_map(file, &address);
   if (status < 0)
@@ -286,57 +290,57 @@ int shs_tenure_begin(struct shs_segment_file *file, struct shs_tenure *tenure) {
   shs_segment_close(file);
   if (status < 0)
     return status;
-  *tenure = (struct shs_tenure){.header = address,
-                                .id = file->header.id,
-                                .inode = file->info.inode,
-                                .bytes = file->header.bytes};
-  (void)snprintf(tenure->name, sizeof tenure->name, "%s", file->name);
+  *segment = (struct shs_held_segment){.header = address,
+                                       .id = file->header.id,
+                                       .inode = file->info.inode,
+                                       .bytes = file->header.bytes};
+  (void)snprintf(segment->name, sizeof segment->name, "%s", file->name);
   return 0;
 }
 
 /* Opens the name if it still leads to this segment, and starts the grace period. The header is not
  * read, since a holder that is not the last has no need of it. */
-static bool reopen_to_leave(const struct shs_tenure *tenure, struct shs_segment_file *file) {
-  *file = (struct shs_segment_file){.name = tenure->name, .fd = shs_os_shm_open(tenure->name)};
+static bool reopen_to_leave(const struct shs_held_segment *segment, struct shs_segment_file *file) {
+  *file = (struct shs_segment_file){.name = segment->name, .fd = shs_os_shm_open(segment->name)};
   /* The mapping would fault if another program had cut the file to nothing. */
   if (file->fd < 0 || shs_os_file_info(file->fd, &file->info) < 0 ||
-      file->info.inode != tenure->inode || file->info.size == 0)
+      file->info.inode != segment->inode || file->info.size == 0)
     return false;
-  tenure->header->held_at = shs_os_now();
+  segment->header->held_at = shs_os_now();
   return true;
 }
 
-bool shs_tenure_resign(struct shs_tenure *tenure) {
+bool shs_segment_unlock(struct shs_held_segment *segment) {
   struct shs_segment_file file;
-  if (reopen_to_leave(tenure, &file) &&
-      shs_os_shm_remap(file.fd, tenure->header, shs_segment_size(tenure->bytes)) == 0) {
-    tenure->was_last = lock_and_judge(&file, NULL) == SHS_NAME_DEAD && unlink_locked(&file) == 0;
+  if (reopen_to_leave(segment, &file) &&
+      shs_os_shm_remap(file.fd, segment->header, shs_segment_size(segment->bytes)) == 0) {
+    segment->was_last = lock_and_judge(&file, NULL) == SHS_NAME_DEAD && unlink_locked(&file) == 0;
     unlock(&file);
   }
   shs_segment_close(&file);
-  return tenure->was_last;
+  return segment->was_last;
 }
 
-void shs_tenure_end(struct shs_tenure *tenure) {
+void shs_segment_release(struct shs_held_segment *segment) {
   /* This often tidies up after a failure, whose message has yet to be read. */
   struct shs_saved_error saved;
   shs_error_save(&saved);
   struct shs_segment_file file;
-  bool named = reopen_to_leave(tenure, &file);
-  shs_os_unmap(tenure->header, shs_segment_size(tenure->bytes));
-  tenure->header = NULL;
+  bool named = reopen_to_leave(segment, &file);
+  shs_os_unmap(segment->header, shs_segment_size(segment->bytes));
+  segment->header = NULL;
   SHS_STEP("name.unmapped");
   if (named)
     (void)shs_segment_collect(&file, NULL);
   shs_segment_close(&file);
-  if (tenure->was_last)
-    shs_tenure_drop_queued(tenure->inode, NULL);
+  if (segment->was_last)
+    shs_segment_drop_queued(segment->inode, NULL);
   shs_error_restore(&saved);
 }
 
-void shs_tenure_renew(const struct shs_tenure *tenure) {
-  tenure->header->grace = shs_grace();
-  tenure->header->held_at = shs_os_now();
+void shs_segment_renew_grace(const struct shs_held_segment *segment) {
+  segment->header->grace = shs_grace();
+  segment->header->held_at = shs_os_now();
 }
 
 struct queue_end {
@@ -347,21 +351,21 @@ struct queue_end {
 static int drop_queued_in(struct shs_segment_file *file, struct shs_census *census, void *context) {
   const struct queue_end *end = context;
   struct shs_segment_trailer trailer;
-  struct shs_tenure tenure;
+  struct shs_held_segment segment;
   bool queued = false;
   (void)census;
   if (file->info.inode == end->queue || shs_segment_read_trailer(file, &trailer) < 0)
     return 0;
   for (int i = 0; i < SHS_TICKETS; i++)
     queued |= trailer.tickets[i].state != 0 && trailer.tickets[i].queue == end->queue;
-  if (queued && shs_tenure_begin(file, &tenure) == 0) {
-    shs_tickets_drop_queued(shs_tenure_trailer(&tenure)->tickets, end->queue, end->tag);
-    shs_tenure_end(&tenure);
+  if (queued && shs_segment_hold(file, &segment) == 0) {
+    shs_tickets_drop_queued(shs_segment_trailer_of(&segment)->tickets, end->queue, end->tag);
+    shs_segment_release(&segment);
   }
   return 0;
 }
 
-void shs_tenure_drop_queued(uint64_t queue, const uint32_t *tag) {
+void shs_segment_drop_queued(uint64_t queue, const uint32_t *tag) {
   struct queue_end end = {queue, tag};
   (void)shs_segment_each(drop_queued_in, &end);
 }

@@ -1,4 +1,4 @@
-#include "cuda/lender.h"
+#include "cuda/exporter.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -15,7 +15,7 @@
 
 /* The process lock guards both, so that no child is forked while the beacon is a descriptor. */
 static struct shs_cuda_address self;
-static struct shs_cuda_lender *watched;
+static struct shs_cuda_exporter *watched;
 
 static const char *label_of(uint64_t id, char label[static LABEL_ROOM]) {
   (void)snprintf(label, LABEL_ROOM, "shstore-cuda-%016" PRIx64, id);
@@ -33,7 +33,7 @@ static int light_for_good(int fd) {
   return status;
 }
 
-static int become_lender(void) {
+static int become_exporter(void) {
   char label[LABEL_ROOM];
   uint64_t id = shs_os_random();
   int fd = shs_os_anonymous_file(label_of(id, label));
@@ -48,9 +48,9 @@ static int become_lender(void) {
   return 0;
 }
 
-int shs_cuda_lender_self(struct shs_cuda_address *address) {
+int shs_cuda_exporter_self(struct shs_cuda_address *address) {
   shs_process_lock();
-  int status = self.pid != 0 ? 0 : become_lender();
+  int status = self.pid != 0 ? 0 : become_exporter();
   *address = self;
   shs_process_unlock();
   return status;
@@ -63,52 +63,54 @@ static int gone(const struct shs_cuda_address *address) {
                   address->pid);
 }
 
-static int add_watched(const struct shs_cuda_address *address, struct shs_cuda_lender **lender) {
+static int add_watched(const struct shs_cuda_address *address,
+                       struct shs_cuda_exporter **exporter) {
   char label[LABEL_ROOM];
   int fd = shs_os_open_anonymous_file(address->pid, address->fd, label_of(address->id, label));
   if (fd == -ESTALE)
     return gone(address);
-  *lender = fd >= 0 ? shs_os_alloc(sizeof **lender) : NULL;
-  if (*lender == NULL) {
+  *exporter = fd >= 0 ? shs_os_alloc(sizeof **exporter) : NULL;
+  if (*exporter == NULL) {
     shs_os_close(fd);
     return shs_fail_system(fd < 0 ? fd : -ENOMEM,
                            "cannot reach process %d, which exported the device memory",
                            address->pid);
   }
-  **lender = (struct shs_cuda_lender){*address, fd, 0, watched};
-  watched = *lender;
+  **exporter = (struct shs_cuda_exporter){*address, fd, 0, watched};
+  watched = *exporter;
   shs_usage.descriptors++;
   return 0;
 }
 
-int shs_cuda_lender_watch(const struct shs_cuda_address *address, struct shs_cuda_lender **lender) {
+int shs_cuda_exporter_watch(const struct shs_cuda_address *address,
+                            struct shs_cuda_exporter **exporter) {
   shs_process_lock();
-  struct shs_cuda_lender *found = watched;
+  struct shs_cuda_exporter *found = watched;
   while (found != NULL && found->address.id != address->id)
     found = found->next;
   int status = found != NULL ? 0 : add_watched(address, &found);
   if (status == 0) {
     found->users++;
-    *lender = found;
+    *exporter = found;
   }
   shs_process_unlock();
   return status;
 }
 
-int shs_cuda_lender_check(const struct shs_cuda_lender *lender) {
-  return shs_os_beacon_is_lit(lender->fd, BEACON) ? 0 : gone(&lender->address);
+int shs_cuda_exporter_check(const struct shs_cuda_exporter *exporter) {
+  return shs_os_beacon_is_lit(exporter->fd, BEACON) ? 0 : gone(&exporter->address);
 }
 
-void shs_cuda_lender_release(struct shs_cuda_lender *lender) {
+void shs_cuda_exporter_release(struct shs_cuda_exporter *exporter) {
   shs_process_lock();
-  if (--lender->users == 0) {
-    struct shs_cuda_lender **link = &watched;
-    while (*link != lender)
+  if (--exporter->users == 0) {
+    struct shs_cuda_exporter **link = &watched;
+    while (*link != exporter)
       link = &(*link)->next;
-    *link = lender->next;
-    shs_os_close(lender->fd);
+    *link = exporter->next;
+    shs_os_close(exporter->fd);
     shs_usage.descriptors--;
-    shs_os_free(lender);
+    shs_os_free(exporter);
   }
   shs_process_unlock();
 }

@@ -1,5 +1,5 @@
-/* Getting and freeing blocks. Small ones pass through a cache of this process's, which it fills and
- * empties in batches, so that most need no lock but their own record's. */
+/* Finding a block for a request. In order of preference: a cached one, which needs no lock but its
+ * record's; one from the warm lists; new pages; and memory that a sweep or cooling gives back. */
 #include <inttypes.h>
 
 #include "core/base/error.h"
@@ -8,9 +8,6 @@
 #include "os/probe.h"
 #include "os/system.h"
 
-#define LARGEST_CACHED (UINT64_C(64) << 10)
-#define BYTES_PER_CACHE (UINT64_C(256) << 10)
-#define RECENT_HINTS 4
 #define SMALLEST_GROWTH (UINT64_C(256) << 10)
 
 static uint64_t block_size(uint64_t bytes) {
@@ -22,189 +19,6 @@ static uint64_t block_size(uint64_t bytes) {
 
 static uint32_t cache_depth(uint64_t size) {
   return size * CACHE_DEPTH <= BYTES_PER_CACHE ? CACHE_DEPTH : (uint32_t)(BYTES_PER_CACHE / size);
-}
-
-/* For a block that this process has in hand. Any process may then take it. */
-static void leave_cached(struct heap *heap, uint32_t block) {
-  set_state(record_at(heap, block), RECORD_CACHED);
-  count_in_hand(heap, -1);
-}
-
-static bool own_if_cached(struct heap *heap, uint32_t block) {
-  if (state_of(record_at(heap, block)) != RECORD_CACHED)
-    return false;
-  struct record *record = shs_heap_try_record(heap, block);
-  if (record == NULL)
-    return false;
-  bool is_cached = state_of(record) == RECORD_CACHED && !(record->flags & RECORD_ANCHORED);
-  if (is_cached)
-    take_in_hand(heap, record, RECORD_OWNED);
-  SHS_STEP("heap.cached_block_owned");
-  shs_heap_unlock_record(record);
-  return is_cached;
-}
-
-/* Returns with the allocator unlocked. Others may take it between steps. */
-static void cool_down_to(struct heap *heap, uint64_t warm_bytes) {
-  bool goes_on;
-  do {
-    goes_on = heap->header->totals.warm > warm_bytes && shs_heap_cool_large(heap);
-    shs_heap_unlock_allocator(heap);
-  } while (goes_on && shs_heap_lock_allocator(heap) == 0);
-}
-
-static void put_back_all(struct heap *heap, const uint32_t *blocks, uint32_t count) {
-  if (count == 0)
-    return;
-  if (shs_heap_lock_allocator(heap) < 0) {
-    /* They wait there for a process that can reach the lists. */
-    for (uint32_t i = 0; i < count; i++)
-      leave_cached(heap, blocks[i]);
-    return;
-  }
-  for (uint32_t i = 0; i < count; i++)
-    shs_heap_put_back(heap, blocks[i]);
-  cool_down_to(heap, heap->header->warm_limit);
-}
-
-/* Frees the older half of a cache. */
-__attribute__((noinline)) static void flush_cache(struct heap *heap, struct block_cache *cache) {
-  uint32_t owned[CACHE_DEPTH], count = 0, half = cache->count / 2;
-  for (uint32_t i = 0; i < half; i++)
-    if (own_if_cached(heap, cache->blocks[i]))
-      owned[count++] = cache->blocks[i];
-  cache->count -= half;
-  memmove(cache->blocks, cache->blocks + half, cache->count * sizeof *cache->blocks);
-  put_back_all(heap, owned, count);
-}
-
-void shs_heap_free_if_cached(struct heap *heap, uint32_t block) {
-  if (own_if_cached(heap, block))
-    put_back_all(heap, &block, 1);
-}
-
-void shs_heap_empty_caches(struct heap *heap) {
-  for (uint32_t block = 1; block < capacity(heap, RECORDS); block++)
-    shs_heap_free_if_cached(heap, block);
-  memset(heap->caches, 0, sizeof heap->caches);
-}
-
-void shs_heap_cool(struct heap *heap) {
-  if (shs_heap_lock_allocator(heap) < 0)
-    return;
-  shs_heap_cool_small(heap);
-  cool_down_to(heap, 0);
-}
-
-static bool is_unheld(const struct record *record) {
-  return record->holds == 0 && record->increfs == 0 && !(record->flags & RECORD_PINNED) &&
-         state_of(record) == RECORD_LIVE;
-}
-
-static void end_generation(struct record *record) {
-  uint64_t generation = atomic_load_explicit(&record->generation, memory_order_relaxed);
-  atomic_store_explicit(&record->generation, generation + 1, memory_order_relaxed);
-  SHS_STEP("heap.generation_ended");
-}
-
-/* The blocks that a freed queue's messages held may be queues too. So those that this frees join
- * the list at `freed`, linked through their extents, and the stack stays flat. */
-static void drop_message(struct heap *heap, struct record *record, uint32_t hold, void *freed) {
-  uint32_t block = hold_block(message_hold_at(heap, hold)->word);
-  shs_heap_remove_message_hold(heap, record, hold);
-  if (is_unheld(record)) {
-    end_generation(record);
-    take_in_hand(heap, record, RECORD_OWNED);
-    record->extent.next = *(uint32_t *)freed;
-    *(uint32_t *)freed = block;
-  }
-  shs_heap_unlock_record(record);
-}
-
-/* False if it could not be done now. An owned block can lose a flag, but gains none. */
-static bool free_one(struct heap *heap, uint32_t block, uint32_t *freed) {
-  struct record *record = record_at(heap, block);
-  struct hold_search messages = {HOLD_QUEUED, block, NULL, drop_message, freed};
-  if ((record->flags & RECORD_QUEUE) && !shs_heap_search_message_holds(heap, &messages))
-    return false;
-  if (record->flags & RECORD_ANCHORED) {
-    if (shs_heap_try_record(heap, block) == NULL)
-      return false;
-    bool is_anchored = record->flags & RECORD_ANCHORED;
-    if (is_anchored)
-      leave_cached(heap, block);
-    shs_heap_unlock_record(record);
-    if (is_anchored)
-      return true;
-  }
-  if (shs_heap_lock_allocator(heap) < 0)
-    return false;
-  shs_heap_put_back(heap, block);
-  cool_down_to(heap, heap->header->warm_limit);
-  return true;
-}
-
-/* If this fails, the pages stay with this process until its seat is swept. */
-static void give_up_pages(struct heap *heap, uint32_t block) {
-  if (shs_heap_lock_allocator(heap) < 0)
-    return;
-  shs_heap_punch_and_put_back(heap, block);
-  shs_heap_unlock_allocator(heap);
-}
-
-void shs_heap_free_owned(struct heap *heap, uint32_t block) {
-  if (state_of(record_at(heap, block)) == RECORD_UNBACKED) {
-    give_up_pages(heap, block);
-    return;
-  }
-  for (uint32_t freed = 0; block != 0;) {
-    if (!free_one(heap, block, &freed))
-      shs_heap_postpone(heap, block, -1);
-    block = freed;
-    freed = block != 0 ? record_at(heap, block)->extent.next : 0;
-  }
-}
-
-/* A block that its maker keeps taking back is listed once, so that the cache does not fill. */
-static void list_cached(struct heap *heap, uint32_t block, uint64_t size) {
-  struct block_cache *cache = &heap->caches[shs_heap_bin(size)];
-  for (uint32_t i = cache->count; i > 0 && i + RECENT_HINTS > cache->count; i--)
-    if (cache->blocks[i - 1] == block)
-      return;
-  cache->blocks[cache->count++] = block;
-  if (cache->count == CACHE_DEPTH || (cache->count + 1) * size > BYTES_PER_CACHE)
-    flush_cache(heap, cache);
-}
-
-void shs_heap_settle(struct heap *heap, uint32_t block) {
-  struct record *record = record_at(heap, block);
-  if (!is_unheld(record)) {
-    shs_heap_unlock_record(record);
-    return;
-  }
-  end_generation(record);
-  uint64_t size = record->extent.size;
-  if (size > LARGEST_CACHED || (record->flags & RECORD_QUEUE)) {
-    take_in_hand(heap, record, RECORD_OWNED);
-    shs_heap_unlock_record(record);
-    SHS_STEP("heap.freed_block_owned");
-    shs_heap_free_owned(heap, block);
-    return;
-  }
-  set_state(record, RECORD_CACHED);
-  shs_heap_unlock_record(record);
-  list_cached(heap, block, size);
-}
-
-void shs_heap_settle_own(struct heap *heap, uint32_t block) {
-  const struct record *record = record_at(heap, block);
-  struct sent_blocks *sent = &heap->sent;
-  if (record->holds > 0 && record->extent.size <= LARGEST_CACHED) {
-    sent->first += sent->end - sent->first == SENT_BLOCKS;
-    sent->ring[sent->end++ % SENT_BLOCKS] = (struct sent_block){
-        block, (uint32_t)atomic_load_explicit(&record->generation, memory_order_relaxed)};
-  }
-  shs_heap_settle(heap, block);
 }
 
 /* A cached block of that size with its record locked, or 0. */
@@ -237,24 +51,42 @@ static uint32_t take_returned(struct heap *heap, uint64_t size) {
     if (is_still_held)
       break;
     if (is_cached && its_size <= LARGEST_CACHED)
-      list_cached(heap, oldest.block, its_size);
+      shs_heap_list_cached(heap, oldest.block, its_size);
   }
   return 0;
 }
 
-/* A large block that was made from fresh pages is rounded up to them. */
+/* The same, from the free anchored blocks with a size in that range. */
+static uint32_t take_anchored(struct heap *heap, uint64_t least, uint64_t most) {
+  uint32_t used = atomic_load_explicit(&heap->header->anchors_used, memory_order_relaxed);
+  for (uint32_t slot = 0; slot < used; slot++) {
+    uint64_t size = atomic_load_explicit(&heap->header->anchors[slot].size, memory_order_relaxed);
+    uint32_t block = hold_block(anchor_word(heap, slot));
+    if (size < least || size > most || block == 0 || block >= capacity(heap, RECORDS) ||
+        state_of(record_at(heap, block)) != RECORD_CACHED)
+      continue;
+    struct record *record = shs_heap_lock_record(heap, block);
+    if (state_of(record) == RECORD_CACHED && record->extent.size == size)
+      return block;
+    shs_heap_unlock_record(record);
+  }
+  return 0;
+}
+
+/* A free block that is on no list, with its record locked, or 0. An anchored large block may be
+ * longer than the request, since new pages are taken whole. */
 static uint32_t take_ready(struct heap *heap, uint64_t size) {
   bool is_small = size <= LARGEST_CACHED;
   uint32_t block = 0;
   if (atomic_load_explicit(&heap->header->anchors_used, memory_order_relaxed) != 0)
-    block =
-        shs_heap_take_anchored(heap, size, is_small ? size : round_up(size, shs_os_page_size()));
+    block = take_anchored(heap, size, is_small ? size : round_up(size, shs_os_page_size()));
   if (block == 0 && is_small)
     block = take_cached(heap, size);
   return block == 0 && is_small ? take_returned(heap, size) : block;
 }
 
-/* Batches start empty and double, so that a process which needs one block takes one. */
+/* Takes spare blocks for the cache. Their number starts at 0 and doubles with each call, so a
+ * process that needs one block takes only one. */
 static void fill_cache(struct heap *heap, uint64_t size) {
   struct block_cache *cache = &heap->caches[shs_heap_bin(size)];
   while (cache->count < cache->batch) {
@@ -268,7 +100,6 @@ static void fill_cache(struct heap *heap, uint64_t size) {
     cache->batch = cache->batch * 2 + 1;
 }
 
-/* Needs the allocator's lock. */
 static int take_with_spares(struct heap *heap, uint64_t size, bool is_thorough) {
   int block = shs_heap_take_warm(heap, size, is_thorough);
   if (block > 0 && size <= LARGEST_CACHED)
@@ -300,13 +131,14 @@ static int take_pages(struct heap *heap, uint64_t size) {
   return block;
 }
 
-/* Reserving takes long, so the process's other threads go on meanwhile. */
+/* Reserving is slow, so the process lock is released for it. */
 static int reserve(struct heap *heap, uint32_t block, uint64_t bytes) {
   int fd = shs_heap_file(heap);
   if (fd < 0)
     return fd;
   const struct extent *extent = &record_at(heap, block)->extent;
   uint64_t offset = extent->offset, size = extent->size;
+  SHS_ASSERT(!heap->has_seat_lock && !heap->has_allocator_lock);
   shs_process_unlock();
   int status = shs_os_reserve(fd, offset, size);
   shs_process_lock();
@@ -315,8 +147,8 @@ static int reserve(struct heap *heap, uint32_t block, uint64_t bytes) {
              : 0;
 }
 
-/* Puts new pages on the lists, for this block and those that follow. It takes its own before any
- * cooling, which could choose those very pages each time. */
+/* Puts new pages on the warm lists, and takes this block from them. Cooling comes last, since it
+ * could otherwise punch those same pages every time. */
 static int take_from_pages(struct heap *heap, uint32_t pages, uint64_t size) {
   int block = shs_heap_lock_allocator(heap);
   if (block < 0) {
@@ -325,11 +157,11 @@ static int take_from_pages(struct heap *heap, uint32_t pages, uint64_t size) {
   }
   shs_heap_put_back(heap, pages);
   block = take_with_spares(heap, size, false);
-  cool_down_to(heap, heap->header->warm_limit);
+  shs_heap_cool_down_to(heap, heap->header->warm_limit);
   return block;
 }
 
-/* Gives 0 at the limit. */
+/* A block from newly reserved pages, or 0 if they would pass the heap's limit. */
 static int take_fresh(struct heap *heap, uint64_t bytes, bool *is_zero) {
   uint64_t size = block_size(bytes);
   int taken = take_pages(heap, size);
@@ -339,7 +171,7 @@ static int take_fresh(struct heap *heap, uint64_t bytes, bool *is_zero) {
   int status = reserve(heap, pages, bytes);
   SHS_STEP("heap.pages_reserved");
   if (status < 0) {
-    give_up_pages(heap, pages);
+    shs_heap_give_up_pages(heap, pages);
     return status;
   }
   set_state(record_at(heap, pages), RECORD_OWNED);
@@ -369,7 +201,7 @@ static void cool_for(struct heap *heap, uint64_t size) {
     return;
   uint64_t page = shs_os_page_size(), limit = round_up(heap->header->limit, page);
   uint64_t needed = heap->header->totals.taken + round_up(size, page);
-  cool_down_to(heap, needed <= limit ? limit - needed : UINT64_MAX);
+  shs_heap_cool_down_to(heap, needed <= limit ? limit - needed : UINT64_MAX);
 }
 
 /* Each round tries harder to find memory that nobody needs. Only the last reads every record. */
@@ -401,8 +233,8 @@ int shs_heap_new_block(struct heap *heap, uint64_t bytes, uint32_t *hold, bool *
     return refuse(heap, bytes);
   *is_zero = false;
   uint32_t block = take_ready(heap, block_size(bytes));
-  bool is_in_hand = block == 0;
-  if (is_in_hand) {
+  bool is_owned = block == 0;
+  if (is_owned) {
     int taken = take_uncached(heap, bytes, is_zero);
     if (taken < 0)
       return taken;
@@ -410,12 +242,14 @@ int shs_heap_new_block(struct heap *heap, uint64_t bytes, uint32_t *hold, bool *
     shs_heap_lock_record(heap, block);
   }
   struct record *record = record_at(heap, block);
+  SHS_ASSERT(is_owned ? is_owned_as(heap, record, RECORD_OWNED)
+                      : state_of(record) == RECORD_CACHED);
   record->bytes = bytes;
   record->flags &= (uint8_t) ~(RECORD_QUEUE | RECORD_OVERHEAD);
   set_state(record, RECORD_LIVE);
   SHS_STEP("heap.block_live");
-  if (is_in_hand)
-    count_in_hand(heap, -1);
+  if (is_owned)
+    count_owned(heap, -1);
   int added = shs_heap_add_hold(heap, record, block);
   if (added < 0) {
     shs_heap_settle(heap, block);

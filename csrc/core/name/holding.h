@@ -7,8 +7,8 @@
  *  - Whoever gives one up then tries for the exclusive lock, and with it decides the name's fate.
  * So of several that leave at once, the last removes the name. Nothing here takes the process lock.
  * Names are checked ones, with no slash. */
-#ifndef SHS_CORE_NAME_TENURE_H
-#define SHS_CORE_NAME_TENURE_H
+#ifndef SHS_CORE_NAME_HOLDING_H
+#define SHS_CORE_NAME_HOLDING_H
 
 #include "core/name.h"
 #include "core/name/census.h"
@@ -26,7 +26,7 @@ struct shs_segment_file {
 };
 
 /* A held segment. Only the fields outside the mapping can be trusted. */
-struct shs_tenure {
+struct shs_held_segment {
   struct shs_segment_header *header;
   uint64_t id, inode, bytes;
   char name[SHS_MAX_NAME + 1];
@@ -61,19 +61,21 @@ int shs_segment_each(int (*visit)(struct shs_segment_file *, struct shs_census *
                      void *context);
 
 /* Locks and maps an open segment, and closes it. A dead name is removed, and gives -ENOENT. */
-int shs_tenure_begin(struct shs_segment_file *file, struct shs_tenure *tenure);
-/* Gives up the lock but keeps the mapping. True if that left the name dead, and so removed it. */
-bool shs_tenure_resign(struct shs_tenure *tenure);
+int shs_segment_hold(struct shs_segment_file *file, struct shs_held_segment *segment);
+/* Releases the lock but keeps the mapping. True if nothing else kept the name, which is then
+ * gone. */
+bool shs_segment_unlock(struct shs_held_segment *segment);
 /* Unmaps, and removes the name if that leaves it dead. */
-void shs_tenure_end(struct shs_tenure *tenure);
+void shs_segment_release(struct shs_held_segment *segment);
 /* Starts the grace period afresh, with this process's length for it. */
-void shs_tenure_renew(const struct shs_tenure *tenure);
+void shs_segment_renew_grace(const struct shs_held_segment *segment);
 
-static inline struct shs_segment_trailer *shs_tenure_trailer(const struct shs_tenure *tenure) {
-  return (void *)((char *)tenure->header + shs_segment_trailer_offset(tenure->bytes));
+static inline struct shs_segment_trailer *
+shs_segment_trailer_of(const struct shs_held_segment *segment) {
+  return (void *)((char *)segment->header + shs_segment_trailer_offset(segment->bytes));
 }
 
 /* Drops the tickets that a queue keeps on any name, under `tag` or, if that is NULL, all. */
-void shs_tenure_drop_queued(uint64_t queue, const uint32_t *tag);
+void shs_segment_drop_queued(uint64_t queue, const uint32_t *tag);
 
 #endif

@@ -1,0 +1,30 @@
+/* An exporter is a process that has sent device memory of its own. That memory ends with it, so it
+ * keeps a beacon (os/beacon.h) that its importers check. Call these without shs_cuda_lock. */
+#ifndef SHS_CUDA_EXPORTER_H
+#define SHS_CUDA_EXPORTER_H
+
+#include <stdint.h>
+
+/* Where the beacon is: on a descriptor of the process, whose label has the random id. */
+struct shs_cuda_address {
+  uint64_t id;
+  int32_t pid, fd;
+};
+
+struct shs_cuda_exporter {
+  struct shs_cuda_address address;
+  int fd;
+  uint64_t users;
+  struct shs_cuda_exporter *next;
+};
+
+/* This process's address. The first call lights its beacon. */
+int shs_cuda_exporter_self(struct shs_cuda_address *address);
+/* Starts to watch an exporter, with one descriptor however often it is called. */
+int shs_cuda_exporter_watch(const struct shs_cuda_address *address,
+                            struct shs_cuda_exporter **exporter);
+/* -ESTALE once it has ended. */
+int shs_cuda_exporter_check(const struct shs_cuda_exporter *exporter);
+void shs_cuda_exporter_release(struct shs_cuda_exporter *exporter);
+
+#endif
