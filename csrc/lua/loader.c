@@ -5,16 +5,14 @@
 #include "core/storage/copy.h"
 #include "core/storage/shuffle.h"
 #include "lua/base/state.h"
+#include "lua/luajit/random.h"
 #include "os/stream.h"
 #include "os/system.h"
 
 #define STANDARD_ERROR 2
 #define ROWS_AHEAD 3
-#define GENERATOR_WORDS 4
 /* As many as `tostring` and most JSON writers keep. */
 #define FOURTEEN_DIGITS UINT64_C(100000000000000)
-/* LuaJIT's generator sticks at 0 unless each word has a bit set above its lowest 17. */
-#define LEAST_GENERATOR_WORD (UINT64_C(1) << 17)
 
 /* How far a sample has got. The caller reads these when a worker has died. */
 enum mark { WAITING, RUNNING, DONE, FAILED, SKIPPED };
@@ -47,16 +45,9 @@ static uint64_t key_of(lua_State *L, int first) {
   return key;
 }
 
-static void seed_generator(uint64_t *generator, uint64_t key) {
-  for (uint64_t i = 0; i < GENERATOR_WORDS; i++) {
-    uint64_t word = shs_random_word(key, i);
-    generator[i] = word < LEAST_GENERATOR_WORD ? word + LEAST_GENERATOR_WORD : word;
-  }
-}
-
 /* seed(generator, seed, ...) */
 static int seed(lua_State *L) {
-  seed_generator(lua_touserdata(L, 1), key_of(L, 2));
+  shs_lua_seed_generator(lua_touserdata(L, 1), key_of(L, 2));
   return 0;
 }
 
@@ -202,7 +193,7 @@ static double advance(void *self) {
     return 0;
   for (size_t i = 0; i < cursor->field_count; i++)
     move_view(&cursor->fields[i], row, cursor->zeroes);
-  seed_generator(cursor->generator, shs_random_word(cursor->key, (uint64_t)row));
+  shs_lua_seed_generator(cursor->generator, shs_random_word(cursor->key, (uint64_t)row));
   cursor->marks[row] = RUNNING;
   cursor->next = row + 1;
   return (double)cursor->next;

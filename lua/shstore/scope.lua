@@ -1,16 +1,15 @@
 --- Scopes, which release storages at a known moment. csrc/lua/base/scope.c describes the data. What is
 --- done here is done so that it compiles: adding a member, and scopes with no survivors.
-local access = require "shstore.native.access"
-local bit = require "bit"
 local check = require "shstore.check"
 local ffi = require "ffi"
 local guard = require "shstore.native.guard"
 local jit = require "jit"
 local native = require "shstore.native.scope"
+local running = require "shstore.luajit.running"
 
-local band, cast, select, type, xpcall = bit.band, ffi.cast, select, type, xpcall
+local cast, select, type, xpcall = ffi.cast, select, type, xpcall
 local note, rethrow = guard.note, guard.rethrow
-local hook_flags, HOOK_ACTIVE = cast("const uint8_t *", access.hook_flags), access.HOOK_ACTIVE
+local coroutine_address, is_in_hook = running.coroutine_address, running.is_in_hook
 local release_quickly, tables, threads = native.release_quickly, native.tables, native.threads
 
 local STACK, LENGTH = 0, 0
@@ -30,10 +29,9 @@ local scope = {}
 ---@type fun(): table?
 local current_table = native.table
 
-if native.running then
-  local address = cast("const uint32_t *", native.running)
+if coroutine_address then
   function current_table()
-    local thread = threads[address[0] + address[1] * 2 ^ 32]
+    local thread = threads[coroutine_address()]
     return thread and tables[thread]
   end
 end
@@ -57,12 +55,6 @@ function scope.is_open()
   return current_depth() > 0
 end
 
---- Whether this code runs inside a finalizer or a hook.
----@return boolean
-local function is_interrupting()
-  return band(hook_flags[0], HOOK_ACTIVE) ~= 0
-end
-
 --- A trace that happened to be recorded through this rare call would be split by it for good.
 ---@param object shstore.Storage
 local function enlist_natively(object)
@@ -79,7 +71,7 @@ function scope.enlist(object)
     return
   end
   local list, length = lists[innermost.depth], innermost.length
-  if list and length < innermost.limit and not is_interrupting() then
+  if list and length < innermost.limit and not is_in_hook() then
     list[length + 1] = object
     innermost.length = length + 1
   else
@@ -97,7 +89,7 @@ function scope.open()
     return (native.open())
   end
   stack.innermost = inner
-  inner.interrupts = is_interrupting()
+  inner.interrupts = is_in_hook()
   return inner.depth
 end
 

@@ -3,6 +3,7 @@ local code = require "shstore.serializer.code"
 local ffi = require "ffi"
 local modules = require "shstore.serializer.modules"
 local native = require "shstore.native.serializer"
+local peek = require "shstore.luajit.peek"
 local registry = require "shstore.serializer.registry"
 
 --- A module and a key in it, a module alone, nil and a registered name, or nothing.
@@ -38,13 +39,6 @@ local function explain(value, functions_allowed)
   return type(class) == "string" and "is a " .. class .. KEEP_IN_WORKER or "is a userdata"
 end
 
---- Two closures of one prototype and one of another, on a build whose objects C may try to read.
-local function peek_samples()
-  if ffi.abi("gc64") then
-    return code.new_cell(), code.new_cell(), explain
-  end
-end
-
 native.install {
   describe = code.describe,
   load = code.load,
@@ -58,7 +52,7 @@ native.install {
   find_maker = registry.find_maker,
   name_of = name_of,
   explain = explain,
-  peek_samples = peek_samples,
+  peek_samples = peek.samples,
 }
 
 return {

@@ -16,6 +16,16 @@ local LEAVES = {
   function() return string.char(random(0, 255)):rep(pick { 0, 1, 5, 63, 64, 130 }) end,
 }
 
+local REGISTERED = {}
+shstore.register("random_spec.registered", REGISTERED)
+
+--- Values that travel by name.
+local NAMED = { math.floor, string, shstore, shstore.new, REGISTERED }
+local IS_NAMED = {}
+for _, value in ipairs(NAMED) do
+  IS_NAMED[value] = true
+end
+
 local function closures_over(first, second)
   local function set(value)
     first = value
@@ -56,9 +66,11 @@ local function random_graph(is_plain)
     elseif choice == 7 and not is_plain then
       return pick {
         helpers.int64(random(9) * 2 ^ 58),
-        math.floor,
+        pick(NAMED),
         setmetatable({ value(depth - 1) }, keep {}),
       }
+    elseif choice == 7 then
+      return pick(NAMED)
     end
     local result = keep {}
     for _ = 1, random(0, 6) do
@@ -81,7 +93,7 @@ local function assert_isomorphic(original, copy)
   local function compare(a, b)
     local kind = type(a)
     assert(kind == type(b), "types differ")
-    if kind ~= "table" and kind ~= "function" and kind ~= "userdata" then
+    if IS_NAMED[a] or kind ~= "table" and kind ~= "function" and kind ~= "userdata" then
       assert(a == b, "values differ")
     elseif not pair_up(a, b) then
       return
@@ -130,18 +142,6 @@ describe("random graphs", function()
     end)
   end)
 
-  it("have the same body by the quick walk and by the full one", function()
-    each_seed(300, function()
-      local graph = random_graph(true)
-      helpers.send(graph)
-      -- Both are nine bytes, and only the full walk can write the second.
-      local quick = shstore.encode({ graph, 0.5 }, FUNCTIONS)
-      local full = shstore.encode({ graph, helpers.int64(1) }, FUNCTIONS)
-      local last = assert(full:find("\5\1\0\0\0\0\0\0\0", 1, true))
-      assert(#quick == #full and quick:sub(1, last - 1) == full:sub(1, last - 1))
-    end)
-  end)
-
   it("are not disturbed by finalizers that encode and decode meanwhile", function()
     local finalized, failure = 0, nil
     local function interfere()
@@ -165,5 +165,55 @@ describe("random graphs", function()
     end)
     assert(finalized > 100, finalized)
     assert.is_falsy(failure)
+  end)
+end)
+
+--- Encodes a value, and says whether the full walk did it. Only that walk allocates in Lua, once
+--- the message is a string that exists already.
+local function encode_and_tell(value)
+  collectgarbage "stop"
+  shstore.encode(value, FUNCTIONS)
+  shstore.encode(value, FUNCTIONS)
+  local before = collectgarbage "count"
+  local message = shstore.encode(value, FUNCTIONS)
+  local was_full = collectgarbage "count" > before
+  collectgarbage "restart"
+  return message, was_full
+end
+jit.off(encode_and_tell)
+
+--- Asserts that both walks write `value` alike, and says whether the quick one got through it.
+local function compare_walks(value)
+  -- Both last items take nine bytes, and only the full walk can write the second.
+  local quick, gave_up = encode_and_tell { { value }, 0.5 }
+  local full, was_full = encode_and_tell { { value }, helpers.int64(1) }
+  local first, last = full:find("\5\1\0\0\0\0\0\0\0", 1, true)
+  assert(was_full and first)
+  assert(quick:sub(1, first - 1) == full:sub(1, first - 1), "the values differ")
+  assert(quick:sub(last + 1) == full:sub(last + 1), "the storages differ")
+  return not gave_up
+end
+
+describe("the quick encoder writes the same bytes as the full one", function()
+  it("for each kind of name", function()
+    for _, value in ipairs(NAMED) do
+      assert.is_true(compare_walks(value))
+    end
+  end)
+
+  it("for closures", function()
+    local set, get = closures_over(1, { "text" })
+    for _, value in ipairs { set, get, { get, get }, function() end } do
+      assert.is_true(compare_walks(value))
+    end
+  end)
+
+  -- It gives up on two names or prototypes that want one slot of its caches.
+  it("for random graphs of values, storages, names and closures", function()
+    local quick = 0
+    each_seed(300, function()
+      quick = quick + (compare_walks(random_graph(true)) and 1 or 0)
+    end)
+    assert(quick >= 100, quick)
   end)
 end)

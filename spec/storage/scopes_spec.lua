@@ -276,7 +276,6 @@ describe("shstore.scope", function()
         shstore.scope(make_and_view)
       end
     end)
-    assert.is_not_nil(require("shstore.native.scope").running)
   end)
 end)
 

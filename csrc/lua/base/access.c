@@ -81,7 +81,7 @@ void shs_lua_hold_back(lua_State *L, int index) {
 }
 
 void shs_lua_drop_held_back(lua_State *L, struct shs_lua_state *state) {
-  if (!state->has_held_back || shs_lua_is_interrupting(state))
+  if (!state->has_held_back || shs_lua_is_in_hook(state))
     return;
   set_flag(L, state, false);
   shs_lua_push_slot_of(L, state, SHS_SLOT_HELD_BACK);
@@ -96,7 +96,7 @@ void shs_lua_drop_held_back(lua_State *L, struct shs_lua_state *state) {
 }
 
 bool shs_lua_release_quickly(struct shs_lua_object *object, enum shs_lifetime lifetime) {
-  if (shs_lua_is_wrapped(&object->api.value) || shs_lua_is_interrupting(object->state) ||
+  if (shs_lua_is_wrapped(&object->api.value) || shs_lua_is_in_hook(object->state) ||
       object->state->has_held_back)
     return false;
   let_go(object, lifetime);
@@ -130,7 +130,7 @@ static bool is_held_back(lua_State *L, const struct shs_memory *memory) {
 int shs_lua_share(lua_State *L, const struct shs_storage *object, const struct shs_placement *to,
                   char handle[SHS_MAX_HANDLE]) {
   struct shs_memory *memory = object->memory;
-  bool must_stay = shs_lua_is_interrupting(shs_lua_state_of(object)) &&
+  bool must_stay = shs_lua_is_in_hook(shs_lua_state_of(object)) &&
                    !shs_memory_has(memory, SHS_MEMORY_EXPOSED) &&
                    (is_in_use(L, memory) || is_held_back(L, memory));
   if (!must_stay)
@@ -150,7 +150,7 @@ static void prepare(lua_State *L, struct shs_lua_state *state) {
   lua_createtable(L, 0, 1);
   shs_lua_set_slot(L, SHS_SLOT_HELD_BACK);
   set_flag(L, state, false);
-  state->hook_flags = shs_lua_find_hook_flags(L);
+  state->hook_flags = shs_lua_hook_flags(L);
 }
 
 /* `accessors` is a set of the functions that keep a pointer into their first argument while
@@ -165,8 +165,5 @@ SHS_LUA_MODULE(access) {
   lua_setfield(L, -2, "accessors");
   shs_lua_push_slot(L, SHS_SLOT_HELD_BACK);
   lua_setfield(L, -2, "held_back");
-  lua_pushlightuserdata(L, (void *)state->hook_flags);
-  lua_setfield(L, -2, "hook_flags");
-  shs_lua_set_number(L, "HOOK_ACTIVE", SHS_LUA_HOOK_ACTIVE);
   return 1;
 }

@@ -4,9 +4,10 @@
 
 #include "core/sharing/handle.h"
 #include "lua/base/state.h"
+#include "lua/luajit/running.h"
 
 /* Whether this code runs inside a finalizer or a hook. */
-static inline bool shs_lua_is_interrupting(const struct shs_lua_state *state) {
+static inline bool shs_lua_is_in_hook(const struct shs_lua_state *state) {
   return state->hook_flags != NULL && (*state->hook_flags & SHS_LUA_HOOK_ACTIVE) != 0;
 }
 
@@ -17,7 +18,7 @@ void shs_lua_drop_held_back(lua_State *L, struct shs_lua_state *state);
 /* Comes before whatever takes its memory from the object at `index`. Inside a finalizer or a hook,
  * it may run finalizers and raise. */
 static inline void shs_lua_before_change(lua_State *L, int index, struct shs_lua_state *state) {
-  if (shs_lua_is_interrupting(state))
+  if (shs_lua_is_in_hook(state))
     shs_lua_hold_back(L, index);
   else if (state->has_held_back)
     shs_lua_drop_held_back(L, state);

@@ -12,7 +12,7 @@ static char handler_key;
 
 /* Whether a hook or a finalizer is running. */
 static bool is_in_hook(lua_State *L) {
-  return shs_lua_is_interrupting(shs_lua_state(L));
+  return shs_lua_is_in_hook(shs_lua_state(L));
 }
 
 /* An error that this function raises is known for an interruption by its place on the stack. */

@@ -160,7 +160,7 @@ static struct shs_scope_stack *find_stack(lua_State *L, const struct shs_lua_sta
 
 /* What a finalizer makes does not belong to the scope that it happens to interrupt. */
 static bool takes_members(const struct scope *scope, const struct shs_lua_state *state) {
-  return scope->depth > 0 && (scope->interrupts || !shs_lua_is_interrupting(state));
+  return scope->depth > 0 && (scope->interrupts || !shs_lua_is_in_hook(state));
 }
 
 /* The running coroutine's innermost scope, if it takes members. */
@@ -235,7 +235,7 @@ int shs_lua_open_scope(lua_State *L) {
   if (stack->innermost->inner == NULL)
     add_inner(L, state, stack->innermost);
   struct scope *scope = stack->innermost = stack->innermost->inner;
-  scope->interrupts = shs_lua_is_interrupting(state);
+  scope->interrupts = shs_lua_is_in_hook(state);
   return scope->depth;
 }
 
@@ -448,6 +448,7 @@ SHS_LUA_MODULE(scope) {
   shs_lua_push_slot(L, SHS_SLOT_SCOPE_MODULE);
   if (lua_istable(L, -1))
     return 1;
+  shs_lua_require(L, "shstore.native.access"); /* which finds the hook flags */
   shs_lua_push_ffi(L, fast);
   luaL_register(L, NULL, functions);
   push_weak_table(L, "k");
@@ -460,11 +461,6 @@ SHS_LUA_MODULE(scope) {
   lua_setfield(L, -2, "threads");
   lua_pushboolean(L, false);
   lua_setfield(L, -2, "in_use");
-  const void *running = shs_lua_find_running(L);
-  if (running != NULL) {
-    lua_pushlightuserdata(L, (void *)running);
-    lua_setfield(L, -2, "running");
-  }
   lua_pushvalue(L, -1);
   shs_lua_set_slot(L, SHS_SLOT_SCOPE_MODULE);
   return 1;

@@ -88,12 +88,6 @@ void shs_lua_require(lua_State *L, const char *module);
 /* Pushes a function of the ffi module. */
 void shs_lua_push_ffi_field(lua_State *L, const char *name);
 
-/* Where LuaJIT notes which coroutine is running, or NULL if that cannot be told. */
-const void *shs_lua_find_running(lua_State *L);
-/* LuaJIT's flags for hooks. This one is set while a hook or a finalizer runs. */
-#define SHS_LUA_HOOK_ACTIVE 0x10
-const volatile uint8_t *shs_lua_find_hook_flags(lua_State *L);
-
 /* Reading 64-bit cdata runs Lua code, and so finalizers. This makes an argument a number if it can,
  * so that a method can do that before it looks at its object. */
 void shs_lua_unbox(lua_State *L, int index);

@@ -193,6 +193,11 @@ static int install(lua_State *L) {
   return 0;
 }
 
+static int is_quick(lua_State *L) {
+  lua_pushboolean(L, shs_codec_of(L)->peeks);
+  return 1;
+}
+
 static int mark_registered(lua_State *L) {
   shs_codec_mark(L, shs_codec_of(L), lua_topointer(L, 1), SHS_MARK_REGISTERED);
   return 0;
@@ -214,6 +219,7 @@ SHS_LUA_MODULE(serializer) {
       {"end_prefix", shs_lua_end_prefix},
       {"copy_arrays", copy_arrays},
       {"install", install},
+      {"is_quick", is_quick},
       {"mark_registered", mark_registered},
       {"mark_in_module", mark_in_module},
       {NULL, NULL},

@@ -1,5 +1,7 @@
 #include "lua/luajit/forked.h"
 
+#include "lua/luajit/running.h"
+
 /* LuaJIT's flags for a running hook, VM event handler and finalizer. They share a byte with the
  * hook's mask. While any is set, no hook is called or nothing is compiled. */
 #define INSIDE_CALLBACK 0x70
@@ -27,32 +29,13 @@ static lua_State *move_to_main_thread(lua_State *L) {
   return thread;
 }
 
-static void never_called(lua_State *L, lua_Debug *frame) {
-  (void)L;
-  (void)frame;
-}
-
-/* No function reaches that byte. It follows the empty string, which is part of the global state.
- * Gives NULL unless the byte there changes with the hook's mask. It removes the hook. */
-static uint8_t *find_hook_flags(lua_State *L) {
-  lua_pushliteral(L, "");
-  uint8_t *flags = (uint8_t *)lua_tostring(L, -1) + 1;
-  lua_pop(L, 1);
-  lua_sethook(L, never_called, LUA_MASKCALL | LUA_MASKLINE, 0);
-  bool follows = (*flags & ~INSIDE_CALLBACK) == (LUA_MASKCALL | LUA_MASKLINE);
-  lua_sethook(L, NULL, 0, 0);
-  return follows && (*flags & ~INSIDE_CALLBACK) == 0 ? flags : NULL;
-}
-
 /* A hook that made the pool is dropped, or it would make another in each worker. */
 static void leave_callback(lua_State *L) {
-  lua_Hook hook = lua_gethook(L);
-  int mask = lua_gethookmask(L), count = lua_gethookcount(L);
-  uint8_t *flags = find_hook_flags(L);
-  if (flags != NULL && *flags != 0)
-    *flags = 0;
-  else
-    lua_sethook(L, hook, mask, count);
+  uint8_t *flags = shs_lua_find_hook_flags(L);
+  if (flags == NULL || (*flags & INSIDE_CALLBACK) == 0)
+    return;
+  lua_sethook(L, NULL, 0, 0);
+  *flags &= (uint8_t)~INSIDE_CALLBACK;
 }
 
 /* Until an error is thrown, LuaJIT takes any error for a failure of the handler that is running. */

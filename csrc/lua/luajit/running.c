@@ -1,6 +1,6 @@
-/* What LuaJIT knows of the running code, but has no call to tell that a trace could make. Both
- * facts are in its global state, which is only read. */
-#include "lua/base/state.h"
+#include "lua/luajit/running.h"
+
+#include "lua/binding.h"
 
 /* The global state is followed by larger things in the same allocation. */
 #define WORDS_SEARCHED 128
@@ -31,7 +31,7 @@ static void look_from(lua_State *thread, lua_State *L, struct search *search) {
 }
 
 /* The word's place differs between versions. It is the one that follows a change of coroutine. */
-const void *shs_lua_find_running(lua_State *L) {
+static const void *find_running(lua_State *L) {
   lua_State *other = lua_newthread(L);
   struct search search = {.words = ((const struct thread_head *)L)->global};
   /* In any other build, that part of the head points into the coroutine's own stack. */
@@ -47,10 +47,49 @@ const void *shs_lua_find_running(lua_State *L) {
   return NULL;
 }
 
-/* In every version, the empty string is part of the global state, and they come right after it. */
-const volatile uint8_t *shs_lua_find_hook_flags(lua_State *L) {
+static void never_called(lua_State *L, lua_Debug *frame) {
+  (void)L;
+  (void)frame;
+}
+
+static bool shows_mask(lua_State *L, const volatile uint8_t *flags, int mask) {
+  lua_sethook(L, never_called, mask, 0);
+  return (*flags & (LUA_MASKCALL | LUA_MASKRET | LUA_MASKLINE | LUA_MASKCOUNT)) == mask;
+}
+
+/* The empty string is part of the global state, and the byte comes right after it. That is checked
+ * by setting two masks. No Lua code runs before the program's own hook is back. */
+uint8_t *shs_lua_find_hook_flags(lua_State *L) {
   lua_pushliteral(L, "");
-  const char *terminator = lua_tostring(L, -1);
+  uint8_t *flags = (uint8_t *)lua_tostring(L, -1) + 1;
   lua_pop(L, 1);
-  return (const volatile uint8_t *)terminator + 1;
+  lua_Hook hook = lua_gethook(L);
+  int mask = lua_gethookmask(L), count = lua_gethookcount(L);
+  bool follows = shows_mask(L, flags, LUA_MASKRET) && shows_mask(L, flags, LUA_MASKLINE);
+  lua_sethook(L, hook, mask, count);
+  return follows ? flags : NULL;
+}
+
+static const uint8_t no_flags;
+
+const volatile uint8_t *shs_lua_hook_flags(lua_State *L) {
+  const uint8_t *flags = shs_lua_find_hook_flags(L);
+  return flags != NULL ? flags : &no_flags;
+}
+
+/* The addresses for lua/shstore/luajit/running.lua. */
+SHS_LUA_MODULE(running) {
+  const void *coroutine = find_running(L);
+  const volatile uint8_t *flags = shs_lua_hook_flags(L);
+  lua_newtable(L);
+  if (coroutine != NULL) {
+    lua_pushlightuserdata(L, (void *)coroutine);
+    lua_setfield(L, -2, "coroutine");
+  }
+  lua_pushlightuserdata(L, (void *)flags);
+  lua_setfield(L, -2, "hook_flags");
+  lua_pushboolean(L, flags != &no_flags);
+  lua_setfield(L, -2, "has_hook_flags");
+  shs_lua_set_number(L, "HOOK_ACTIVE", SHS_LUA_HOOK_ACTIVE);
+  return 1;
 }

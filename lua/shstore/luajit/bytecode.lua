@@ -1,6 +1,7 @@
 --- Reads and rearranges the outside of a LuaJIT bytecode dump. A dump is a header, prototypes with
 --- children before their parent, and a zero. No instruction is ever looked at.
 local bit = require "bit"
+local guard = require "shstore.native.guard"
 
 local bytecode = {}
 
@@ -107,6 +108,35 @@ function bytecode.wrap(dump)
     set_byte(descriptors + 2 * i - 1, IS_PARENTS_LOCAL + constancy(dump, descriptors, i))
   end
   return table.concat(pieces) .. dump:sub(copied + 1, -2) .. parent_with(count)
+end
+
+local function passes_test()
+  local constant, variable = 0, 0
+  local dump = string.dump(function(step)
+    variable = variable + step
+    return (function()
+      return constant * variable
+    end)()
+  end)
+  local factory = assert(load(bytecode.wrap(dump), "=shstore", "b"))
+  local first, second = factory(), factory()
+  for i = 1, 2 do
+    debug.setupvalue(first, i, 2)
+    debug.setupvalue(second, i, 5)
+  end
+  return bytecode.upvalue_kinds(dump) == "vc" and first(1) == 6 and second(2) == 35
+end
+
+local understood
+
+--- Whether this LuaJIT's dumps are laid out as expected. If not, use nothing else here.
+---@return boolean
+function bytecode.is_understood()
+  if understood == nil then
+    local ran, passed = guard.try(passes_test)
+    understood = ran and passed
+  end
+  return understood
 end
 
 return bytecode

@@ -1,19 +1,26 @@
 --- Setting aside the stream of `math.random`, so that library code can draw from another.
 local ffi = require "ffi"
+local funcinfo = require("jit.util").funcinfo
 
 local random = {}
 
--- LuaJIT keeps the generator's four words in a userdata, the only upvalue of its math.random.
 local STATE_BYTES = 32
 random.STATE_BYTES = STATE_BYTES
-local generator = select(2, debug.getupvalue(math.random, 1))
-if type(generator) ~= "userdata" then
-  generator = select(2, debug.getupvalue(math.randomseed, 1))
+
+--- LuaJIT keeps the generator's four words in a userdata, the only upvalue of its own `math.random`
+--- and `math.randomseed`. A host's replacement may have any other userdata there.
+---@param fn any
+---@return userdata?
+local function generator_of(fn)
+  local is_built_in = type(fn) == "function" and funcinfo(fn).ffid ~= nil
+  local upvalue = is_built_in and select(2, debug.getupvalue(fn, 1))
+  return type(upvalue) == "userdata" and upvalue or nil
 end
 
+local generator = generator_of(math.random) or generator_of(math.randomseed)
+
 --- The four words, or nil if the host has put in a generator of its own.
----@type userdata?
-random.generator = type(generator) == "userdata" and generator or nil
+random.generator = generator
 
 --- The stream's present place, or nil if the host has put in a generator of its own.
 ---@return string?

@@ -8,7 +8,6 @@
 local bit = require "bit"
 local bytecode = require "shstore.luajit.bytecode"
 local funcinfo = require("jit.util").funcinfo
-local guard = require "shstore.native.guard"
 
 local code = {}
 
@@ -39,34 +38,6 @@ local function new_factory(dump)
   return load_dump(bytecode.wrap(dump))
 end
 
-local function test_factories()
-  local constant, variable = 0, 0
-  local dump = string.dump(function(step)
-    variable = variable + step
-    return (function()
-      return constant * variable
-    end)()
-  end)
-  local factory = new_factory(dump)
-  local first, second = factory(), factory()
-  for i = 1, 2 do
-    debug.setupvalue(first, i, 2)
-    debug.setupvalue(second, i, 5)
-  end
-  return bytecode.upvalue_kinds(dump) == "vc" and first(1) == 6 and second(2) == 35
-end
-
-local understood
-
---- Whether this LuaJIT's dumps are laid out as expected. If not, each decode reloads its function.
-local function understands_dumps()
-  if understood == nil then
-    local ran, passed = guard.try(test_factories)
-    understood = ran and passed
-  end
-  return understood
-end
-
 -- Sending
 
 local descriptions = setmetatable({}, { __mode = "k" })
@@ -82,7 +53,7 @@ function code.describe(fn)
   local is_new = descriptions[prototype] == nil
   if is_new then
     local dump = string.dump(fn)
-    local kinds = understands_dumps() and bytecode.upvalue_kinds(dump)
+    local kinds = bytecode.is_understood() and bytecode.upvalue_kinds(dump)
     descriptions[prototype] = { dump .. checksum(dump), kinds or ("v"):rep(count_upvalues(fn)) }
   end
   local description = descriptions[prototype]
@@ -105,7 +76,7 @@ local function load_anew(bytes)
   end
   local upvalue_count = count_upvalues(reload())
   return {
-    make = understands_dumps() and new_factory(dump) or reload,
+    make = bytecode.is_understood() and new_factory(dump) or reload,
     upvalue_count = upvalue_count,
   }
 end
