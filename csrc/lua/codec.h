@@ -19,7 +19,7 @@ struct shs_encoding {
   /* If set, the message includes it. */
   struct shs_prefix *prefix;
   /* For making a prefix: the stack index of a table that is to keep alive what was encoded. */
-  int anchors;
+  int roots;
 };
 
 /* Encodes the `count` values from the absolute stack index `first`, leaving the stack as it was. If

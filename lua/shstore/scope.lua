@@ -168,7 +168,7 @@ end
 
 --- As `adopt`, but they stay in the list too, so either may release them first.
 ---@param members shstore.Members?
-function scope.lend(members)
+function scope.adopt_each(members)
   for i = 1, members and members[LENGTH] or 0 do
     scope.adopt(members and members[i])
   end

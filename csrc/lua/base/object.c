@@ -33,20 +33,20 @@ void shs_lua_note_filled(struct shs_storage *object) {
 
 /* The owner of wrapped memory sits in a table that is the environment of each object on it. The
  * collector sees that link, so an owner that refers to its own storage is still collected. */
-static void push_anchors(lua_State *L) {
-  shs_lua_push_slot(L, SHS_SLOT_ANCHORS);
+static void push_owners(lua_State *L) {
+  shs_lua_push_slot(L, SHS_SLOT_OWNERS);
   if (lua_istable(L, -1))
     return;
   lua_pop(L, 1);
   lua_newtable(L);
   shs_lua_make_weak(L, "v");
   lua_pushvalue(L, -1);
-  shs_lua_set_slot(L, SHS_SLOT_ANCHORS);
+  shs_lua_set_slot(L, SHS_SLOT_OWNERS);
 }
 
-void shs_lua_anchor_owner(lua_State *L, int owner) {
+void shs_lua_set_owner(lua_State *L, int owner) {
   const struct shs_storage *object = lua_touserdata(L, -1);
-  push_anchors(L);
+  push_owners(L);
   lua_pushlightuserdata(L, object->memory);
   lua_createtable(L, 1, 0);
   lua_pushvalue(L, owner);
@@ -57,8 +57,8 @@ void shs_lua_anchor_owner(lua_State *L, int owner) {
   lua_pop(L, 1);
 }
 
-static void attach_anchor(lua_State *L, const struct shs_storage *object) {
-  push_anchors(L);
+static void link_to_owner(lua_State *L, const struct shs_storage *object) {
+  push_owners(L);
   lua_pushlightuserdata(L, object->memory);
   lua_rawget(L, -2);
   if (lua_istable(L, -1))
@@ -81,7 +81,7 @@ void shs_lua_seal_object(lua_State *L) {
                             metatable_slot(object->layout.content, object->layout.type));
   lua_setmetatable(L, -2);
   if (shs_lua_is_wrapped(object))
-    attach_anchor(L, object);
+    link_to_owner(L, object);
   else if (object->memory != NULL)
     shs_lua_count_memory(L, object->memory);
 }

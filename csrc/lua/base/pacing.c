@@ -95,16 +95,16 @@ static int collect(lua_State *L, struct shs_pacing *pacing, int what, int kibiby
 
 /* A cycle that Lua began by itself may have done its marking before the garbage was dropped. So a
  * piece of garbage is left in a weak table, and only a cycle that takes it counts. */
-static void leave_witness(lua_State *L) {
+static void leave_sentinel(lua_State *L) {
   lua_createtable(L, 1, 0);
   shs_lua_make_weak(L, "v");
   lua_newtable(L);
   lua_rawseti(L, -2, 1);
-  shs_lua_set_slot(L, SHS_SLOT_WITNESS);
+  shs_lua_set_slot(L, SHS_SLOT_SENTINEL);
 }
 
-static bool is_witness_gone(lua_State *L) {
-  shs_lua_push_slot(L, SHS_SLOT_WITNESS);
+static bool is_sentinel_gone(lua_State *L) {
+  shs_lua_push_slot(L, SHS_SLOT_SENTINEL);
   bool is_gone = lua_objlen(L, -1) == 0;
   lua_pop(L, 1);
   return is_gone;
@@ -114,14 +114,14 @@ static bool is_witness_gone(lua_State *L) {
  * are enough for a cycle. */
 static void step(lua_State *L, struct shs_pacing *pacing) {
   if (pacing->paid == 0)
-    leave_witness(L);
+    leave_sentinel(L);
   int64_t debt = larger(0, growth(pacing) - pacing->allowance - pacing->paid) + STEP_BYTES;
   double rate = (double)(ALLOWANCE_PER_LUA_BYTE * lua_bytes(L)) / (double)(pacing->allowance + 1);
   double kibibytes = (double)debt / 1024 * (rate > 1 ? rate : 1);
   int size = kibibytes < INT_MAX ? (int)kibibytes : INT_MAX;
   pacing->paid += debt;
   if (collect(L, pacing, LUA_GCSTEP, size) &&
-      (is_witness_gone(L) || collect(L, pacing, LUA_GCSTEP, size)))
+      (is_sentinel_gone(L) || collect(L, pacing, LUA_GCSTEP, size)))
     note_collection(L, pacing);
 }
 

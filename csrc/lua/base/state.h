@@ -14,9 +14,9 @@ enum shs_lua_slot {
   /* In a worker, the function below which the stack is a copy of what made the pool. */
   SHS_SLOT_STACK_FLOOR,
   /* A weak table that tells whether a collection has been thorough. */
-  SHS_SLOT_WITNESS,
+  SHS_SLOT_SENTINEL,
   /* By wrapped memory, weakly: the table that holds its owner. */
-  SHS_SLOT_ANCHORS,
+  SHS_SLOT_OWNERS,
   /* The module of scopes, its tables by coroutine, the main thread's, and its lists' metatable. */
   SHS_SLOT_SCOPE_MODULE,
   SHS_SLOT_SCOPE_TABLES,
@@ -119,7 +119,7 @@ struct shs_storage *shs_lua_push_view(lua_State *L, int index);
 /* shs_lua_release_object for a trace. It does nothing, and says so, if that takes the Lua API. */
 bool shs_lua_release_quickly(struct shs_lua_object *object, enum shs_lifetime lifetime);
 /* Makes the objects on the wrapped memory of the unsealed one on top keep the value alive. */
-void shs_lua_anchor_owner(lua_State *L, int owner);
+void shs_lua_set_owner(lua_State *L, int owner);
 
 /* Tells the collector of memory that is new to this process. It may run finalizers. */
 void shs_lua_count_memory(lua_State *L, struct shs_memory *memory);

@@ -3,16 +3,16 @@
 #include "lua/codec/encoder.h"
 
 /* Hooks and finalizers could otherwise free what was seen, and its address be taken for it. */
-static void anchor(struct encoder *encoder, int index) {
+static void keep_alive(struct encoder *encoder, int index) {
   lua_State *L = encoder->L;
   if (encoder->depth == 0)
     return; /* the caller's stack has it */
-  if (lua_isnil(L, encoder->anchors)) {
+  if (lua_isnil(L, encoder->roots)) {
     lua_newtable(L);
-    lua_replace(L, encoder->anchors);
+    lua_replace(L, encoder->roots);
   }
   lua_pushvalue(L, index);
-  lua_rawseti(L, encoder->anchors, ++encoder->anchor_count);
+  lua_rawseti(L, encoder->roots, ++encoder->root_count);
 }
 
 /* Numbers and strings */
@@ -24,7 +24,7 @@ static bool put_string(struct encoder *encoder, int index) {
   if (outcome != NOT_WRITTEN)
     return outcome == WRITTEN;
   if (length >= LONG_STRING)
-    anchor(encoder, index);
+    keep_alive(encoder, index);
   shs_wire_put_string(encoder->out, string, length);
   return true;
 }
@@ -46,10 +46,10 @@ static const void *address_for_place(const struct shs_storage *storage) {
 }
 
 static bool note_place(struct encoder *encoder, const struct shs_storage *storage) {
-  struct shs_sighting *sighting = sighting_of(encoder, address_for_place(storage));
-  if (sighting != NULL)
-    sighting->place = encoder->out->length;
-  return sighting != NULL;
+  struct shs_seen_entry *entry = seen_entry(encoder, address_for_place(storage));
+  if (entry != NULL)
+    entry->place = encoder->out->length;
+  return entry != NULL;
 }
 
 /* Channels and locks cannot be copied, and a snapshot is a copy already. */
@@ -65,15 +65,15 @@ bool shs_encode_storage(struct encoder *encoder, const struct shs_storage *stora
     return refuse(encoder, " is a channel, mutex or condition, which cannot be copied");
   if (put_repeat_of_prefix(encoder, address_for_place(storage)))
     return true;
-  if (encoder->encoding->anchors != 0 && !note_place(encoder, storage))
+  if (encoder->encoding->roots != 0 && !note_place(encoder, storage))
     return false;
-  struct shs_sighting *sighting = sighting_of(encoder, storage);
-  if (sighting == NULL)
+  struct shs_seen_entry *entry = seen_entry(encoder, storage);
+  if (entry == NULL)
     return false;
-  if (sighting->place == 0)
-    sighting->place = attach(encoder, storage, must_copy(encoder, storage)) + 1;
+  if (entry->place == 0)
+    entry->place = attach(encoder, storage, must_copy(encoder, storage)) + 1;
   put_tag(encoder, SHS_TAG_STORAGE);
-  shs_buffer_put_varint(encoder->out, sighting->place - 1);
+  shs_buffer_put_varint(encoder->out, entry->place - 1);
   return true;
 }
 
@@ -91,7 +91,7 @@ static void note_metatable(lua_State *L, struct shs_codec *codec, int index) {
 
 static bool put_storage(struct encoder *encoder, int index, const struct shs_storage *storage) {
   note_metatable(encoder->L, encoder->codec, index);
-  anchor(encoder, index);
+  keep_alive(encoder, index);
   return shs_encode_storage(encoder, storage);
 }
 
@@ -161,7 +161,7 @@ static bool put_by_identity(struct encoder *encoder, int index, int type) {
   enum outcome outcome = put_repeat(encoder, address);
   if (outcome != NOT_WRITTEN)
     return outcome == WRITTEN;
-  anchor(encoder, index);
+  keep_alive(encoder, index);
   if (type == LUA_TTABLE)
     return put_table(encoder, index, address);
   if (type == LUA_TFUNCTION && encoder->encoding->functions && !lua_iscfunction(L, index))

@@ -6,12 +6,12 @@ bool shs_encode_code(struct encoder *encoder, const struct shs_code *code) {
                      encoder->out->length == sizeof(struct shs_message_header);
   put_tag(encoder, is_reusable ? SHS_TAG_REUSABLE_FUNCTION : SHS_TAG_FUNCTION);
   /* The closures of one prototype share its bytes: 0 and the bytes, or the place of those. */
-  struct shs_sighting *sighting = sighting_of(encoder, code->bytes);
-  if (sighting == NULL)
+  struct shs_seen_entry *entry = seen_entry(encoder, code->bytes);
+  if (entry == NULL)
     return false;
-  shs_buffer_put_varint(encoder->out, sighting->place);
-  if (sighting->place == 0) {
-    sighting->place = encoder->out->length;
+  shs_buffer_put_varint(encoder->out, entry->place);
+  if (entry->place == 0) {
+    entry->place = encoder->out->length;
     shs_wire_put_text(encoder->out, code->bytes, code->length);
   }
   return true;

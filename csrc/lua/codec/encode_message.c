@@ -45,8 +45,8 @@ static int encode_fully(struct encoder *encoder, int first, int count) {
   start(encoder);
   int top = lua_gettop(L), done = 0;
   lua_pushnil(L);
-  encoder->anchors = encoder->encoding->anchors != 0 ? encoder->encoding->anchors : top + 1;
-  encoder->anchor_count = 0;
+  encoder->roots = encoder->encoding->roots != 0 ? encoder->encoding->roots : top + 1;
+  encoder->root_count = 0;
   while (done < count && shs_encode_value(encoder, first + done))
     done++;
   lua_settop(L, top);
@@ -55,8 +55,8 @@ static int encode_fully(struct encoder *encoder, int first, int count) {
 
 static int walk(struct encoder *encoder, int first, int count) {
   start(encoder);
-  /* The quick walk anchors nothing, and a prefix has to. */
-  bool was_quick = encoder->codec->peeks && encoder->encoding->anchors == 0 &&
+  /* The quick walk roots nothing, and a prefix has to. */
+  bool was_quick = encoder->codec->peeks && encoder->encoding->roots == 0 &&
                    shs_encode_quickly(encoder, first, count);
   return was_quick ? 0 : encode_fully(encoder, first, count);
 }

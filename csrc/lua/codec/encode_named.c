@@ -82,10 +82,10 @@ enum outcome shs_encode_name(struct encoder *encoder, int index, const void *add
 }
 
 static bool set_place(struct encoder *encoder, const void *address, size_t place) {
-  struct shs_sighting *sighting = sighting_of(encoder, address);
-  if (sighting != NULL)
-    sighting->place = place;
-  return sighting != NULL;
+  struct shs_seen_entry *entry = seen_entry(encoder, address);
+  if (entry != NULL)
+    entry->place = place;
+  return entry != NULL;
 }
 
 /* The receiver makes the object from its head, so only its body can refer back to it. */

@@ -23,7 +23,7 @@ struct encoder {
   struct shs_workspace *workspace;
   struct shs_buffer *out;
   /* The stack index of a table that keeps what was seen alive, so that no address is reused. */
-  int anchors, anchor_count;
+  int roots, root_count;
   int depth;
   bool modules_scanned, members_scanned;
   struct shs_path path;
@@ -64,11 +64,11 @@ static inline void put_tag(struct encoder *encoder, enum shs_tag tag) {
   shs_buffer_put_byte(encoder->out, (uint8_t)tag);
 }
 
-static inline struct shs_sighting *sighting_of(struct encoder *encoder, const void *address) {
-  struct shs_sighting *sighting = shs_seen_at(&encoder->workspace->seen, address);
-  if (sighting == NULL)
+static inline struct shs_seen_entry *seen_entry(struct encoder *encoder, const void *address) {
+  struct shs_seen_entry *entry = shs_seen_at(&encoder->workspace->seen, address);
+  if (entry == NULL)
     shs_path_end_with(&encoder->path, " needs more memory than there is");
-  return sighting;
+  return entry;
 }
 
 /* Adds a storage to the message's table, and gives its index there. */
@@ -97,22 +97,22 @@ static inline bool put_repeat_of_prefix(struct encoder *encoder, const void *add
 static inline enum outcome put_repeat(struct encoder *encoder, const void *address) {
   if (put_repeat_of_prefix(encoder, address))
     return WRITTEN;
-  struct shs_sighting *sighting = sighting_of(encoder, address);
+  struct shs_seen_entry *entry = seen_entry(encoder, address);
   struct shs_buffer *out = encoder->out;
-  if (sighting == NULL)
+  if (entry == NULL)
     return FAILED;
-  if (sighting->place == 0) {
-    sighting->place = out->length;
+  if (entry->place == 0) {
+    entry->place = out->length;
     return out->failed ? WRITTEN : NOT_WRITTEN;
   }
-  if (sighting->place == UNFINISHED) {
+  if (entry->place == UNFINISHED) {
     shs_path_end_with(&encoder->path, " is the object being encoded, which a hook cannot refer to");
     return FAILED;
   }
   if (!out->failed)
-    out->bytes[sighting->place] |= SHS_TAG_REPEATED;
+    out->bytes[entry->place] |= SHS_TAG_REPEATED;
   put_tag(encoder, SHS_TAG_REPEAT);
-  shs_buffer_put_varint(out, sighting->place);
+  shs_buffer_put_varint(out, entry->place);
   return WRITTEN;
 }
 

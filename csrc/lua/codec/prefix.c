@@ -35,7 +35,7 @@ int shs_lua_new_prefix(lua_State *L) {
   lua_pushvalue(L, -1);
   lua_setfenv(L, count + 1);
   struct shs_encoding encoding = {
-      .functions = true, .first_name = "fn", .name = "argument", .anchors = count + 2};
+      .functions = true, .first_name = "fn", .name = "argument", .roots = count + 2};
   for (int attempt = 1;; attempt++) {
     struct shs_workspace *workspace = shs_encode_in_workspace(L, 1, count, &encoding);
     int status = fill(prefix, workspace);

@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-struct shs_sighting {
+struct shs_seen_entry {
   const void *address;
   /* It counts only while this is the table's own round. */
   uint64_t round;
@@ -16,7 +16,7 @@ struct shs_sighting {
 
 /* All zeros is an empty one. */
 struct shs_seen {
-  struct shs_sighting *slots;
+  struct shs_seen_entry *slots;
   size_t count, capacity;
   uint64_t round;
 };
@@ -34,10 +34,10 @@ static inline uint32_t shs_hash_address(const void *address) {
   return (uint32_t)((uintptr_t)address * UINT64_C(0x9e3779b97f4a7c15) >> 32);
 }
 
-static inline struct shs_sighting *shs_seen_probe(const struct shs_seen *seen,
-                                                  const void *address) {
+static inline struct shs_seen_entry *shs_seen_probe(const struct shs_seen *seen,
+                                                    const void *address) {
   for (size_t i = shs_hash_address(address);; i++) {
-    struct shs_sighting *slot = &seen->slots[i & (seen->capacity - 1)];
+    struct shs_seen_entry *slot = &seen->slots[i & (seen->capacity - 1)];
     if (slot->round != seen->round || slot->address == address)
       return slot;
   }
@@ -47,17 +47,17 @@ static inline struct shs_sighting *shs_seen_probe(const struct shs_seen *seen,
 static inline size_t shs_seen_place(const struct shs_seen *seen, const void *address) {
   if (seen->count == 0)
     return 0;
-  const struct shs_sighting *slot = shs_seen_probe(seen, address);
+  const struct shs_seen_entry *slot = shs_seen_probe(seen, address);
   return slot->round == seen->round ? slot->place : 0;
 }
 
-/* Finds or adds the sighting of `address`, which the next call may move. NULL if memory is out. */
-static inline struct shs_sighting *shs_seen_at(struct shs_seen *seen, const void *address) {
+/* Finds or adds the entry of `address`, which the next call may move. NULL if memory is out. */
+static inline struct shs_seen_entry *shs_seen_at(struct shs_seen *seen, const void *address) {
   if (seen->count >= seen->capacity / 2 && !shs_seen_grow(seen))
     return NULL;
-  struct shs_sighting *slot = shs_seen_probe(seen, address);
+  struct shs_seen_entry *slot = shs_seen_probe(seen, address);
   if (slot->round != seen->round) {
-    *slot = (struct shs_sighting){address, seen->round, 0};
+    *slot = (struct shs_seen_entry){address, seen->round, 0};
     seen->count++;
   }
   return slot;

@@ -6,17 +6,18 @@
 #include "lua/codec/state.h"
 #include "os/system.h"
 
-/* The upvalue of the functions here. By list of descriptors, weakly: its loan. */
-#define LOANS lua_upvalueindex(1)
+/* The upvalue of the functions here. By list of descriptors, weakly: its retainer. */
+#define RETAINERS lua_upvalueindex(1)
 
-/* The descriptors that `fds = true` gives are the storages' own. A loan keeps their memories, so
- * that they stay open if the sender releases the storages before it passes them on. */
-struct loan {
+/* The descriptors that `fds = true` gives are the storages' own. A retainer keeps their memories,
+ * so that they stay open if the sender releases the storages before it passes them on. */
+struct retainer {
   struct shs_descriptors descriptors;
   struct shs_buffer memories;
 };
 
-static void begin_loan(struct loan *loan, struct shs_workspace *workspace, bool keeps_all) {
+static void fill_retainer(struct retainer *retainer, struct shs_workspace *workspace,
+                          bool keeps_all) {
   struct shs_memory **memories = (struct shs_memory **)workspace->memories.bytes;
   size_t kept = 0;
   for (size_t i = 0; i < workspace->outgoing.memory_count; i++) {
@@ -26,33 +27,33 @@ static void begin_loan(struct loan *loan, struct shs_workspace *workspace, bool 
       memories[kept++] = shs_memory_retain(memory);
     }
   }
-  loan->memories = workspace->memories;
-  loan->memories.length = kept * sizeof(struct shs_memory *);
+  retainer->memories = workspace->memories;
+  retainer->memories.length = kept * sizeof(struct shs_memory *);
   workspace->memories = (struct shs_buffer){0};
 }
 
-static void end_loan(struct loan *loan) {
-  shs_codec_release_memories(&loan->memories);
-  shs_os_free(loan->descriptors.fds);
-  loan->descriptors = (struct shs_descriptors){0};
+static void empty_retainer(struct retainer *retainer) {
+  shs_codec_release_memories(&retainer->memories);
+  shs_os_free(retainer->descriptors.fds);
+  retainer->descriptors = (struct shs_descriptors){0};
 }
 
-static int finalize_loan(lua_State *L) {
-  end_loan(lua_touserdata(L, 1));
+static int finalize_retainer(lua_State *L) {
+  empty_retainer(lua_touserdata(L, 1));
   return 0;
 }
 
-/* Pushes the descriptors of the loan at `index` as a list, which keeps the loan. */
+/* Pushes the descriptors of the retainer at `index` as a list, which keeps the retainer. */
 static void push_descriptors(lua_State *L, int index) {
-  const struct loan *loan = lua_touserdata(L, index);
-  lua_createtable(L, (int)loan->descriptors.count, 0);
-  for (size_t i = 0; i < loan->descriptors.count; i++) {
-    lua_pushinteger(L, loan->descriptors.fds[i]);
+  const struct retainer *retainer = lua_touserdata(L, index);
+  lua_createtable(L, (int)retainer->descriptors.count, 0);
+  for (size_t i = 0; i < retainer->descriptors.count; i++) {
+    lua_pushinteger(L, retainer->descriptors.fds[i]);
     lua_rawseti(L, -2, (int)i + 1);
   }
   lua_pushvalue(L, -1);
   lua_pushvalue(L, index);
-  lua_rawset(L, LOANS);
+  lua_rawset(L, RETAINERS);
 }
 
 /* Runs when an error unwinds the encoder's caller. The storages may have gone by then, to a
@@ -62,9 +63,9 @@ static void drop_unsent(struct shs_workspace **workspace) {
     (void)shs_message_discard((*workspace)->message.bytes, (*workspace)->message.length);
 }
 
-/* Encodes the first argument, and pushes it as a string. With `loan`, the index of one, it lends
- * the message's memories to that, and also pushes it or its descriptors. */
-static void push_encoded(lua_State *L, const struct shs_encoding *encoding, int loan) {
+/* Encodes the first argument, and pushes it as a string. With `retainer`, the index of one, it
+ * lends the message's memories to that, and also pushes it or its descriptors. */
+static void push_encoded(lua_State *L, const struct shs_encoding *encoding, int retainer) {
   struct shs_workspace *workspace = shs_encode_in_workspace(L, 1, 1, encoding);
   struct shs_workspace *unsent __attribute__((cleanup(drop_unsent))) = workspace;
   int top = lua_gettop(L);
@@ -72,13 +73,13 @@ static void push_encoded(lua_State *L, const struct shs_encoding *encoding, int 
   if (length > SHS_LUA_LONGEST_STRING)
     shs_lua_raise(L, "the message has %zu bytes, and a string can hold %d", length,
                   SHS_LUA_LONGEST_STRING);
-  if (loan != 0)
-    begin_loan(lua_touserdata(L, loan), workspace, encoding->custody.descriptors == NULL);
+  if (retainer != 0)
+    fill_retainer(lua_touserdata(L, retainer), workspace, encoding->custody.descriptors == NULL);
   lua_pushlstring(L, (const char *)workspace->message.bytes, length);
   if (encoding->custody.descriptors != NULL)
-    push_descriptors(L, loan);
-  else if (loan != 0)
-    lua_pushvalue(L, loan);
+    push_descriptors(L, retainer);
+  else if (retainer != 0)
+    lua_pushvalue(L, retainer);
   unsent = NULL;
   shs_workspace_trim(workspace);
   lua_pushvalue(L, top);
@@ -91,32 +92,32 @@ static int encode(lua_State *L) {
   if (top == 0)
     shs_lua_raise(L, "the value to encode is missing");
   struct shs_encoding encoding = {.custody.keeper = SHS_KEEPER_MESSAGE, .first_name = "value"};
-  struct loan *loan = NULL;
+  struct retainer *retainer = NULL;
   if (top > 1) {
     shs_lua_check_options(L, 2, keys);
     encoding.copy = shs_lua_boolean_option(L, 2, "copy", false);
     encoding.functions = shs_lua_boolean_option(L, 2, "functions", false);
     if (shs_lua_boolean_option(L, 2, "fds", false)) {
-      loan = shs_codec_push_zeroed(L, sizeof *loan, finalize_loan);
-      encoding.custody.descriptors = &loan->descriptors;
+      retainer = shs_codec_push_zeroed(L, sizeof *retainer, finalize_retainer);
+      encoding.custody.descriptors = &retainer->descriptors;
     }
   }
-  push_encoded(L, &encoding, loan != NULL ? top + 1 : 0);
-  return loan != NULL ? 2 : 1;
+  push_encoded(L, &encoding, retainer != NULL ? top + 1 : 0);
+  return retainer != NULL ? 2 : 1;
 }
 
-/* lend(value, what): a message with no hold, and a loan of its memories. It can be decoded any
- * number of times while the loan lives. */
-static int lend(lua_State *L) {
+/* encode_retained(value, what): a message with no hold, and a retainer of its memories. It can be
+ * decoded any number of times while the retainer lives. */
+static int encode_retained(lua_State *L) {
   struct shs_encoding encoding = {.functions = true, .first_name = luaL_checkstring(L, 2)};
-  shs_codec_push_zeroed(L, sizeof(struct loan), finalize_loan);
+  shs_codec_push_zeroed(L, sizeof(struct retainer), finalize_retainer);
   push_encoded(L, &encoding, lua_gettop(L));
   return 2;
 }
 
-static int recall(lua_State *L) {
+static int release_retainer(lua_State *L) {
   luaL_checktype(L, 1, LUA_TUSERDATA);
-  return finalize_loan(L);
+  return finalize_retainer(L);
 }
 
 static int copy_arrays(lua_State *L) {
@@ -152,7 +153,7 @@ static int decode(lua_State *L) {
   shs_incoming_init(&incoming, bytes, length);
   incoming.is_borrowed = true;
   struct shs_descriptors descriptors;
-  struct loan *loan = NULL;
+  struct retainer *retainer = NULL;
   bool functions = false;
   if (lua_gettop(L) > 1) {
     shs_lua_check_options(L, 2, keys);
@@ -161,8 +162,8 @@ static int decode(lua_State *L) {
       descriptors = check_descriptors(L, lua_gettop(L));
       incoming.descriptors = &descriptors;
       lua_pushvalue(L, -2);
-      lua_rawget(L, LOANS);
-      loan = lua_touserdata(L, -1);
+      lua_rawget(L, RETAINERS);
+      retainer = lua_touserdata(L, -1);
     }
   }
   int status = shs_lua_decode_one(L, &incoming, functions ? SHS_DECODE_FUNCTIONS : SHS_DECODE_DATA);
@@ -172,8 +173,8 @@ static int decode(lua_State *L) {
     return shs_lua_failure(L, status);
   shs_incoming_commit(&incoming);
   /* The sender has decoded its own message, which uses up the hold. */
-  if (loan != NULL)
-    end_loan(loan);
+  if (retainer != NULL)
+    empty_retainer(retainer);
   return 1;
 }
 
@@ -213,8 +214,8 @@ SHS_LUA_MODULE(serializer) {
       {"encode", encode},
       {"decode", decode},
       {"discard", discard},
-      {"lend", lend},
-      {"recall", recall},
+      {"encode_retained", encode_retained},
+      {"release_retainer", release_retainer},
       {"prefix", shs_lua_new_prefix},
       {"end_prefix", shs_lua_end_prefix},
       {"copy_arrays", copy_arrays},

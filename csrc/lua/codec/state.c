@@ -74,7 +74,7 @@ static bool can_peek(lua_State *L, int hooks) {
 }
 
 /* Its array never moves or shrinks, since no other key is ever added. */
-static void push_witnesses(lua_State *L) {
+static void push_prototypes(lua_State *L) {
   lua_createtable(L, SHS_CACHED_PROTOTYPES, 0);
   shs_lua_make_weak(L, "v");
 }
@@ -91,9 +91,9 @@ void shs_codec_install(lua_State *L, int index) {
   lua_getfield(L, index, "modules");
   codec->modules = lua_topointer(L, -1);
   lua_pop(L, 1);
-  push_witnesses(L);
-  codec->witnesses = lua_topointer(L, -1);
-  codec->witnesses_reference = luaL_ref(L, LUA_REGISTRYINDEX);
+  push_prototypes(L);
+  codec->prototypes = lua_topointer(L, -1);
+  codec->prototypes_reference = luaL_ref(L, LUA_REGISTRYINDEX);
   codec->peeks = can_peek(L, index);
   shs_seen_clear(&codec->marks);
   push_new_workspace(L, codec);
@@ -138,7 +138,7 @@ bool shs_workspace_has_copies(const struct shs_workspace *workspace) {
 void shs_workspace_trim(struct shs_workspace *workspace) {
   if (workspace->message.capacity > KEPT_BYTES)
     shs_buffer_free(&workspace->message);
-  if (workspace->seen.capacity > KEPT_BYTES / sizeof(struct shs_sighting)) {
+  if (workspace->seen.capacity > KEPT_BYTES / sizeof(struct shs_seen_entry)) {
     shs_seen_free(&workspace->seen);
     shs_buffer_free(&workspace->attachments);
     shs_buffer_free(&workspace->memories);
@@ -169,10 +169,10 @@ void shs_codec_mark(lua_State *L, struct shs_codec *codec, const void *address,
                     enum shs_mark mark) {
   if (!codec->peeks)
     return;
-  struct shs_sighting *sighting = shs_seen_at(&codec->marks, address);
-  if (sighting == NULL)
+  struct shs_seen_entry *entry = shs_seen_at(&codec->marks, address);
+  if (entry == NULL)
     shs_lua_raise(L, "out of memory: there is no room to note another name");
-  sighting->place |= mark;
+  entry->place |= mark;
   codec->names_round++;
 }
 
@@ -232,7 +232,7 @@ bool shs_codec_find_code(lua_State *L, struct shs_codec *codec, int index, struc
     *code = *known;
     return false;
   }
-  lua_rawgeti(L, LUA_REGISTRYINDEX, codec->witnesses_reference);
+  lua_rawgeti(L, LUA_REGISTRYINDEX, codec->prototypes_reference);
   shs_codec_push(L, codec, SHS_HOOK_DESCRIBE);
   lua_pushvalue(L, index);
   lua_call(L, 1, 4);

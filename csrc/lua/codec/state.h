@@ -83,7 +83,7 @@ struct shs_codec {
   int hooks[SHS_HOOK_COUNT];
   int running_hooks;
   struct shs_loaded loaded[SHS_CACHED_PROTOTYPES];
-  /* Set around a send in Torch7's default manner: see lua/shstore/serializer/manner.lua. */
+  /* Set around a send in Torch7's default policy: see lua/shstore/serializer/policy.lua. */
   bool copies_arrays;
   /* Whether objects can be read in place. What follows is used only then. */
   bool peeks;
@@ -93,9 +93,9 @@ struct shs_codec {
   const struct peek_table *modules;
   struct shs_buffer scanned;
   bool scan_is_complete;
-  /* Slot i is good while witnesses[i], a weak reference to its prototype, is there. */
-  const struct peek_table *witnesses;
-  int witnesses_reference;
+  /* Slot i is good while prototypes[i], a weak reference to its prototype, is there. */
+  const struct peek_table *prototypes;
+  int prototypes_reference;
   struct shs_code code[SHS_CACHED_PROTOTYPES];
   /* It goes up whenever a name may have changed. */
   uint64_t names_round;
@@ -159,7 +159,7 @@ static inline const struct shs_code *shs_codec_known_code(const struct shs_codec
                                                           const struct peek_function *function) {
   int slot = shs_codec_slot(function);
   bool is_known = codec->code[slot].instructions == function->instructions &&
-                  peek_kind(codec->witnesses->array[slot]) != PEEK_NIL;
+                  peek_kind(codec->prototypes->array[slot]) != PEEK_NIL;
   return is_known ? &codec->code[slot] : NULL;
 }
 

@@ -42,25 +42,25 @@ static int push_clone(lua_State *L, int source, const struct shs_placement *plac
 }
 
 /* A name must not appear half-filled, and a device cannot be written in place. Their contents are
- * drafted in private memory; any other storage is its own draft. */
-static bool needs_draft(const struct shs_placement *placement) {
+ * drafted in private memory; any other storage is its own made. */
+static bool needs_staging(const struct shs_placement *placement) {
   return placement->method == SHS_NAME || placement->method == SHS_CUDA;
 }
 
-static struct shs_storage *push_draft(lua_State *L, struct shs_placement placement,
-                                      const struct shs_layout *layout) {
+static struct shs_storage *push_unfilled(lua_State *L, struct shs_placement placement,
+                                         const struct shs_layout *layout) {
   placement.zero = false;
   shs_lua_check(L,
-                shs_lua_push_new(L, needs_draft(&placement) ? &shs_scratch : &placement, layout));
+                shs_lua_push_new(L, needs_staging(&placement) ? &shs_scratch : &placement, layout));
   return lua_touserdata(L, -1);
 }
 
-static int finish_draft(lua_State *L, const struct shs_placement *placement) {
-  if (!needs_draft(placement))
+static int finish_filled(lua_State *L, const struct shs_placement *placement) {
+  if (!needs_staging(placement))
     return 1;
-  int draft = lua_gettop(L);
-  int status = push_clone(L, draft, placement);
-  shs_lua_release_object(L, draft);
+  int staged = lua_gettop(L);
+  int status = push_clone(L, staged, placement);
+  shs_lua_release_object(L, staged);
   return finish(L, status);
 }
 
@@ -131,12 +131,12 @@ static int make_from(lua_State *L) {
   struct shs_placement placement = check_placement(L, 3);
   measure_tables(L, 2, &layout);
   luaL_checkstack(L, SHS_MAX_DIMS + LUA_MINSTACK, NULL);
-  struct table_walk walk = {.storage = push_draft(L, placement, &layout)};
+  struct table_walk walk = {.storage = push_unfilled(L, placement, &layout)};
   walk.next = shs_storage_data(walk.storage);
   lua_pushvalue(L, 2);
   read_entry(L, &walk, 0);
   lua_pop(L, 1);
-  return finish_draft(L, &placement);
+  return finish_filled(L, &placement);
 }
 
 static bool check_big_endian(lua_State *L, int options) {
@@ -166,16 +166,17 @@ static int64_t check_buffer_count(lua_State *L, int options, size_t bytes, enum 
   return (int64_t)(bytes / size);
 }
 
-/* Pushes a draft for the part of argument 2 that the options choose, and gives where that starts.
+/* Pushes a made for the part of argument 2 that the options choose, and gives where that starts.
  */
-static size_t push_buffer_draft(lua_State *L, enum shs_type type, struct shs_placement placement) {
+static size_t push_unfilled_for_buffer(lua_State *L, enum shs_type type,
+                                       struct shs_placement placement) {
   for (;;) {
     size_t length = check_buffer_length(L, 2), offset = 0;
     if (shs_lua_push_option(L, 3, "offset"))
       offset = (size_t)shs_lua_check_integer(L, -1, "offset", 0, (int64_t)length);
     struct shs_layout layout =
         shs_flat_layout(type, check_buffer_count(L, 3, length - offset, type));
-    push_draft(L, placement, &layout);
+    push_unfilled(L, placement, &layout);
     if (check_buffer_length(L, 2) == length)
       return offset;
     shs_lua_release_object(L, -1); /* a finalizer has resized the source */
@@ -190,17 +191,17 @@ static int make_from_buffer(lua_State *L) {
   struct shs_placement placement;
   shs_lua_check_placement(L, 3, keys, &placement);
   bool swap = check_big_endian(L, 3);
-  size_t offset = push_buffer_draft(L, type, placement);
-  struct shs_storage *draft = lua_touserdata(L, -1);
-  char *data = shs_storage_data(draft);
+  size_t offset = push_unfilled_for_buffer(L, type, placement);
+  struct shs_storage *made = lua_touserdata(L, -1);
+  char *data = shs_storage_data(made);
   if (lua_type(L, 2) == LUA_TSTRING)
-    memcpy(data, lua_tostring(L, 2) + offset, shs_storage_bytes(draft));
+    memcpy(data, lua_tostring(L, 2) + offset, shs_storage_bytes(made));
   else
     shs_lua_check(L, shs_storage_get_bytes(shs_lua_check_storage(L, 2, "bytes"), offset, data,
-                                           shs_storage_bytes(draft)));
+                                           shs_storage_bytes(made)));
   if (swap)
-    shs_swap_bytes(data, shs_types[type].size, (size_t)draft->count);
-  return finish_draft(L, &placement);
+    shs_swap_bytes(data, shs_types[type].size, (size_t)made->count);
+  return finish_filled(L, &placement);
 }
 
 /* Takes the type, a `void *` cdata, the size, the owner, and how many bytes are known to
@@ -216,7 +217,7 @@ static int make_wrap(lua_State *L) {
                   lua_tonumber(L, 5));
   struct shs_storage *storage = shs_lua_push_object(L);
   shs_lua_check(L, shs_storage_wrap(base, &layout, NULL, NULL, storage));
-  shs_lua_anchor_owner(L, 4);
+  shs_lua_set_owner(L, 4);
   shs_lua_seal_object(L);
   return 1;
 }

@@ -2,12 +2,12 @@
 #include "lua/base/state.h"
 
 #define METATABLE "shstore weak reference"
-/* Where a wrapped memory's anchor keeps its witness, beside its owner. */
-#define WITNESS_INDEX 2
+/* Where a wrapped memory's holder keeps its witness, beside its owner. */
+#define SENTINEL_INDEX 2
 
 struct weak_reference {
   struct shs_storage view;
-  bool has_witness;
+  bool has_sentinel;
 };
 
 static struct weak_reference *check_self(lua_State *L) {
@@ -29,22 +29,22 @@ static struct weak_reference *check_live_self(lua_State *L) {
  * that first moment, so the weak reference on top watches one. */
 static bool watch_owner(lua_State *L, struct shs_memory *memory) {
   int reference = lua_gettop(L);
-  shs_lua_push_slot(L, SHS_SLOT_ANCHORS);
+  shs_lua_push_slot(L, SHS_SLOT_OWNERS);
   if (lua_istable(L, -1)) {
     lua_pushlightuserdata(L, memory);
     lua_rawget(L, -2);
   }
   bool has_owner = lua_istable(L, -1);
   if (has_owner) {
-    int anchor = lua_gettop(L);
-    if (lua_objlen(L, anchor) < WITNESS_INDEX) {
+    int holder = lua_gettop(L);
+    if (lua_objlen(L, holder) < SENTINEL_INDEX) {
       lua_newuserdata(L, 0);
-      lua_rawseti(L, anchor, WITNESS_INDEX);
+      lua_rawseti(L, holder, SENTINEL_INDEX);
     }
     lua_createtable(L, 1, 0);
-    lua_getmetatable(L, anchor - 1);
+    lua_getmetatable(L, holder - 1);
     lua_setmetatable(L, -2);
-    lua_rawgeti(L, anchor, WITNESS_INDEX);
+    lua_rawgeti(L, holder, SENTINEL_INDEX);
     lua_rawseti(L, -2, 1);
     lua_setfenv(L, reference);
   }
@@ -55,7 +55,7 @@ static bool watch_owner(lua_State *L, struct shs_memory *memory) {
 static bool has_expired(lua_State *L, const struct weak_reference *self) {
   if (self->view.memory->strong == 0)
     return true;
-  if (!self->has_witness)
+  if (!self->has_sentinel)
     return false;
   lua_getfenv(L, 1);
   lua_rawgeti(L, -1, 1);
@@ -70,7 +70,7 @@ static int make_weak(lua_State *L) {
   shs_memory_retain_weak(memory);
   luaL_getmetatable(L, METATABLE);
   lua_setmetatable(L, -2);
-  reference->has_witness = memory->kind->method == SHS_WRAPPED && watch_owner(L, memory);
+  reference->has_sentinel = memory->kind->method == SHS_WRAPPED && watch_owner(L, memory);
   return 1;
 }
 

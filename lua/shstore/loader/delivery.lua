@@ -182,7 +182,7 @@ function delivery.hand_over(task)
   for i = 1, #task do
     scope.adopt(task[i])
   end
-  scope.lend(task.members)
+  scope.adopt_each(task.members)
 end
 
 --- Releases those that were not kept. Repeatable.

@@ -10,7 +10,7 @@ local bit = require "bit"
 local check = require "shstore.check"
 local futures = require "shstore.pool.future"
 local guard = require "shstore.native.guard"
-local manner = require "shstore.serializer.manner"
+local policy = require "shstore.serializer.policy"
 local queue_job = require("shstore.pool.jobs").queue
 local worker = require "shstore.threads.worker"
 
@@ -140,7 +140,7 @@ function Jobs:enqueue(id, done, ...)
   job.queue, job.nth_added, job.done = queue, queue.added + 1, done
   self.unsettled = job
   local queued, problem =
-    guard.try(manner.call, self.codec.manner, queue_job, view, job, id, nil, ...)
+    guard.try(policy.call, self.codec.policy, queue_job, view, job, id, nil, ...)
   settle(self)
   if not queued then
     error(renumber(problem), 0)

@@ -4,7 +4,7 @@ local check = require "shstore.check"
 local class = require "shstore.threads.class"
 local current_pid = require("shstore.native.threads").pid
 local guard = require "shstore.native.guard"
-local manner = require "shstore.serializer.manner"
+local policy = require "shstore.serializer.policy"
 local processes = require "shstore.threads.processes"
 local serialization = require "shstore.threads.serialization"
 local serializer = require "shstore.native.serializer"
@@ -18,7 +18,7 @@ local MAX_WORKERS = require("shstore.native.start").MAX_WORKERS
 ---@field package jobs? shstore.Jobs nil once it is terminated
 ---@field package is_specific boolean
 ---@field package errors boolean whether the last `dojob` raised
----@field package loans userdata[] keep the init functions' storages, for replacements
+---@field package retainers userdata[] keep the init functions' storages, for replacements
 ---@field package finalizer userdata
 local Threads = class "threads.Threads"
 
@@ -156,9 +156,9 @@ function Threads:specific(flag)
   self.is_specific = flag
 end
 
-local function recall(loans)
-  for _, loan in ipairs(loans) do
-    serializer.recall(loan)
+local function release_retainers(retainers)
+  for _, retainer in ipairs(retainers) do
+    serializer.release_retainer(retainer)
   end
 end
 
@@ -171,7 +171,7 @@ local function stop(self, how)
       self.jobs = nil
       jobs.pool:kill()
       jobs.counters:release()
-      recall(self.loans)
+      release_retainers(self.retainers)
     end, jobs.pool[how], jobs.pool)
   end
 end
@@ -207,18 +207,18 @@ end
 ---@param codec shstore.Serialization
 ---@param ... any
 ---@return string[] messages
----@return userdata[] loans
+---@return userdata[] retainers
 local function encode_inits(codec, ...)
-  local messages, loans = {}, {}
+  local messages, retainers = {}, {}
   for i = 1, select("#", ...) do
     local init, what = select(i, ...), "init function " .. i
     if init ~= nil then
       local wrapped = codec.wrap(check.type(init, what, "function"))
       local place = #messages + 1
-      messages[place], loans[place] = manner.call(codec.manner, serializer.lend, wrapped, what)
+      messages[place], retainers[place] = policy.call(codec.policy, serializer.encode_retained, wrapped, what)
     end
   end
-  return messages, loans
+  return messages, retainers
 end
 
 ---@param count integer
@@ -267,7 +267,7 @@ end
 function Threads.new(count, ...)
   check.integer(count, "the number of threads", 1, MAX_WORKERS)
   local codec = serialization.find(serializer_name)
-  local inits, loans = encode_inits(codec, ...)
+  local inits, retainers = encode_inits(codec, ...)
   local counters = shstore.new("int32", worker.FIRST_QUEUE + count):keep()
   local pool = start_pool(count, {
     has_compat = processes.has_compat(),
@@ -280,7 +280,7 @@ function Threads.new(count, ...)
     jobs = Jobs.new(pool, counters, codec),
     is_specific = false,
     errors = false,
-    loans = loans,
+    retainers = retainers,
   }, Threads)
   self.finalizer = new_finalizer(self)
   return self, fetch_init_results(self)

@@ -2,7 +2,7 @@
 local check = require "shstore.check"
 local class = require "shstore.threads.class"
 local ids = require "shstore.threads.ids"
-local manner = require "shstore.serializer.manner"
+local policy = require "shstore.serializer.policy"
 local serialization = require "shstore.threads.serialization"
 local shstore = require "shstore"
 
@@ -82,7 +82,7 @@ end
 function Queue:addjob(fn, ...)
   check.type(fn, "fn", "function")
   local codec = serialization.find(self.serialize)
-  assert(manner.call(codec.manner, self.channel.send, self.channel, pack(codec.wrap(fn, ...))))
+  assert(policy.call(codec.policy, self.channel.send, self.channel, pack(codec.wrap(fn, ...))))
 end
 
 local function call(fn, ...)

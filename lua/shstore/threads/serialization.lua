@@ -1,6 +1,6 @@
 --- What the name of one of Torch7's serializers stands for.
 local check = require "shstore.check"
-local manner = require "shstore.serializer.manner"
+local policy = require "shstore.serializer.policy"
 local shstore = require "shstore"
 
 -- Torch7's own serializers load it too, and programs count on that.
@@ -10,9 +10,9 @@ end
 
 local serialization = {}
 
---- `wrap` gives what is to be sent, in `manner`, for some values. `unwrap` is its reverse.
+--- `wrap` gives what is to be sent, in `policy`, for some values. `unwrap` is its reverse.
 ---@class shstore.Serialization
----@field manner shstore.Manner
+---@field policy shstore.Policy
 ---@field wrap fun(...): ...
 ---@field unwrap fun(...): ...
 ---@field call fun(...): ... makes a wrapped call, and wraps its results
@@ -26,7 +26,7 @@ local function call(fn, ...)
 end
 
 local function built_in(chosen)
-  return { manner = chosen, wrap = unchanged, unwrap = unchanged, call = call }
+  return { policy = chosen, wrap = unchanged, unwrap = unchanged, call = call }
 end
 
 ---@type table<string, shstore.Serialization>
@@ -36,7 +36,7 @@ local BUILT_IN = {
 }
 
 local function through(module)
-  local codec = { manner = "copy" }
+  local codec = { policy = "copy" }
   function codec.wrap(...)
     return (module.save { n = select("#", ...), ... })
   end
@@ -81,7 +81,7 @@ end
 function serialization.as_module(name)
   return {
     save = function(value)
-      return manner.call(BUILT_IN[name].manner, shstore.encode, value, WITH_FUNCTIONS)
+      return policy.call(BUILT_IN[name].policy, shstore.encode, value, WITH_FUNCTIONS)
     end,
     load = serialization.decode,
   }

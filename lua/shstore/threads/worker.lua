@@ -1,6 +1,6 @@
 --- What runs in the processes of `threads.Threads` and `threads.Thread`.
 local bit = require "bit"
-local manner = require "shstore.serializer.manner"
+local policy = require "shstore.serializer.policy"
 local pool_worker = require "shstore.pool.worker"
 local serialization = require "shstore.threads.serialization"
 
@@ -70,9 +70,9 @@ end
 
 --- Gives what every job gives: its place in finishing order, the worker's id, whether it returned,
 --- and then its results or its error. The pool encodes them once the job has returned, so the
---- manner stays set until the next one begins.
+--- policy stays set until the next one begins.
 local function answer(place, ...)
-  manner.set(codec.manner)
+  policy.set(codec.policy)
   return place, id, ...
 end
 
@@ -102,7 +102,7 @@ end
 ---@param ... any the job and its arguments, wrapped
 ---@return any ...
 function worker.run(queue, turn, ...)
-  manner.set "usual"
+  policy.set "usual"
   await_turn(queue, turn)
   return finish(xpcall(codec.call, with_traceback, ...))
 end

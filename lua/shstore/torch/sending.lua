@@ -1,6 +1,6 @@
 --- The serializer's extension for Torch7. A head is a list whose first item names its maker.
 local ffi = require "ffi"
-local manner = require "shstore.serializer.manner"
+local policy = require "shstore.serializer.policy"
 local native = require "shstore.native.torch"
 local objects = require "shstore.torch.objects"
 local storages = require "shstore.torch.storages"
@@ -39,14 +39,14 @@ local function pack_storage(elements, type)
     return { "same", representative }
   elseif elements:size() == 0 then
     return { "empty", type }
-  elseif manner.current == "copy" then
+  elseif policy.current == "copy" then
     return { "copied", native.copy(elements, type, true) }
   end
   local found = native.find(elements, type)
   if found and found:is_shared() then
     return { "shared", found }
   end
-  return { "shared", (manner.current == "move" and move_to_heap or native.copy)(elements, type) }
+  return { "shared", (policy.current == "move" and move_to_heap or native.copy)(elements, type) }
 end
 
 function makers.same(head)
@@ -119,7 +119,7 @@ makers.object = objects.create
 local function check_can_cross(name)
   if storages.is_cuda(name) then
     refuse("a %s cannot cross processes; copy it to the host first", name)
-  elseif name:find "^tds[._]" and (manner.current ~= "copy" or name == "tds.AtomicCounter") then
+  elseif name:find "^tds[._]" and (policy.current ~= "copy" or name == "tds.AtomicCounter") then
     refuse("a %s cannot be shared between processes; use shstore.strings or a storage", name)
   end
 end

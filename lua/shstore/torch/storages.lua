@@ -46,19 +46,19 @@ end
 
 --- By Torch7 storage: a view of the unshared storage under it. Wrapped memory may have a Lua owner,
 --- which only a Lua reference keeps alive, and Torch7 cannot call Lua when it lets go.
-local anchors = {}
+local kept_views = {}
 local is_watching = false
 
---- At each collection, drops the anchors of storages that no tensor has any more.
-local function watch_anchors()
-  for elements in pairs(anchors) do
+--- At each collection, drops the kept_views of storages that no tensor has any more.
+local function watch_views()
+  for elements in pairs(kept_views) do
     if elements:cdata().refcount == 1 then
-      anchors[elements] = nil
+      kept_views[elements] = nil
     end
   end
-  is_watching = next(anchors) ~= nil
+  is_watching = next(kept_views) ~= nil
   if is_watching then
-    getmetatable(newproxy(true)).__gc = watch_anchors
+    getmetatable(newproxy(true)).__gc = watch_views
   end
 end
 
@@ -73,9 +73,9 @@ function storages.on(class, storage)
     -- A second userdata on the same Torch7 storage, so that the first counts as a user.
     elements:retain()
     local twin = torch.pushudata(torch.pointer(elements), torch.typename(elements))
-    anchors[twin] = storage:slice():keep()
+    kept_views[twin] = storage:slice():keep()
     if not is_watching then
-      watch_anchors()
+      watch_views()
     end
   end
   return elements

@@ -3,44 +3,44 @@
 local guard = require "shstore.native.guard"
 local native = require "shstore.native.serializer"
 
----@alias shstore.Manner
+---@alias shstore.Policy
 ---| "usual" what is shared goes by reference, and the rest is copied
 ---| "copy" everything is copied
 ---| "move" as usual, but Torch7's storages are first moved to the heap
 
-local manner = {}
+local policy = {}
 
----@type shstore.Manner
-manner.current = "usual"
+---@type shstore.Policy
+policy.current = "usual"
 
----@param new shstore.Manner
-function manner.set(new)
+---@param new shstore.Policy
+function policy.set(new)
   native.copy_arrays(new == "copy")
-  manner.current = new
+  policy.current = new
 end
 
----@param chosen shstore.Manner
+---@param chosen shstore.Policy
 ---@param send function
 ---@param ... any
 ---@return any ...
 local function set_and_send(chosen, send, ...)
-  manner.set(chosen)
+  policy.set(chosen)
   return send(...)
 end
 
---- Calls `send(...)` in a manner.
----@param chosen shstore.Manner
+--- Calls `send(...)` in a policy.
+---@param chosen shstore.Policy
 ---@param send function
 ---@param ... any
 ---@return any ...
-function manner.call(chosen, send, ...)
-  local old = manner.current
+function policy.call(chosen, send, ...)
+  local old = policy.current
   if chosen == old then
     return send(...)
   end
   return guard.finally(function()
-    manner.set(old)
+    policy.set(old)
   end, set_and_send, chosen, send, ...)
 end
 
-return manner
+return policy
