@@ -8,6 +8,7 @@
 #include "core/storage.h"
 #include "core/types/scalar.h"
 #include "lua/base/pacing.h"
+#include "os/assert.h"
 #include "os/memory.h"
 
 /* LuaJIT makes no longer string. */

@@ -202,6 +202,7 @@ static double advance(void *self) {
 /* Undoes whatever the running sample did to its views themselves. */
 static void restore_views(void *self) {
   const struct cursor *cursor = self;
+  SHS_ASSERT(cursor->next > 0);
   for (size_t i = 0; i < cursor->field_count; i++)
     move_view(&cursor->fields[i], cursor->next - 1, false);
 }

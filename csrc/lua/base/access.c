@@ -60,6 +60,7 @@ static void set_flag(lua_State *L, struct shs_lua_state *state, bool has_held_ba
 }
 
 void shs_lua_hold_back(lua_State *L, int index) {
+  SHS_ASSERT(shs_lua_is_in_hook(shs_lua_state(L)));
   const struct shs_storage *object = lua_touserdata(L, index);
   struct shs_lua_state *state = shs_lua_state_of(object);
   /* A finalizer may have resumed this coroutine, whose stack then does not show what it cut into.
@@ -104,6 +105,7 @@ bool shs_lua_release_quickly(struct shs_lua_object *object, enum shs_lifetime li
 }
 
 void shs_lua_release_object(lua_State *L, int index) {
+  SHS_ASSERT(shs_lua_peek_object(L, index) != NULL);
   struct shs_lua_object *object = lua_touserdata(L, index);
   shs_lua_before_change(L, index, object->state);
   if (shs_lua_is_wrapped(&object->api.value)) {
@@ -129,6 +131,7 @@ static bool is_held_back(lua_State *L, const struct shs_memory *memory) {
 /* No view can keep the bytes that a move leaves, so the move is refused, as after `data`. */
 int shs_lua_share(lua_State *L, const struct shs_storage *object, const struct shs_placement *to,
                   char handle[SHS_MAX_HANDLE]) {
+  SHS_ASSERT(object->memory != NULL);
   struct shs_memory *memory = object->memory;
   bool must_stay = shs_lua_is_in_hook(shs_lua_state_of(object)) &&
                    !shs_memory_has(memory, SHS_MEMORY_EXPOSED) &&

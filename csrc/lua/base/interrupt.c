@@ -53,6 +53,7 @@ static enum shs_call_status classify(lua_State *L, int status) {
 enum shs_call_status shs_lua_protect(lua_State *L, int arguments, int results) {
   int handler = lua_gettop(L) - arguments;
   push_handler(L);
+  SHS_ASSERT(handler > 0 && lua_tocfunction(L, -1) == note_origin);
   lua_insert(L, handler);
   int status = lua_pcall(L, arguments, results, handler);
   lua_remove(L, handler);
@@ -65,6 +66,7 @@ bool shs_lua_is_out_of_memory(lua_State *L) {
 }
 
 void shs_lua_rethrow(lua_State *L, enum shs_call_status status) {
+  SHS_ASSERT(status != SHS_RETURNED);
   if (status == SHS_INTERRUPTED) {
     lua_pushcfunction(L, pass_on);
     lua_insert(L, -2);

@@ -28,6 +28,7 @@ struct shs_storage *shs_lua_push_typed(lua_State *L, enum shs_content content, e
 }
 
 void shs_lua_note_filled(struct shs_storage *object) {
+  SHS_ASSERT(object->memory != NULL);
   shs_pacing_arrive(&shs_lua_state_of(object)->pacing, object->memory);
 }
 
@@ -45,6 +46,7 @@ static void push_owners(lua_State *L) {
 }
 
 void shs_lua_set_owner(lua_State *L, int owner) {
+  SHS_ASSERT(owner > 0 && shs_lua_is_wrapped(lua_touserdata(L, -1)));
   const struct shs_storage *object = lua_touserdata(L, -1);
   push_owners(L);
   lua_pushlightuserdata(L, object->memory);
@@ -76,6 +78,7 @@ void shs_lua_count_memory(lua_State *L, struct shs_memory *memory) {
 }
 
 void shs_lua_seal_object(lua_State *L) {
+  SHS_ASSERT(shs_lua_peek_object(L, -1) != NULL);
   struct shs_storage *object = lua_touserdata(L, -1);
   shs_lua_push_metatable_in(L, shs_lua_state_of(object),
                             metatable_slot(object->layout.content, object->layout.type));
@@ -96,6 +99,7 @@ int shs_lua_return_opened(lua_State *L, int status) {
 }
 
 struct shs_storage *shs_lua_push_view(lua_State *L, int index) {
+  SHS_ASSERT(index > 0 && shs_lua_peek_object(L, index) != NULL);
   const struct shs_storage *storage = lua_touserdata(L, index);
   struct shs_storage *view =
       push_member(L, shs_lua_state_of(storage), SHS_SLOT_ARRAYS + storage->layout.type);

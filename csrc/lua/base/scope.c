@@ -65,6 +65,7 @@ static void compact(lua_State *L, struct scope *scope, int list) {
 
 /* Pops an object into the scope's list. */
 static void append(lua_State *L, struct scope *scope, int list) {
+  SHS_ASSERT(scope->depth > 0 && is_list(L, list));
   if (scope->length >= scope->limit)
     compact(L, scope, list);
   lua_rawseti(L, list, scope->length + 1);
@@ -288,6 +289,7 @@ void shs_lua_take_scope(lua_State *L, int depth) {
 }
 
 void shs_lua_enlist(lua_State *L, const struct shs_lua_state *state) {
+  SHS_ASSERT(shs_lua_peek_object(L, -1) != NULL);
   struct scope *scope = find_heir(L, state);
   if (scope == NULL)
     return;

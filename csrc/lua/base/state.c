@@ -61,6 +61,7 @@ void shs_lua_push_slot(lua_State *L, int slot) {
 }
 
 void shs_lua_set_slot(lua_State *L, int slot) {
+  SHS_ASSERT(slot >= 0 && slot < SHS_SLOT_END && lua_gettop(L) > 0);
   int *reference = &shs_lua_state(L)->slots[slot], former = *reference;
   if (former != LUA_REFNIL && !lua_isnil(L, -1)) {
     lua_rawseti(L, LUA_REGISTRYINDEX, former);

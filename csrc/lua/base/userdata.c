@@ -50,6 +50,7 @@ void shs_lua_push_metatable(lua_State *L, enum shs_type type) {
 }
 
 void shs_lua_define_content(lua_State *L, enum shs_content content) {
+  SHS_ASSERT(content != SHS_ARRAY && lua_istable(L, -1));
   mark_metatable(L);
   shs_lua_set_slot(L, SHS_SLOT_CONTENTS + (int)content);
 }

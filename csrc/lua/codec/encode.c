@@ -181,6 +181,7 @@ static bool put_foreign(struct encoder *encoder, int index, int type) {
 }
 
 bool shs_encode_value(struct encoder *encoder, int index) {
+  SHS_ASSERT(index > 0 && index <= lua_gettop(encoder->L));
   lua_State *L = encoder->L;
   int type = lua_type(L, index);
   switch (type) {

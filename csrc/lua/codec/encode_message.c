@@ -49,6 +49,7 @@ static int encode_fully(struct encoder *encoder, int first, int count) {
   encoder->root_count = 0;
   while (done < count && shs_encode_value(encoder, first + done))
     done++;
+  SHS_ASSERT(done < count || (lua_gettop(L) == top + 1 && encoder->depth == 0));
   lua_settop(L, top);
   return done < count ? fail_at(encoder, done) : 0;
 }

@@ -142,6 +142,7 @@ static bool put_object(struct encoder *encoder, peek_value value) {
 }
 
 bool shs_encode_quickly(struct encoder *encoder, int first, int count) {
+  SHS_ASSERT(encoder->codec->peeks && first > 0 && first + count - 1 <= lua_gettop(encoder->L));
   for (int i = 0; i < count; i++)
     if (!put_value(encoder, peek_stack(encoder->L, first + i)))
       return false;

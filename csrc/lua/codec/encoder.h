@@ -32,7 +32,7 @@ struct encoder {
 enum outcome { FAILED, WRITTEN, NOT_WRITTEN };
 
 bool shs_encode_value(struct encoder *encoder, int index);
-/* Writes `count` values, or gives up and leaves the workspace to be cleared. It needs `peeks`. */
+/* Writes `count` values, or gives up and leaves the workspace to be cleared. */
 bool shs_encode_quickly(struct encoder *encoder, int first, int count);
 
 bool shs_encode_storage(struct encoder *encoder, const struct shs_storage *storage);

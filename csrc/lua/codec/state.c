@@ -159,6 +159,7 @@ struct shs_workspace *shs_workspace_take(lua_State *L) {
 }
 
 void shs_workspace_return(lua_State *L, struct shs_workspace *workspace) {
+  SHS_ASSERT(workspace->busy && lua_touserdata(L, -1) == workspace);
   if (workspace->displaced)
     make_current(L);
   workspace->busy = workspace->displaced = false;

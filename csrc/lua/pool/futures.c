@@ -15,6 +15,7 @@ static const char *const constants[] = {"state",   "job", "count", "callbacks",
 
 /* Pops a value into a field of a table. */
 static void set_field(lua_State *L, int table, int key) {
+  SHS_ASSERT(table > 0 && lua_isstring(L, lua_upvalueindex(key)));
   lua_pushvalue(L, lua_upvalueindex(key));
   lua_insert(L, -2);
   lua_rawset(L, table);
@@ -153,6 +154,8 @@ static void settle(lua_State *L, int future, enum shs_outcome outcome, uint32_t 
 
 /* The future is on top. Its storages belong to no scope until they are handed out. */
 void shs_lua_settle(lua_State *L, struct shs_result *result) {
+  SHS_ASSERT(lua_istable(L, -1) &&
+             lua_tocfunction(L, lua_upvalueindex(PUSH_VALUES)) == push_values_of);
   int future = lua_gettop(L);
   if (result->message.length > 0) {
     lua_pushvalue(L, lua_upvalueindex(PUSH_VALUES));

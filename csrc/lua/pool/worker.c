@@ -195,6 +195,7 @@ static bool take_job(lua_State *L) {
 }
 
 void shs_lua_serve(lua_State *L, struct shs_worker *worker) {
+  SHS_ASSERT(lua_gettop(L) == MODULE);
   struct service service = {.worker = worker, .is_scoped = shs_worker_identity(worker).scoped};
   serving = &service;
   shs_lua_forget_scopes(L);
