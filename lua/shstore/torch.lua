@@ -1,6 +1,5 @@
 --- Torch7's tensors on shared memory. Once this is loaded, they and Torch7's objects can be sent.
 local check = require "shstore.check"
-local native = require "shstore.native.torch"
 local shstore = require "shstore"
 local storages = require "shstore.torch.storages"
 local torch = require "torch"
@@ -63,13 +62,11 @@ function adapter.fromtensor(tensor)
   if count == 0 then
     return shstore.new(class.type, 0)
   end
-  local elements = tensor:storage()
-  local obstacle = not native.find(elements, class.type) and native.move(elements, class.type)
-  if obstacle then
+  local whole, obstacle = storages.find_or_move(tensor:storage(), class.type)
+  if not whole then
     check.raise("tensor %s, so it cannot move to the heap; use tensor:clone()", obstacle)
   end
-  local whole = native.find(elements, class.type)
-  return whole:slice(tensor:storageOffset(), count):reshape(tensor:size():totable())
+  return assert(whole):slice(tensor:storageOffset(), count):reshape(tensor:size():totable())
 end
 
 return adapter

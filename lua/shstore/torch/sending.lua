@@ -25,12 +25,12 @@ local function representative_of(elements)
 end
 
 local function move_to_heap(elements, type)
-  local found = native.find(elements, type)
-  local obstacle = found and "is on private memory" or not found and native.move(elements, type)
-  if obstacle then
+  local found, obstacle = storages.find_or_move(elements, type)
+  if not (found and found:is_shared()) then
+    obstacle = obstacle or "is on private memory"
     refuse("a Torch7 storage that %s cannot be shared; send a clone", obstacle)
   end
-  return native.find(elements, type)
+  return found
 end
 
 local function pack_storage(elements, type)
@@ -41,12 +41,11 @@ local function pack_storage(elements, type)
     return { "empty", type }
   elseif policy.current == "copy" then
     return { "copied", native.copy(elements, type, true) }
+  elseif policy.current == "move" then
+    return { "shared", move_to_heap(elements, type) }
   end
   local found = native.find(elements, type)
-  if found and found:is_shared() then
-    return { "shared", found }
-  end
-  return { "shared", (policy.current == "move" and move_to_heap or native.copy)(elements, type) }
+  return { "shared", found and found:is_shared() and found or native.copy(elements, type) }
 end
 
 function makers.same(head)

@@ -81,4 +81,18 @@ function storages.on(class, storage)
   return elements
 end
 
+--- A storage on the bytes of a Torch7 storage, which moves to the heap unless it is on our memory.
+---@param elements any
+---@param type string
+---@return shstore.Storage?
+---@return string? obstacle what the Torch7 storage is, if it cannot move
+function storages.find_or_move(elements, type)
+  local found = native.find(elements, type)
+  if found then
+    return found
+  end
+  local obstacle = native.move(elements, type)
+  return not obstacle and native.find(elements, type) or nil, obstacle
+end
+
 return storages
