@@ -1,4 +1,5 @@
-/* What every part of the binding shares. Each part is a module "shstore.native.NAME". */
+/* What csrc/lua/base offers to the other parts of the binding. Each part is a Lua module, named
+ * "shstore.native.NAME". */
 #ifndef SHS_LUA_BINDING_H
 #define SHS_LUA_BINDING_H
 
@@ -11,7 +12,7 @@
 #include "os/assert.h"
 #include "os/memory.h"
 
-/* LuaJIT makes no longer string. */
+/* LuaJIT's limit on the length of a string. */
 #define SHS_LUA_LONGEST_STRING 0x7ffffeff
 
 #define SHS_LUA_MODULE(name)                                                                       \
@@ -40,14 +41,14 @@ static inline void shs_lua_set_number(lua_State *L, const char *key, double valu
 /* Makes the table on top weak in its keys ("k") or its values ("v"). */
 void shs_lua_make_weak(lua_State *L, const char *mode);
 
-/* Each raises naming `what`. An absent timeout gives SHS_FOREVER, and 0 gives 0. */
+/* Each of these raises an error that calls the argument `what`. For a deadline, an absent timeout
+ * gives SHS_FOREVER, and 0 gives 0. */
 int64_t shs_lua_check_integer(lua_State *L, int index, const char *what, int64_t min, int64_t max);
 int64_t shs_lua_check_deadline(lua_State *L, int index, const char *what);
 enum shs_type shs_lua_check_type(lua_State *L, int index, const char *what);
 /* A string with no NUL in it. Numbers are refused. */
 const char *shs_lua_check_string(lua_State *L, int index, const char *what);
-/* The length of a table that is a list. `#` may stop at a nil, so this raises for what is
- * past it. */
+/* The length of a list. `#` may stop at a nil, so this raises if there are entries beyond it. */
 size_t shs_lua_check_length(lua_State *L, int index, const char *what);
 /* Sets the dimensions of `layout` from a count or a table of them. */
 void shs_lua_check_shape(lua_State *L, int index, const char *what, struct shs_layout *layout);
@@ -89,23 +90,23 @@ struct shs_storage *shs_lua_check_storage(lua_State *L, int index, const char *w
 struct shs_storage *shs_lua_push_object(lua_State *L);
 void shs_lua_seal_object(lua_State *L);
 /* The quicker way, when the content and type are known beforehand: push a released object with its
- * final metatable, fill it in with memory that is not wrapped, and note that. Noting runs no Lua
- * code and cannot raise. Call shs_lua_pace before or after. */
+ * final metatable, fill it in with memory that is not wrapped, and call shs_lua_note_filled. That
+ * runs no Lua code and cannot raise, so call shs_lua_pace too, before or after. */
 struct shs_storage *shs_lua_push_typed(lua_State *L, enum shs_content content, enum shs_type type);
 void shs_lua_note_filled(struct shs_storage *object);
 /* Both steps, around shs_storage_create. When memory is short it collects and tries again. */
 int shs_lua_push_new(lua_State *L, const struct shs_placement *placement,
                      const struct shs_layout *layout);
-/* The end of a call that opens into the unsealed object on top: returns that, or the failure.
- * Running out of memory raises. */
+/* Ends a function that has opened something into the unsealed object on top: returns that object,
+ * or the failure. Running out of memory raises. */
 int shs_lua_return_opened(lua_State *L, int status);
-/* Lets go of the live or released object at `index` now. */
+/* Releases the object at `index`. It may have been released already. */
 void shs_lua_release_object(lua_State *L, int index);
 /* Pops the metatable for objects of a content other than SHS_ARRAY, and gives it its __gc. */
 void shs_lua_define_content(lua_State *L, enum shs_content content);
 
-/* After `status` said that memory or descriptors are out: collects, unless the host stopped the
- * collector, and says whether to try again. */
+/* If `status` says that memory or descriptors have run out, frees what it can and says whether the
+ * call is worth trying again. It does not restart a collector that the host has stopped. */
 bool shs_lua_collect_for(lua_State *L, int status);
 /* Has shs_lua_collect_for also call `ask`, which says whether others may have freed something. */
 void shs_lua_on_shortage(lua_State *L, bool (*ask)(lua_State *L, int status));

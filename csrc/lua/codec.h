@@ -18,7 +18,8 @@ struct shs_encoding {
   const char *first_name, *name;
   /* If set, the message includes it. */
   struct shs_prefix *prefix;
-  /* For making a prefix: the stack index of a table that is to keep alive what was encoded. */
+  /* Only for making a prefix: the stack index of a table that is to keep the encoded values
+   * alive. */
   int roots;
 };
 

@@ -1,5 +1,5 @@
---- Scopes, which release storages at a known moment. csrc/lua/base/scope.c describes the data. What is
---- done here is done so that it compiles: adding a member, and scopes with no survivors.
+--- Scopes, which release storages at a known moment. csrc/lua/base/scope.c describes the data. The
+--- common cases are in Lua, so that they compile: adding a member, and closing with no survivors.
 local check = require "shstore.check"
 local ffi = require "ffi"
 local guard = require "shstore.native.guard"
@@ -55,7 +55,7 @@ function scope.is_open()
   return current_depth() > 0
 end
 
---- A trace that happened to be recorded through this rare call would be split by it for good.
+--- Never compiled: a trace recorded while this rare call ran would stay split in two at it.
 ---@param object shstore.Storage
 local function enlist_natively(object)
   native.adopt(object)
@@ -79,8 +79,8 @@ function scope.enlist(object)
   end
 end
 
---- An error can come between this and the call that closes it. So use it only inside `run` or
---- `gather`, which close what was left open.
+--- Opens a scope. An error can come before the call that closes it, so use this only inside `run`
+--- or `gather`, which close any scope that was left open.
 ---@return integer depth
 function scope.open()
   local _, stack = current_stack()
@@ -184,7 +184,7 @@ end
 
 local open, close, take = scope.open, scope.close, scope.take
 
---- Takes what two nested `xpcall`s gave.
+--- Ends a scoped call. From `undisturbed` on, the arguments are the results of its two `xpcall`s.
 ---@param abandon fun(depth: integer)
 ---@param depth integer
 ---@param undisturbed boolean

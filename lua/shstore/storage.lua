@@ -63,7 +63,7 @@ end
 require("shstore.native.access").accessors[methods.bytes] = true
 methods.keep = require("shstore.native.scope").keep
 
---- LuaJIT can tell a type's kind only through its name.
+--- The FFI shows whether a type is a pointer only in its printed name.
 ---@param ctype ffi.ctype*
 ---@return boolean
 local function is_pointer_type(ctype)
@@ -112,7 +112,8 @@ local function known_bytes(pointer)
   end
 end
 
---- A view of our own, since a scope, `release` or `resize` could end an owning storage's memory.
+--- An owner that is a storage is replaced by a private view of it, since a scope, `release` or
+--- `resize` could otherwise free its memory.
 ---@param owner any
 ---@return shstore.Storage?
 local function hold_memory_of(owner)

@@ -1,9 +1,12 @@
-/* Element accesses are in Lua, so that they compile, and use a raw pointer. A finalizer or a hook
- * can run between any two of their instructions, and release or resize the storage.
+/* Releasing objects safely. Element accesses are written in Lua, so that they compile, and use a
+ * raw pointer. A finalizer or a hook can run between any two of their instructions, and release or
+ * resize the storage.
  *
- * Guarding each access would slow every loop, so the rare side does the work. Code that is about to
- * take memory from an object looks for an access that it has interrupted. If there is one, a hidden
- * view keeps the memory, and a flag tells the access to start again in C, which drops that view. */
+ * Guarding each access would slow every loop, so the code that releases does the work instead. In a
+ * finalizer or a hook, it searches the Lua stack for an interrupted access to the same memory. If
+ * there is one, it holds the memory back in a hidden view, and sets `held_back.any`. The access
+ * tests that flag before and after it uses its pointer. If it is set, the access starts again in C,
+ * which drops the view. */
 #include "lua/base/access.h"
 
 #include "core/base/error.h"
@@ -36,7 +39,7 @@ static bool has_self_on(lua_State *L, const lua_Debug *frame, const struct shs_m
   return self != NULL && self->memory == memory;
 }
 
-/* Whether an accessor below the running function is at work on `memory`. */
+/* Whether a function lower on the stack is an accessor whose first argument has `memory`. */
 static bool is_in_use(lua_State *L, const struct shs_memory *memory) {
   lua_Debug frame;
   for (int level = 1; lua_getstack(L, level, &frame); level++)
@@ -63,8 +66,8 @@ void shs_lua_hold_back(lua_State *L, int index) {
   SHS_ASSERT(shs_lua_is_in_hook(shs_lua_state(L)));
   const struct shs_storage *object = lua_touserdata(L, index);
   struct shs_lua_state *state = shs_lua_state_of(object);
-  /* A finalizer may have resumed this coroutine, whose stack then does not show what it cut into.
-   */
+  /* In a coroutine that a finalizer resumed, the stack does not show the interrupted code. So
+   * outside the main thread, the memory is always held back. */
   if (object->memory == NULL || (is_main_thread(L) && !is_in_use(L, object->memory)))
     return;
   index = shs_lua_absolute(L, index);
@@ -128,7 +131,8 @@ static bool is_held_back(lua_State *L, const struct shs_memory *memory) {
   return found;
 }
 
-/* No view can keep the bytes that a move leaves, so the move is refused, as after `data`. */
+/* Sharing may move the memory, and a view would move with it instead of keeping the old bytes. So
+ * under an interrupted access the move is refused, as it is after `data`. */
 int shs_lua_share(lua_State *L, const struct shs_storage *object, const struct shs_placement *to,
                   char handle[SHS_MAX_HANDLE]) {
   SHS_ASSERT(object->memory != NULL);

@@ -15,8 +15,8 @@ void shs_lua_hold_back(lua_State *L, int index);
 /* Drops the memory that was held back, unless an interrupted access may still be using it. */
 void shs_lua_drop_held_back(lua_State *L, struct shs_lua_state *state);
 
-/* Comes before whatever takes its memory from the object at `index`. Inside a finalizer or a hook,
- * it may run finalizers and raise. */
+/* Call this before releasing or replacing the memory of the object at `index`. Inside a finalizer
+ * or a hook, it may run finalizers and raise. */
 static inline void shs_lua_before_change(lua_State *L, int index, struct shs_lua_state *state) {
   if (shs_lua_is_in_hook(state))
     shs_lua_hold_back(L, index);

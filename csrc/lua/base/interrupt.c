@@ -1,4 +1,10 @@
-/* Also the module "shstore.native.guard", with which the library's Lua survives interruptions. */
+/* Telling interruptions from a call's own errors, and the module "shstore.native.guard", which
+ * offers that to the library's Lua.
+ *
+ * Every protected call here has a message handler, which runs where the error was raised and notes
+ * its origin. An error is an interruption if a hook raised it, or if the handler never ran. To send
+ * one on through outer protected calls, it is raised again from `pass_on`, whose frame their
+ * handlers recognise. */
 #include "lua/base/interrupt.h"
 
 #include "lua/base/access.h"
@@ -15,7 +21,7 @@ static bool is_in_hook(lua_State *L) {
   return shs_lua_is_in_hook(shs_lua_state(L));
 }
 
-/* An error that this function raises is known for an interruption by its place on the stack. */
+/* Raises its argument. find_origin treats an error from this function as an interruption. */
 static int pass_on(lua_State *L) {
   lua_settop(L, 1);
   return lua_error(L);
@@ -45,7 +51,7 @@ static void push_handler(lua_State *L) {
 static enum shs_call_status classify(lua_State *L, int status) {
   enum origin found = origin;
   origin = UNSEEN;
-  /* Inside a hook or a finalizer, every error is raised in one. */
+  /* If the protected call was itself made in a hook, its own errors come from inside one too. */
   bool is_own = found == ORDINARY || status == LUA_ERRERR || (found == IN_HOOK && is_in_hook(L));
   return is_own ? SHS_RAISED : SHS_INTERRUPTED;
 }
@@ -60,7 +66,7 @@ enum shs_call_status shs_lua_protect(lua_State *L, int arguments, int results) {
   return status == 0 ? SHS_RETURNED : classify(L, status);
 }
 
-/* Once it has been raised again, only its text tells. */
+/* Raising an error again loses its status, so this goes by its text. */
 bool shs_lua_is_out_of_memory(lua_State *L) {
   return lua_type(L, -1) == LUA_TSTRING && strcmp(lua_tostring(L, -1), "not enough memory") == 0;
 }
@@ -87,7 +93,7 @@ void shs_lua_call_apart(lua_State *L, int arguments) {
   lua_insert(L, function);
 }
 
-/* Hooks run only in the interpreter, so the chunk is a new one, which cannot have been compiled. */
+/* Runs an empty chunk. Hooks fire only in the interpreter, and a new chunk is not compiled yet. */
 bool shs_lua_try_hook(lua_State *L) {
   return !shs_lua_has_hook(L) ||
          (luaL_loadbuffer(L, "", 0, "=shstore") == 0 && lua_pcall(L, 0, 0, 0) == 0);
@@ -98,7 +104,7 @@ void shs_lua_run_hook(lua_State *L) {
     shs_lua_rethrow(L, SHS_INTERRUPTED);
 }
 
-/* The end of a protected call, whose results or error are above the first slot. */
+/* Returns as pcall does. The results or the error are on the stack from index 2. */
 static int return_outcome(lua_State *L, enum shs_call_status status) {
   if (status == SHS_INTERRUPTED)
     shs_lua_rethrow(L, status);

@@ -22,8 +22,8 @@ void shs_lua_call_apart(lua_State *L, int arguments);
 static inline bool shs_lua_has_hook(lua_State *L) {
   return lua_gethookmask(L) != 0;
 }
-/* Lets a hook run, for a call that waits. It may raise, or do anything else, such as release the
- * caller's objects. */
+/* Gives a pending hook, such as Ctrl-C's, the chance to run during a wait. The hook may raise, or
+ * do anything else, such as release the caller's objects. */
 void shs_lua_run_hook(lua_State *L);
 /* The same, but it returns false with the error on the stack. */
 bool shs_lua_try_hook(lua_State *L);

@@ -32,8 +32,10 @@ void shs_lua_note_filled(struct shs_storage *object) {
   shs_pacing_arrive(&shs_lua_state_of(object)->pacing, object->memory);
 }
 
-/* The owner of wrapped memory sits in a table that is the environment of each object on it. The
- * collector sees that link, so an owner that refers to its own storage is still collected. */
+/* The Lua value that owns wrapped memory is kept in a holder, a table that is the environment of
+ * every object on that memory. Unlike a reference in the registry, that link is one the collector
+ * can follow, so an owner that refers to its own storage is still collected. This pushes the weak
+ * table that finds a holder by its memory. */
 static void push_owners(lua_State *L) {
   shs_lua_push_slot(L, SHS_SLOT_OWNERS);
   if (lua_istable(L, -1))
@@ -103,7 +105,7 @@ struct shs_storage *shs_lua_push_view(lua_State *L, int index) {
   const struct shs_storage *storage = lua_touserdata(L, index);
   struct shs_storage *view =
       push_member(L, shs_lua_state_of(storage), SHS_SLOT_ARRAYS + storage->layout.type);
-  if (storage->memory == NULL) /* by a finalizer, during the allocation */
+  if (storage->memory == NULL) /* a finalizer released it during the allocation */
     shs_lua_check_storage(L, index, "self");
   if (shs_lua_is_wrapped(storage)) {
     lua_getfenv(L, index);

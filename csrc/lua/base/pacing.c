@@ -10,9 +10,9 @@
 #define ALLOWANCE_PER_LUA_BYTE 4
 /* The least allowance, and the growth for which steps are done at one time. */
 #define STEP_BYTES (8 * MEBIBYTE)
-/* A mapping, with its descriptor, is scarcer than its bytes suggest. */
+/* Mappings and descriptors run out before bytes do, so each mapping counts as this many more. */
 #define MAPPING_BYTES (MEBIBYTE / 16)
-/* A worker copies this much of a Lua heap to free any garbage at all. */
+/* An idle worker whose Lua heap is no larger than this collects, however little it may free. */
 #define SMALL_LUA_BYTES (32 * MEBIBYTE)
 
 _Atomic int64_t shs_pacing_total;
@@ -38,7 +38,8 @@ static struct shs_pacing *pacing_of(lua_State *L) {
   return &shs_lua_state(L)->pacing;
 }
 
-/* Its name, descriptor or device memory lasts for as long as it does. */
+/* Whether it keeps a name, a descriptor or device memory, which others can see until it is
+ * freed. */
 static bool is_visible(const struct shs_memory *memory) {
   return memory->kind->method > SHS_HEAP;
 }
@@ -53,8 +54,9 @@ void shs_pacing_depart(struct shs_pacing *pacing, const struct shs_memory *memor
     return;
   if (is_visible(memory) && pacing->visible > 0)
     pacing->visible--;
-  /* Lua's own collections lower the base too. A release does not, so that a program which makes
-   * many storages and releases them all can do so again. */
+  /* What the collector frees lowers the base, even in a cycle that Lua began itself. An explicit
+   * release does not, so a program can make and release many storages again and again with no
+   * collection. */
   if (collected) {
     int64_t bytes = (int64_t)memory->bytes;
     pacing->base = smaller(pacing->base, larger(pacing->base, storage_bytes()) - bytes);
@@ -72,7 +74,8 @@ bool shs_pacing_is_due(struct shs_pacing *pacing) {
   return growth(pacing) > pacing->allowance + pacing->paid;
 }
 
-/* A cycle ends before a further quarter of the allowance, so garbage stays under the ceiling. */
+/* A cycle finishes before the storages have grown by another quarter of the allowance. So an
+ * allowance of four fifths of the ceiling keeps the garbage under it. */
 static void set_allowance(lua_State *L, struct shs_pacing *pacing) {
   pacing->ceiling = (int64_t)(shs_heap_limit() / 4);
   pacing->allowance =
@@ -93,8 +96,8 @@ static int collect(lua_State *L, struct shs_pacing *pacing, int what, int kibiby
   return result;
 }
 
-/* A cycle that Lua began by itself may have done its marking before the garbage was dropped. So a
- * piece of garbage is left in a weak table, and only a cycle that takes it counts. */
+/* A cycle that is under way may have marked the storages before they became garbage. So a new
+ * table, the sentinel, is left in a weak one, and a cycle counts only if it has collected that. */
 static void leave_sentinel(lua_State *L) {
   lua_createtable(L, 1, 0);
   shs_lua_make_weak(L, "v");
@@ -110,8 +113,8 @@ static bool is_sentinel_gone(lua_State *L) {
   return is_gone;
 }
 
-/* In steps, so that a large Lua heap makes no long pause. Steps for as many bytes as that heap has
- * are enough for a cycle. */
+/* Collects in steps, so that a large Lua heap causes no long pause. Steps that add up to the size
+ * of that heap complete a cycle. */
 static void step(lua_State *L, struct shs_pacing *pacing) {
   if (pacing->paid == 0)
     leave_sentinel(L);

@@ -1,8 +1,9 @@
-/* The collector cannot see a storage's bytes, so the library asks it to run. One rule says when:
- * once the process's storages have grown, since the last collection, by four times the Lua heap.
+/* Lua's collector cannot see a storage's bytes, so the library asks it to run. A collection starts
+ * once the process's storages have grown, since the last one, by four times the size of the Lua
+ * heap. It then goes on in steps, in proportion to further growth.
  *
- * A collection costs as much as the Lua heap is large, so the rule bounds its share of the time.
- * Storages that are released leave no growth behind, and so cause none. */
+ * A collection takes time in proportion to the Lua heap, so this rule bounds its share of the
+ * running time. Storages that are released add no growth, and so cause no collection. */
 #ifndef SHS_LUA_PACING_H
 #define SHS_LUA_PACING_H
 
@@ -14,10 +15,10 @@
 struct shs_pacing {
   int64_t base;      /* what the last collection left */
   int64_t allowance; /* the growth at which a collection starts */
-  int64_t paid;      /* the growth beyond that for which it has done its steps */
+  int64_t paid;      /* the further growth for which steps have been done */
   int64_t ceiling;   /* the most garbage that there may be */
   int64_t inherited; /* what a worker had when it started */
-  int64_t visible;   /* how many recent memories are shared and not on the heap */
+  int64_t visible;   /* how many recent memories have a name, a descriptor or a device */
   int64_t nanoseconds;
 };
 
@@ -34,18 +35,18 @@ void shs_pacing_arrive(struct shs_pacing *pacing, struct shs_memory *memory);
 /* Notes that a reference is about to be dropped, by the collector or otherwise. */
 void shs_pacing_depart(struct shs_pacing *pacing, const struct shs_memory *memory, bool collected);
 
-/* Does the collecting that is due, and so may run finalizers and raise. Call it before making or
- * receiving memory, which can then reuse the garbage, or while this process would only wait. */
+/* Runs the collection steps that are due, and so may run finalizers and raise. Call it before
+ * making or receiving memory, so that the garbage can be reused, or while this process is idle. */
 void shs_lua_pace(lua_State *L);
 bool shs_lua_is_collection_due(lua_State *L);
 /* The time that this state has spent in collections that the library asked for. */
 double shs_lua_collect_seconds(lua_State *L);
 
-/* For a worker that starts: what it inherited is not its garbage. */
+/* Call it when a worker starts, so that inherited storages do not count as its garbage. */
 void shs_lua_restart_pacing(lua_State *L);
-/* For an idle worker that may have garbage: whether that could be worth a collection, which writes
- * to every page of the Lua heap, and so copies those that it shares with its caller. Told so, it
- * must collect. */
+/* Whether an idle worker should collect. In a forked worker that is costly: a collection writes to
+ * every page of the Lua heap, and so copies those shared with the caller. After a yes it must
+ * collect, since this resets the count of visible memories. */
 bool shs_lua_is_worth_collecting(lua_State *L);
 
 /* Collects all garbage now. It gives false, and does nothing, if the host stopped the collector. */

@@ -2,8 +2,8 @@
  * and recognises them, and lua_topointer reaches their bytes. */
 #include "lua/base/state.h"
 
-/* ffi.istype also accepts a reference, which arithmetic turns into a value, and the ctype itself,
- * which only its printed form gives away. */
+/* ffi.istype is also true of a reference to an integer, which `+ 0` turns into a value, and of the
+ * ctype itself, which only tostring can tell apart. */
 static const char cdata_source[] =
     "local istype, typeof = ...\n"
     "local int64, uint64, tostring = typeof('int64_t'), typeof('uint64_t'), tostring\n"

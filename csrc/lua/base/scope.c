@@ -1,10 +1,11 @@
 /* Scopes, and the module "shstore.native.scope". lua/shstore/scope.lua works on the same data.
  *
- * A coroutine that has opened a scope has a table: its `struct stack` at index 0, and for each
- * depth d that it has reached, a `struct scope` at -d and perhaps a list of members at d. Both are
- * used again by the next scope at that depth. A list that has been taken has its length at index 0.
+ * Each coroutine that has opened a scope has a table. Index 0 has its `struct shs_scope_stack`. For
+ * each depth d that it has reached, index -d has a `struct scope`, and index d may have that
+ * scope's list of members. The next scope at that depth reuses both. A list can also be taken out
+ * of its scope, and then has its own length at index 0.
  *
- * Members are held weakly, so the collector still takes what a long scope drops, and a scope whose
+ * Members are held weakly, so the collector still frees what a long scope drops, and a scope whose
  * coroutine was abandoned keeps nothing alive. */
 #include "lua/base/scope.h"
 
@@ -27,7 +28,7 @@ struct shs_scope_stack {
 
 /* Lists */
 
-/* The length has its place from the start, so that taking the list allocates nothing. */
+/* The slot for the length is made now, so that taking the list allocates nothing. */
 static void push_list(lua_State *L) {
   lua_createtable(L, 2, 0);
   lua_pushinteger(L, 0);
@@ -77,7 +78,7 @@ static bool ends_with_scope(const struct shs_lua_object *object) {
          object->api.value.memory != NULL;
 }
 
-/* For the FFI. It gives false if it could not. */
+/* For the FFI. It gives false if the release needs release_member. */
 static bool release_quickly(void *object) {
   return !ends_with_scope(object) || shs_lua_release_quickly(object, SHS_LIFETIME_SCOPE_ENDED);
 }
@@ -106,7 +107,7 @@ static bool is_key_of(lua_State *L, int table) {
   return found;
 }
 
-/* It can be repeated after an error. */
+/* Releases each member of a list, or hands it to the heir. It can be repeated after an error. */
 static void settle(lua_State *L, int list, int length, const struct fate *fate) {
   for (int i = length; i > 0; i--) {
     lua_rawgeti(L, list, i);
@@ -164,7 +165,7 @@ static bool takes_members(const struct scope *scope, const struct shs_lua_state 
   return scope->depth > 0 && (scope->interrupts || !shs_lua_is_in_hook(state));
 }
 
-/* The running coroutine's innermost scope, if it takes members. */
+/* The scope that a new object joins: the running coroutine's innermost, or NULL. */
 static struct scope *find_heir(lua_State *L, const struct shs_lua_state *state) {
   const struct shs_scope_stack *stack = find_stack(L, state);
   return stack != NULL && takes_members(stack->innermost, state) ? stack->innermost : NULL;
@@ -184,7 +185,8 @@ static int push_members(lua_State *L, const struct shs_lua_state *state,
   return lua_gettop(L);
 }
 
-/* Until a state's first scope, neither half looks for one when it makes an object. */
+/* Lets the Lua half find this coroutine by its address. Until the first call in a state, neither C
+ * nor Lua spends time looking for a scope when it makes an object. */
 static void announce_coroutine(lua_State *L, struct shs_lua_state *state) {
   shs_lua_push_slot_of(L, state, SHS_SLOT_SCOPE_MODULE);
   lua_getfield(L, -1, "threads");
@@ -252,8 +254,7 @@ static void empty_scope(lua_State *L, const struct shs_lua_state *state, struct 
   lua_pop(L, fate.heir != NULL ? 4 : 2);
 }
 
-/* A scope stays open until it is empty, so that closing it again after an error finishes the job.
- */
+/* A scope stays open until it is empty, so that after an error a second close can finish. */
 static struct shs_scope_stack *close_scopes(lua_State *L, const struct shs_lua_state *state,
                                             int depth, int survivors) {
   struct shs_scope_stack *stack = find_stack(L, state);
@@ -343,7 +344,7 @@ struct search {
   int found, queued;
 };
 
-/* Pops a value. */
+/* Pops a value, and adds it to the search if it is a table or a userdata that is new. */
 static void meet(lua_State *L, struct search *search) {
   int top = lua_gettop(L), type = lua_type(L, top);
   if (type == LUA_TTABLE || type == LUA_TUSERDATA) {

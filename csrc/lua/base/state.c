@@ -11,8 +11,8 @@ static struct shs_lua_state *find_state(lua_State *L) {
   return state;
 }
 
-/* Each thread remembers the state that it last used. Another Lua state can come to have the same
- * addresses, so the closing of any makes all threads forget. */
+/* Each OS thread caches the state that it last used, by the address of its registry. A later Lua
+ * state may reuse that address, so closing any state invalidates every cache. */
 static _Atomic uint64_t states_closed;
 static _Thread_local struct recent {
   const void *registry;
@@ -36,7 +36,7 @@ static struct shs_lua_state *new_state(lua_State *L) {
   lua_pushcfunction(L, close_state);
   lua_setfield(L, -2, "__gc");
   lua_setmetatable(L, -2);
-  if (find_state(L) == NULL) /* or else a finalizer was quicker */
+  if (find_state(L) == NULL) /* a finalizer may have made one meanwhile */
     lua_rawset(L, LUA_REGISTRYINDEX);
   else
     lua_pop(L, 2);

@@ -1,4 +1,4 @@
-/* What the binding keeps for each Lua state, and what its storage files share. */
+/* What the binding keeps for each Lua state, and the lower-level functions on objects. */
 #ifndef SHS_LUA_STATE_H
 #define SHS_LUA_STATE_H
 
@@ -9,13 +9,13 @@
 #define SHS_LUA_TCDATA 10
 
 enum shs_lua_slot {
-  /* How the source names of the library's Lua modules start. */
+  /* The common start of the source names of the library's Lua modules. */
   SHS_SLOT_SOURCE_PREFIX,
-  /* In a worker, the function below which the stack is a copy of what made the pool. */
+  /* In a worker, its outermost function. Frames below that were inherited from the pool's maker. */
   SHS_SLOT_STACK_FLOOR,
-  /* A weak table that tells whether a collection has been thorough. */
+  /* A weak table with one piece of garbage in it: see leave_sentinel in pacing.c. */
   SHS_SLOT_SENTINEL,
-  /* By wrapped memory, weakly: the table that holds its owner. */
+  /* A weak table from each wrapped memory to the table that holds its owner: see object.c. */
   SHS_SLOT_OWNERS,
   /* The module of scopes, its tables by coroutine, the main thread's, and its lists' metatable. */
   SHS_SLOT_SCOPE_MODULE,
@@ -51,7 +51,7 @@ struct shs_lua_state {
   const volatile uint8_t *hook_flags;
   bool has_held_back;
   bool has_scopes;        /* whether one was ever opened */
-  lua_State *main_thread; /* both NULL until it opens one */
+  lua_State *main_thread; /* both NULL until the main thread opens a scope */
   struct shs_scope_stack *main_scopes;
   bool is_closing;
 };
@@ -66,7 +66,7 @@ struct shs_lua_object {
   struct shstore_storage api;
   struct shs_lua_state *state;
   uint8_t lifetime;
-  bool is_kept;     /* from scopes; and only such an object may be filled again after its release */
+  bool is_kept;     /* scopes leave it alone; only such an object may be refilled once released */
   bool is_snapshot; /* a copy made for one message, which need not copy it again */
   bool was_refused; /* see atomics.c */
 };
@@ -88,8 +88,8 @@ void shs_lua_require(lua_State *L, const char *module);
 /* Pushes a function of the ffi module. */
 void shs_lua_push_ffi_field(lua_State *L, const char *name);
 
-/* Reading 64-bit cdata runs Lua code, and so finalizers. This makes an argument a number if it can,
- * so that a method can do that before it looks at its object. */
+/* Replaces a 64-bit cdata argument with a number, if it fits in one. Reading cdata runs Lua code,
+ * and so finalizers. A method therefore calls this before it looks at its object. */
 void shs_lua_unbox(lua_State *L, int index);
 
 /* Pushes "file:line: " for the nearest line outside the library's own Lua modules. */
@@ -113,12 +113,14 @@ struct shs_storage *shs_lua_push_bare(lua_State *L, struct shs_lua_state *state)
 void shs_lua_enlist(lua_State *L, const struct shs_lua_state *state);
 /* The metatable of arrays of this type. */
 void shs_lua_push_metatable(lua_State *L, enum shs_type type);
-/* Pushes a released object with the metatable of the live storage at `index`, and keeps alive what
- * that one does. It is to be filled with a view of that storage, and needs no sealing. */
+/* Pushes a released object that is to become a view of the live storage at `index`. It has the same
+ * metatable and owner, and needs no sealing. */
 struct shs_storage *shs_lua_push_view(lua_State *L, int index);
-/* shs_lua_release_object for a trace. It does nothing, and says so, if that takes the Lua API. */
+/* shs_lua_release_object without Lua's API, so that a trace can call it. It gives false, and does
+ * nothing, in the cases that need the API. */
 bool shs_lua_release_quickly(struct shs_lua_object *object, enum shs_lifetime lifetime);
-/* Makes the objects on the wrapped memory of the unsealed one on top keep the value alive. */
+/* The unsealed object on top has wrapped memory. This makes every object on that memory keep the
+ * value at `owner` alive. */
 void shs_lua_set_owner(lua_State *L, int owner);
 
 /* Tells the collector of memory that is new to this process. It may run finalizers. */

@@ -57,8 +57,8 @@ void shs_lua_define_content(lua_State *L, enum shs_content content) {
 
 struct shs_storage *shs_lua_push_bare(lua_State *L, struct shs_lua_state *state) {
   struct shs_lua_object *object = lua_newuserdata(L, sizeof *object);
-  /* Copied, since gcc would clear a literal of this size with an instruction that is slow to start.
-   */
+  /* Copied from a constant, since the instruction with which gcc would clear it is slow to
+   * start. */
   static const volatile struct shs_lua_object released;
   memcpy(object, (const void *)&released, sizeof *object);
   object->state = state;

@@ -225,7 +225,7 @@ static bool get_packed(struct decoder *decoder, const uint8_t *tag, bool is_exte
 
 /* Any value */
 
-/* Those that have nothing inside that could refer back to them. */
+/* Reads a value that contains no others. */
 static bool get_leaf(struct decoder *decoder, uint8_t kind) {
   switch (kind) {
   case SHS_TAG_NIL:
@@ -385,8 +385,8 @@ static int try_to_decode(lua_State *L) {
   return attempt->count < 0 ? 0 : attempt->count;
 }
 
-/* A message that was interrupted before may be one that never fits in Lua's memory. It then has to
- * fail, or it would stand in the way of all the others. */
+/* Decodes a message whose decoding was interrupted before. If it runs out of Lua memory again it
+ * may never fit, so it fails instead of being put back, where it would block all later messages. */
 static int decode_again(lua_State *L, struct shs_incoming *incoming, enum shs_decoding decoding) {
   struct attempt attempt = {incoming, decoding, 0};
   for (int tries = 0; tries == 0 || (tries == 1 && shs_lua_collect_for(L, -ENOMEM)); tries++) {

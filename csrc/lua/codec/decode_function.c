@@ -87,8 +87,8 @@ static bool get_closure(struct decoder *decoder, bool is_reusable, int *upvalue_
   return true;
 }
 
-/* A cell is a closure whose only upvalue is lent to others. lua/shstore/serializer/code.lua says
- * why every upvalue that can change needs one. */
+/* A cell is a closure with one upvalue, which decoded closures join. code.new_cell in
+ * lua/shstore/serializer/code.lua says why every upvalue that can change needs one. */
 static bool get_cell(struct decoder *decoder, const uint8_t *tag) {
   if (*tag == SHS_TAG_REPEAT)
     return get_repeat(decoder, true);

@@ -68,7 +68,7 @@ static inline bool descend(struct decoder *decoder) {
          fail(decoder, E2BIG, "the message is nested too deep for the Lua stack");
 }
 
-/* `tag` is where the value on top of the stack began. */
+/* Keeps the value on top for later repeats, if `tag`, where it began, is marked as repeated. */
 static inline void remember(struct decoder *decoder, const uint8_t *tag) {
   if (*tag < SHS_TAG_REPEATED)
     return;

@@ -2,7 +2,8 @@
 #include "lua/base/state.h"
 #include "lua/codec/encoder.h"
 
-/* Hooks and finalizers could otherwise free what was seen, and its address be taken for it. */
+/* Keeps an encoded value alive until the walk ends. A hook or a finalizer could otherwise free it,
+ * and a new value at the same address would be taken for a repeat. */
 static void keep_alive(struct encoder *encoder, int index) {
   lua_State *L = encoder->L;
   if (encoder->depth == 0)
@@ -40,7 +41,8 @@ static bool put_integer(struct encoder *encoder, int index) {
 
 /* Storages */
 
-/* A storage's own address is noted with its index. A prefix notes its place too, under this one. */
+/* `seen` maps a storage's address to its index. A prefix also needs its place in the bytes, which
+ * is kept under this second address. */
 static const void *address_for_place(const struct shs_storage *storage) {
   return &storage->offset;
 }

@@ -5,7 +5,7 @@ bool shs_encode_code(struct encoder *encoder, const struct shs_code *code) {
   bool is_reusable = code->upvalue_count == 0 && encoder->encoding->calls_first &&
                      encoder->out->length == sizeof(struct shs_message_header);
   put_tag(encoder, is_reusable ? SHS_TAG_REUSABLE_FUNCTION : SHS_TAG_FUNCTION);
-  /* The closures of one prototype share its bytes: 0 and the bytes, or the place of those. */
+  /* Code is written once in a message: as 0 and the bytes, and afterwards as the place of those. */
   struct shs_seen_entry *entry = seen_entry(encoder, code->bytes);
   if (entry == NULL)
     return false;
@@ -49,7 +49,7 @@ static bool put_closure(struct encoder *encoder, int index, const struct shs_cod
 bool shs_encode_function(struct encoder *encoder, int index, const void *address) {
   struct shs_code code;
   bool is_new = shs_codec_find_code(encoder->L, encoder->codec, index, &code);
-  /* Known code with no upvalues means the same whether or not a module has taken it up since. */
+  /* Known code with no upvalues needs no scan: it behaves the same by name or by value. */
   if (is_new || code.upvalue_count > 0)
     shs_encoder_scan(encoder, is_new);
   enum outcome outcome = shs_encode_name(encoder, index, address);

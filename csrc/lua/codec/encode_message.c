@@ -56,7 +56,7 @@ static int encode_fully(struct encoder *encoder, int first, int count) {
 
 static int walk(struct encoder *encoder, int first, int count) {
   start(encoder);
-  /* The quick walk roots nothing, and a prefix has to. */
+  /* A prefix needs its values kept alive, which the quick walk does not do. */
   bool was_quick = encoder->codec->peeks && encoder->encoding->roots == 0 &&
                    shs_encode_quickly(encoder, first, count);
   return was_quick ? 0 : encode_fully(encoder, first, count);
@@ -73,7 +73,8 @@ struct shs_workspace *shs_encode_in_workspace(lua_State *L, int first, int count
   encoder.workspace = workspace;
   encoder.out = &workspace->message;
   int status = walk(&encoder, first, count);
-  /* Views that overlap must still do so, which takes copying them together. */
+  /* Copied views that overlap must be copied together, to overlap in the receiver too. So if both
+   * the prefix and the rest have copies, the message is written again without the prefix. */
   if (status == 0 && encoding->prefix != NULL && encoding->prefix->has_copies &&
       shs_workspace_has_copies(workspace)) {
     struct shs_encoding whole = *encoding;
@@ -81,7 +82,7 @@ struct shs_workspace *shs_encode_in_workspace(lua_State *L, int first, int count
     encoder.encoding = &whole;
     status = walk(&encoder, first, count);
   }
-  /* The storages are no longer anchored, but the collector cannot run from here on. */
+  /* Nothing keeps the storages alive any more, but the collector cannot run from here on. */
   if (status == 0)
     status = finish(workspace, encoding);
   if (status < 0) {

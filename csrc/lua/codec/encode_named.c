@@ -30,8 +30,7 @@ void shs_encoder_scan(struct encoder *encoder, bool thorough) {
   shs_codec_scan_modules(encoder->L, encoder->codec, thorough);
 }
 
-/* Finds the entry that has a member, from the names of its module and its key on top of the stack.
- */
+/* Finds a member's node in its module's table. The module's name and the key are on top. */
 static bool find_member(const struct encoder *encoder, struct shs_known_name *known) {
   lua_State *L = encoder->L;
   shs_codec_push(L, encoder->codec, SHS_HOOK_MODULES);
@@ -47,7 +46,7 @@ static bool find_member(const struct encoder *encoder, struct shs_known_name *kn
   return false;
 }
 
-/* Lets the quick walk write again what was written from `start`. */
+/* Caches the bytes from `start` on as the name of `address`, for the quick walk. */
 static void remember_name(const struct encoder *encoder, const void *address, size_t start) {
   const struct shs_buffer *out = encoder->out;
   struct shs_known_name known = {.address = address, .round = encoder->codec->names_round};

@@ -1,4 +1,6 @@
-/* What the parts of the encoder share.
+/* What the parts of the encoder share. A value's place is the offset of its tag in the message. A
+ * value that occurs again is written as a repeat of that place, and its first tag is marked, so
+ * that the decoder remembers only those that are needed.
  *
  * A function that writes a value takes an absolute stack index and leaves the stack as it was. When
  * one fails it has written the path, and the stack may have more on it. */
@@ -53,7 +55,7 @@ void shs_encoder_scan(struct encoder *encoder, bool thorough);
 #define add_step(encoder, ...) (shs_path_add(&(encoder)->path, __VA_ARGS__), false)
 
 static inline bool refuse_for_error(struct encoder *encoder) {
-  /* When hooks have encoded for themselves, the cause is at the end. */
+  /* A long error loses its start: when hooks nest, the cause is at the end. */
   enum { LONGEST = sizeof encoder->path.reason - 32 };
   const char *text = shs_codec_error_text(encoder->L);
   size_t cut = strlen(text) > LONGEST ? strlen(text) - LONGEST : 0;
@@ -86,7 +88,7 @@ static inline bool put_repeat_of_prefix(struct encoder *encoder, const void *add
   size_t place = prefix != NULL ? shs_seen_place(&prefix->seen, address) : 0;
   if (place == 0)
     return false;
-  /* A worker may be reading it for an earlier message, to which the mark makes no difference. */
+  /* A worker may be decoding this prefix for an earlier message. An extra mark does it no harm. */
   ((uint8_t *)prefix->bytes.memory->base)[place] |= SHS_TAG_REPEATED;
   put_tag(encoder, SHS_TAG_REPEAT);
   shs_buffer_put_varint(encoder->out, SHS_IN_PREFIX + place);
@@ -131,7 +133,7 @@ static inline void put_number(struct encoder *encoder, double number) {
 
 static inline enum outcome put_repeated_string(struct encoder *encoder, const char *string,
                                                size_t length) {
-  /* It is known by its end, since the start of a string may also stand for a function's code. */
+  /* Its key in `seen` is its end, since its start may be the key of a function's code. */
   return length < LONG_STRING ? NOT_WRITTEN : put_repeat(encoder, string + length);
 }
 
@@ -144,8 +146,8 @@ static inline enum outcome put_upvalue_tag(struct encoder *encoder, const void *
   return outcome;
 }
 
-/* Counts an entry of a table, and says whether its key goes without saying. `key` is 0 for one that
- * is not a number. */
+/* Counts an entry of a table, and says whether it is the next item of the list part, whose keys are
+ * not written. `key` is 0 for a key that is not a number. */
 static inline bool count_as_item(struct shs_table_counts *counts, double key) {
   bool is_item = counts->pairs == 0 && key == counts->items + 1;
   counts->items += is_item;

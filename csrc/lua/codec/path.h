@@ -13,7 +13,7 @@ struct shs_path {
   char reason[512];
 };
 
-/* Starts it with its last words. */
+/* Sets the reason, with which the text ends. */
 void shs_path_end_with(struct shs_path *path, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 /* Puts a step in front. In a very long path, "..." stands for the middle. */

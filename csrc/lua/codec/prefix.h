@@ -1,6 +1,7 @@
-/* A prefix is values that are encoded once for many messages, as the function of `map` is. A
- * message that includes one refers back into it as into its own earlier values. So each decoding
- * still makes a copy of its own, in which a table that both have is one table. */
+/* A prefix is a list of values that is encoded once for many messages, such as the function of
+ * `map`. A message that includes one refers back into it as it would to its own earlier values.
+ * Each decoding still makes its own copy of them, and a table that is in both parts comes out as
+ * one table. */
 #ifndef SHS_LUA_CODEC_PREFIX_H
 #define SHS_LUA_CODEC_PREFIX_H
 
@@ -10,7 +11,7 @@
 /* Added to a place in the prefix, to tell it from one in the message. */
 #define SHS_IN_PREFIX (UINT64_C(1) << 48)
 
-/* A userdata, whose environment keeps alive what `seen` has the addresses of. */
+/* A userdata. Its environment keeps the encoded values alive, since `seen` has their addresses. */
 struct shs_prefix {
   /* Its message, on the heap. The tag of a value is marked there when a message refers to it. */
   struct shs_storage bytes;

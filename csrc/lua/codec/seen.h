@@ -8,7 +8,7 @@
 
 struct shs_seen_entry {
   const void *address;
-  /* It counts only while this is the table's own round. */
+  /* The entry is valid only while this equals the table's `round`. */
   uint64_t round;
   /* The encoder's note; 0 in a new one. */
   size_t place;

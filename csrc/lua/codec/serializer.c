@@ -6,11 +6,12 @@
 #include "lua/codec/state.h"
 #include "os/system.h"
 
-/* The upvalue of the functions here. By list of descriptors, weakly: its retainer. */
+/* The upvalue of the functions here: a weak table from each list of descriptors to its retainer. */
 #define RETAINERS lua_upvalueindex(1)
 
-/* The descriptors that `fds = true` gives are the storages' own. A retainer keeps their memories,
- * so that they stay open if the sender releases the storages before it passes them on. */
+/* A userdata that keeps a message's memories alive. The descriptors that `fds = true` gives are the
+ * storages' own, and must stay open even if the sender releases the storages before it passes them
+ * on. */
 struct retainer {
   struct shs_descriptors descriptors;
   struct shs_buffer memories;
@@ -56,15 +57,15 @@ static void push_descriptors(lua_State *L, int index) {
   lua_rawset(L, RETAINERS);
 }
 
-/* Runs when an error unwinds the encoder's caller. The storages may have gone by then, to a
- * finalizer, so only the holds are dropped. */
+/* A cleanup handler for a message that an error keeps from being returned. A finalizer may have
+ * freed its storages by then, so this drops the holds and does not touch the memories. */
 static void drop_unsent(struct shs_workspace **workspace) {
   if (*workspace != NULL)
     (void)shs_message_discard((*workspace)->message.bytes, (*workspace)->message.length);
 }
 
-/* Encodes the first argument, and pushes it as a string. With `retainer`, the index of one, it
- * lends the message's memories to that, and also pushes it or its descriptors. */
+/* Encodes the first argument, and pushes it as a string. If `retainer` is the stack index of one,
+ * that takes the message's memories, and is pushed too, or else its list of descriptors is. */
 static void push_encoded(lua_State *L, const struct shs_encoding *encoding, int retainer) {
   struct shs_workspace *workspace = shs_encode_in_workspace(L, 1, 1, encoding);
   struct shs_workspace *unsent __attribute__((cleanup(drop_unsent))) = workspace;
@@ -106,8 +107,8 @@ static int encode(lua_State *L) {
   return retainer != NULL ? 2 : 1;
 }
 
-/* encode_retained(value, what): a message with no hold, and a retainer of its memories. It can be
- * decoded any number of times while the retainer lives. */
+/* encode_retained(value, what): a message with no holds, and a retainer of its memories. It can be
+ * decoded any number of times until the retainer is released or collected. */
 static int encode_retained(lua_State *L) {
   struct shs_encoding encoding = {.functions = true, .first_name = luaL_checkstring(L, 2)};
   shs_codec_push_zeroed(L, sizeof(struct retainer), finalize_retainer);

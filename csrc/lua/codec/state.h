@@ -14,7 +14,7 @@
 #define SHS_MAX_RUNNING_HOOKS 64
 /* The stack slots that one level of nesting may use, with a call of a hook on top. */
 #define SHS_SLOTS_PER_LEVEL 8
-/* Asking for stack costs a call, so it is done for several levels at once. */
+/* lua_checkstack is called once for this many levels, to save time. */
 #define SHS_LEVELS_PER_STRIDE 4
 #define SHS_STACK_STRIDE ((SHS_LEVELS_PER_STRIDE + 2) * SHS_SLOTS_PER_LEVEL)
 
@@ -71,7 +71,8 @@ struct shs_known_name {
   uint8_t length, bytes[87];
 };
 
-/* What an address was when it was marked. It may be something else by now. */
+/* What was at an address when it was marked. Only a hint, since the address may have been
+ * reused. */
 enum shs_mark {
   SHS_MARK_REGISTERED = 1,
   SHS_MARK_IN_MODULE = 2,
@@ -83,7 +84,7 @@ struct shs_codec {
   int hooks[SHS_HOOK_COUNT];
   int running_hooks;
   struct shs_loaded loaded[SHS_CACHED_PROTOTYPES];
-  /* Set around a send in Torch7's default policy: see lua/shstore/serializer/policy.lua. */
+  /* Whether shared arrays are copied too: see lua/shstore/serializer/policy.lua. */
   bool copies_arrays;
   /* Whether objects can be read in place. What follows is used only then. */
   bool peeks;
@@ -93,7 +94,7 @@ struct shs_codec {
   const struct peek_table *modules;
   struct shs_buffer scanned;
   bool scan_is_complete;
-  /* Slot i is good while prototypes[i], a weak reference to its prototype, is there. */
+  /* code[i] is valid while prototypes[i], a weak reference to its prototype, is not nil. */
   const struct peek_table *prototypes;
   int prototypes_reference;
   struct shs_code code[SHS_CACHED_PROTOTYPES];
@@ -125,7 +126,7 @@ static inline void shs_workspace_clear(struct shs_workspace *workspace) {
   shs_buffer_clear(&workspace->attachments);
   shs_seen_clear(&workspace->seen);
 }
-/* Pops it, and leaves its contents until it is next taken. */
+/* Pops the workspace and marks it free. Its contents stay until it is next taken. */
 void shs_workspace_return(lua_State *L, struct shs_workspace *workspace);
 /* Whether its message has a storage that is not shared, and so is copied. */
 bool shs_workspace_has_copies(const struct shs_workspace *workspace);
@@ -163,8 +164,8 @@ static inline const struct shs_code *shs_codec_known_code(const struct shs_codec
   return is_known ? &codec->code[slot] : NULL;
 }
 
-/* Calls what may run the hooks of the program. If that raises, it gives false with the error on the
- * stack. An interruption goes on. */
+/* Calls a function that may run the program's hooks. If that raises, this gives false with the
+ * error on the stack. An interruption is raised again. */
 bool shs_codec_call(lua_State *L, struct shs_codec *codec, int arguments, int results);
 /* Brings the names of modules up to date with package.loaded. `thorough` also finds what was added
  * to a module since. */

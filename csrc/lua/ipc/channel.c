@@ -17,7 +17,8 @@ static int fail(lua_State *L, int status) {
   return shs_lua_failure(L, status);
 }
 
-/* A hook may encode too, which would overwrite the message: it is dropped before one can run. */
+/* A hook may encode too, and overwrite the message. So after a signal the message is aborted before
+ * the hook runs, and encoded again afterwards. */
 static int encode_and_send(lua_State *L, struct shs_wait *wait) {
   static const struct shs_encoding encoding = {
       .custody = {.keeper = SHS_KEEPER_PROCESS}, .functions = true, .first_name = "value"};
@@ -63,7 +64,7 @@ struct reading {
   struct shs_memory *channel;
 };
 
-/* Also runs when the decoding is interrupted, which is when the receipt is still there. */
+/* A cleanup handler. The receipt is still set only if the decoding was interrupted. */
 static void end_reading(struct reading *reading) {
   if (reading->receipt != NULL)
     shs_channel_put_back(reading->receipt);

@@ -23,7 +23,8 @@ static const char *look_up(const void *object, double i, size_t *length) {
   return shs_strings_get(object, (int64_t)i - 1, length);
 }
 
-/* Two calls, since a finalizer could overwrite a second result before it was read. */
+/* The length and the address come from separate calls, since a finalizer could overwrite an output
+ * parameter before Lua had read it. */
 static double measure(const void *object, double i) {
   size_t length;
   return look_up(object, i, &length) != NULL ? (double)length : -1;
@@ -46,7 +47,7 @@ static int list_get(lua_State *L) {
   const char *bytes = shs_strings_get(check_list(L), i - 1, &length);
   if (bytes == NULL)
     shs_lua_raise(L, "the string list is damaged");
-  lua_pushlstring(L, bytes, length); /* which runs finalizers first, so this is an accessor */
+  lua_pushlstring(L, bytes, length); /* may run finalizers first: see access.c */
   shs_lua_drop_held_back(L, shs_lua_state(L));
   return 1;
 }
@@ -60,7 +61,7 @@ static int free_builder(lua_State *L) {
   return 0;
 }
 
-/* A userdata, since the iterator may raise. */
+/* The builder is a userdata, so that it is freed if the iterator raises. */
 static struct shs_strings_builder *push_builder(lua_State *L) {
   struct shs_strings_builder *builder = lua_newuserdata(L, sizeof *builder);
   memset(builder, 0, sizeof *builder);

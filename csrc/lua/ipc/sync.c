@@ -6,8 +6,8 @@
 #include "lua/base/state.h"
 #include "lua/ipc/content.h"
 
-/* The functions that lock get the code at this index first: making the string afterwards could
- * raise with the mutex held. */
+/* Functions that lock push the string for a dead owner at this index beforehand, since making it
+ * afterwards could raise with the mutex held. */
 #define OWNER_DIED 4
 
 static void prepare_code(lua_State *L) {

@@ -29,7 +29,8 @@ static lua_State *move_to_main_thread(lua_State *L) {
   return thread;
 }
 
-/* A hook that made the pool is dropped, or it would make another in each worker. */
+/* Clears the flags of a callback that will never return. The hook is removed too, since one that
+ * made the pool would make another in each worker. */
 static void leave_callback(lua_State *L) {
   uint8_t *flags = shs_lua_find_hook_flags(L);
   if (flags == NULL || (*flags & INSIDE_CALLBACK) == 0)
@@ -38,7 +39,8 @@ static void leave_callback(lua_State *L) {
   *flags &= (uint8_t)~INSIDE_CALLBACK;
 }
 
-/* Until an error is thrown, LuaJIT takes any error for a failure of the handler that is running. */
+/* Inside a message handler, LuaJIT reports any error as a failure of that handler. Throwing and
+ * catching one error ends that state. */
 static void leave_message_handler(lua_State *L) {
   if (lua_status(L) == LUA_ERRERR && lua_cpcall(L, lua_error, NULL) != 0)
     lua_pop(L, 1);

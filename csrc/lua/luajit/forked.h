@@ -1,4 +1,4 @@
-/* Freeing a forked worker from whatever the Lua state was in the middle of. */
+/* Lets a forked worker leave whatever its Lua state was doing at the fork. */
 #ifndef SHS_LUA_FORKED_H
 #define SHS_LUA_FORKED_H
 

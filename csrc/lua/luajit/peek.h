@@ -64,7 +64,7 @@ struct peek_upvalue {
 struct peek_function {
   uint8_t unused_header[10], is_native;
   uint64_t unused[2];
-  /* The closures of one prototype have this in common, and no others do while it lives. */
+  /* The same in all closures of one prototype, so it identifies the prototype while that lives. */
   const void *instructions;
   const struct peek_upvalue *upvalues[];
 };

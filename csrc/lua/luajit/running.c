@@ -2,7 +2,7 @@
 
 #include "lua/binding.h"
 
-/* The global state is followed by larger things in the same allocation. */
+/* Reading this far is safe: the global state shares its allocation with larger structures. */
 #define WORDS_SEARCHED 128
 
 /* The start of a lua_State, in a build with 64-bit object references. */
@@ -30,11 +30,13 @@ static void look_from(lua_State *thread, lua_State *L, struct search *search) {
   }
 }
 
-/* The word's place differs between versions. It is the one that follows a change of coroutine. */
+/* Finds the word of the global state that points to the running coroutine, or gives NULL. Its
+ * offset differs between versions, so this looks from two coroutines for a word that points to each
+ * in turn. */
 static const void *find_running(lua_State *L) {
   lua_State *other = lua_newthread(L);
   struct search search = {.words = ((const struct thread_head *)L)->global};
-  /* In any other build, that part of the head points into the coroutine's own stack. */
+  /* With 32-bit references, that field points into each coroutine's own stack, and so differs. */
   bool has_layout = search.words == ((const struct thread_head *)other)->global;
   if (has_layout) {
     look_from(other, L, &search);

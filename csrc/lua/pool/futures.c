@@ -1,8 +1,8 @@
-/* Submitting jobs and settling their futures.
+/* Submitting jobs, and settling their futures: giving each its values and its final state.
  *
- * This is done here and not in Lua, where Ctrl-C can raise between any two instructions and would
- * lose a result for good. A handle's environment has the pending futures by job number, and the
- * list `due` of settled ones whose callbacks have yet to run. */
+ * This is done in C because Ctrl-C can raise between any two instructions of Lua, which would lose
+ * a result for good. A pool's handle has an environment table, with the pending futures by job
+ * number, and the list `due` of settled futures whose callbacks have yet to run. */
 #include "core/base/error.h"
 #include "lua/base/interrupt.h"
 #include "lua/base/state.h"
@@ -53,7 +53,8 @@ const struct shs_outgoing *shs_lua_encode_job(lua_State *L, int first, int count
 /* The arguments of `submit` and `call`. */
 enum { FUTURE = 2, WORKER, TIME_LIMIT, PREFIX, FUNCTION };
 
-/* With `enrols`, the future is listed first, since that may raise and the job must then not run. */
+/* With `enrols`, the future is recorded before the job is queued. Recording may raise, and the job
+ * must not run in that case. */
 static int try_to_queue(lua_State *L, bool enrols, struct shs_job **job) {
   static const struct shs_outgoing nothing;
   int count = lua_gettop(L) - PREFIX;
@@ -129,7 +130,7 @@ static void make_due(lua_State *L, int future) {
   shs_pool_set_readable(shs_lua_check_pool(L));
 }
 
-/* Moves the values above `future` into it. The future ends in the last step, which cannot raise. */
+/* Moves the values above `future` into it. Its state is set last, in a step that cannot raise. */
 static void settle(lua_State *L, int future, enum shs_outcome outcome, uint32_t worker) {
   static const char *const states[] = {[SHS_JOB_RAISED] = "error",
                                        [SHS_JOB_UNDELIVERED] = "error",
@@ -174,7 +175,7 @@ struct reading {
   struct shs_result *result;
 };
 
-/* Each of these runs at the end of a reading, also when that is interrupted. */
+/* Cleanup handlers, which also run when the reading is interrupted. */
 static void put_back_if_unread(struct reading *reading) {
   if (reading->result != NULL)
     shs_pool_put_back(reading->pool, reading->result);
@@ -184,8 +185,8 @@ static void commit_in_any_case(struct reading *reading) {
   shs_pool_commit(reading->pool, reading->result);
 }
 
-/* Returns whether the job still had a future. That has no job from here on, so a finalizer that
- * cancels it while its values are decoded does no harm. */
+/* Settles the future of a result, and returns whether there still was one. The future is detached
+ * from its job first, so a finalizer that cancels it during the decoding does no harm. */
 static bool deliver(lua_State *L, struct shs_pool *pool, struct shs_result *result) {
   struct reading reading __attribute__((cleanup(put_back_if_unread))) = {pool, result};
   lua_getfenv(L, 1);
@@ -243,8 +244,9 @@ static int return_result(lua_State *L, struct shs_pool *pool, struct shs_result 
   return 0;
 }
 
-/* call(as submit): true and the results of a job that is alone in the pool and returns before any
- * signal. Otherwise nothing, and the future now stands for the job. */
+/* call(as submit): the quick path of pool:call. If the job is the pool's only one, and returns
+ * before any signal arrives, this gives true and its results. Otherwise it gives nothing, and the
+ * caller uses the future. */
 static int call(lua_State *L) {
   struct shs_job *job = queue_job(L, false);
   struct shs_pool *pool = shs_lua_check_pool(L);
@@ -256,7 +258,7 @@ static int call(lua_State *L) {
   }
   set_future(L, shs_pool_number(job), FUTURE);
   set_job(L, job);
-  shs_lua_pace(L); /* while this process would only wait */
+  shs_lua_pace(L); /* now, since the caller is about to wait */
   return 0;
 }
 

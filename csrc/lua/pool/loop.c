@@ -10,7 +10,7 @@ struct running_loop {
   struct shs_loop *loop;
 };
 
-/* Also runs when the call is interrupted, which must not leave the rest of the ranges queued. */
+/* A cleanup handler, so that an interrupted call leaves no ranges queued. */
 static void end_loop(struct running_loop *running) {
   shs_loop_end(running->pool, running->loop);
 }

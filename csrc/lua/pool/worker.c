@@ -1,4 +1,9 @@
-/* A worker's life in a Lua state: init, then jobs, and collecting garbage in between. */
+/* A worker's life in a Lua state: init, then jobs, and collecting garbage in between.
+ *
+ * A finished job's storages stay allocated until the worker's collector frees them, and an idle
+ * worker allocates nothing that would start it. So a worker that may have such garbage tidies: once
+ * it has been idle for a while it runs a few collection cycles, in small steps. It also does so at
+ * once when another process is short of memory. */
 #include "core/base/error.h"
 #include "core/memory/escrow.h"
 #include "lua/base/scope.h"
@@ -7,11 +12,11 @@
 #include "os/process.h"
 #include "os/system.h"
 
-/* A worker is idle, and lets go of finished jobs' storages, after sleeping this long. */
+/* A worker starts to tidy after sleeping this long. */
 #define IDLE_TIME (5 * SHS_MILLISECOND)
-/* It also rests this many times as long as the last collection took. */
+/* Or after this many times the length of its last tidying, if that is longer. */
 #define REST_PER_COLLECTION 4
-/* The cycle under way may have marked them already, and finalizers may free more. */
+/* One cycle may be half done, the next finds the garbage, and its finalizers may make more. */
 #define CYCLES_TO_TIDY 3
 #define KIBIBYTES_PER_STEP 64
 
@@ -43,7 +48,8 @@ static const struct shs_outgoing *encode_result(lua_State *L, const char *name) 
   if (serving->descriptors.count == 0 ||
       shs_worker_send_descriptors(serving->worker, &serving->descriptors) == 0)
     return result;
-  /* The caller has many to collect. It can still fetch these while this worker lives. */
+  /* The socket is full of descriptors. The caller can fetch these itself while this worker
+   * lives. */
   shs_outgoing_abort(result);
   encoding.custody.descriptors = NULL;
   return shs_lua_encode(L, 1, lua_gettop(L), &encoding);
@@ -107,7 +113,8 @@ static int send_error(lua_State *L) {
   return answer(L, SHS_JOB_RAISED, "error");
 }
 
-/* Answers with the first of the module's accounts of the error on top that can be sent. */
+/* Answers with the error on top: as the value that was raised if that can be sent, or else as
+ * text. */
 static void report_error(lua_State *L, bool in_init) {
   int error = lua_gettop(L);
   shs_incoming_commit(&serving->job);
@@ -125,7 +132,8 @@ static void report_error(lua_State *L, bool in_init) {
     shs_worker_give_up(serving->worker, "the job failed, and there was no memory to say why");
 }
 
-/* After the answer, since the results and the error may be among its members. */
+/* Runs after the answer is sent, since the results or the error may be members of the job's
+ * scope. */
 static void end_scope(lua_State *L) {
   if (serving->scope != 0)
     shs_lua_close_scope(L, serving->scope);
@@ -157,7 +165,7 @@ static void tidy_a_little(lua_State *L) {
   shs_worker_note_tidy(serving->worker);
 }
 
-/* Another process is short of memory, and waits. */
+/* For when another process is short of memory, and waits for this one to free some. */
 static void tidy_now(lua_State *L) {
   serving->cycles_left = CYCLES_TO_TIDY;
   while (serving->cycles_left > 0)

@@ -7,8 +7,9 @@
 #include "lua/base/interrupt.h"
 #include "lua/base/state.h"
 
-/* Each operation tests its element itself, so that no finalizer can come between, and gives this if
- * it did nothing. An element can have the value too, so `was_refused` then tells which it is. */
+/* Each operation checks its own storage and index, so that no finalizer can run between the check
+ * and the access, and returns this if it refused. An element can hold the same value, so the Lua
+ * half then reads `was_refused`. */
 #define REFUSED INT64_C(-0x15a3c96e7b2d41)
 
 static bool accepts(const void *object, double i, enum shs_atomic_use use) {

@@ -19,7 +19,8 @@ static struct shs_layout check_layout(lua_State *L, int index, enum shs_type typ
   return layout;
 }
 
-/* Returns the storage on top. Of the failures, only a name that is taken is not raised. */
+/* Returns the storage on top. A name that is taken is returned as a failure, and all others
+ * raise. */
 static int finish(lua_State *L, int status) {
   if (status == -EEXIST)
     return shs_lua_failure(L, status);
@@ -41,8 +42,9 @@ static int push_clone(lua_State *L, int source, const struct shs_placement *plac
   return 0;
 }
 
-/* A name must not appear half-filled, and a device cannot be written in place. Their contents are
- * drafted in private memory; any other storage is its own made. */
+/* A name must not appear half-filled, and device memory cannot be written in place. So their
+ * contents are staged in private memory and then cloned. Any other storage is filled where it
+ * is. */
 static bool needs_staging(const struct shs_placement *placement) {
   return placement->method == SHS_NAME || placement->method == SHS_CUDA;
 }
@@ -166,8 +168,8 @@ static int64_t check_buffer_count(lua_State *L, int options, size_t bytes, enum 
   return (int64_t)(bytes / size);
 }
 
-/* Pushes a made for the part of argument 2 that the options choose, and gives where that starts.
- */
+/* Pushes an unfilled storage for the part of argument 2 that the options choose, and gives the
+ * offset of that part. */
 static size_t push_unfilled_for_buffer(lua_State *L, enum shs_type type,
                                        struct shs_placement placement) {
   for (;;) {
@@ -204,8 +206,7 @@ static int make_from_buffer(lua_State *L) {
   return finish_filled(L, &placement);
 }
 
-/* Takes the type, a `void *` cdata, the size, the owner, and how many bytes are known to
- * be there. */
+/* wrap(type, `void *` cdata, size, owner, the bytes known to be there or nil) */
 static int make_wrap(lua_State *L) {
   struct shs_layout layout = check_layout(L, 3, shs_lua_check_type(L, 1, "type"));
   int64_t count;

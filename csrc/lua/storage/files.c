@@ -7,7 +7,7 @@
 #include "core/files/raw.h"
 #include "lua/base/interrupt.h"
 
-/* How often to map a path that others keep replacing. */
+/* How many times to try mapping a path that others keep replacing. */
 #define MAP_ATTEMPTS 16
 
 /* Lua runs only in protected calls while a stream is open. If one raises, the error waits on the

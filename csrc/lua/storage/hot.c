@@ -1,6 +1,9 @@
 /* The module "shstore.native.hot": the C half of the methods that loops call most. They are reached
  * through the FFI, with objects known to be storages. Each returns false, having changed nothing,
- * when it is not a plain success; the Lua half then calls the ordinary method, which raises. */
+ * when it is not a plain success; the Lua half then calls the ordinary method, which raises.
+ *
+ * A trace cannot make a userdata. So `refill` makes empty ones, called blanks, in batches, and the
+ * functions that give a new storage fill in a blank that the Lua half passes to them. */
 #include "core/storage/copy.h"
 #include "lua/base/access.h"
 
@@ -21,12 +24,12 @@ static bool copy_scaled(void *to, void *from, double scale, double bias) {
          shs_storage_copy(to, from, &(struct shs_scaling){scale, bias}) == 0;
 }
 
-/* A finalizer that interrupted the taking of a blank may have taken the same one. */
+/* A blank may be in use already, if a finalizer ran while it was being taken and took it too. */
 static bool is_blank(const struct shs_lua_object *object) {
   return object->api.value.layout.dims == 0;
 }
 
-/* A blank has no owner to keep alive, which wrapped memory needs. */
+/* Wrapped memory is refused, since only Lua's API can link a view to its owner. */
 static bool can_view(const struct shs_storage *storage, double first, double rows) {
   return storage->memory != NULL && storage->memory->kind->method != SHS_WRAPPED && first >= 1 &&
          rows >= 0 && first <= (double)storage->layout.shape[0] - rows + 1 &&
@@ -95,9 +98,9 @@ static bool is_spent(const struct shs_lua_object *object) {
          !object->is_kept;
 }
 
-/* refill(type, list, count, spent): starts the list with that many blanks of that type.
- * Those of its former ones that have been released get the metatable `spent`, which has no
- * finalizer. That saves a fifth of the time that a short-lived storage takes. */
+/* refill(type, list, count, spent): puts `count` new blanks of that type at the start of the list.
+ * Each entry that they replace gets the metatable `spent` if it has been released. That has no
+ * finalizer, which saves a fifth of the time that a short-lived storage takes. */
 static int refill(lua_State *L) {
   enum { LIST = 2, COUNT, SPENT, METATABLE };
   enum shs_type type = shs_lua_check_type(L, 1, "type");

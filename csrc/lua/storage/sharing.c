@@ -8,7 +8,7 @@
 #include "lua/base/interrupt.h"
 #include "os/system.h"
 
-/* A signal that comes between two sleeps ends neither, so a wait looks for one this often. */
+/* A signal that arrives between two sleeps interrupts neither, so a wait checks this often. */
 #define LONGEST_WAIT (200 * SHS_MILLISECOND)
 
 static struct shs_storage *check_self(lua_State *L) {

@@ -70,7 +70,7 @@ static struct shs_scalar load(lua_State *L, const struct shs_storage *storage, s
   return shs_scalar_load(&element, storage->layout.type);
 }
 
-/* An access in Lua comes here when it was interrupted. */
+/* An element access in Lua starts again here if a finalizer or a hook interrupted it. */
 static struct shs_storage *begin_access(lua_State *L) {
   shs_lua_drop_held_back(L, shs_lua_state(L));
   shs_lua_unbox(L, 2);
@@ -269,7 +269,7 @@ static int storage_totable(lua_State *L) {
 
 static int storage_bytes(lua_State *L) {
   struct shs_storage *readable = push_readable(L, check_fits_string);
-  lua_replace(L, 1); /* this is an accessor, since a push runs finalizers before it copies */
+  lua_replace(L, 1); /* where access.c looks, since the push may run finalizers before it copies */
   lua_pushlstring(L, shs_storage_data(readable), shs_storage_bytes(readable));
   shs_lua_release_object(L, 1);
   return 1;

@@ -2,7 +2,7 @@
 #include "lua/base/state.h"
 
 #define METATABLE "shstore weak reference"
-/* Where a wrapped memory's holder keeps its witness, beside its owner. */
+/* Where the holder of a wrapped memory's owner (see object.c) keeps its sentinel. */
 #define SENTINEL_INDEX 2
 
 struct weak_reference {
@@ -24,9 +24,10 @@ static struct weak_reference *check_live_self(lua_State *L) {
   return self;
 }
 
-/* The owner of wrapped memory is doomed once the collector finds its storages dead, which is some
- * time before their finalizers drop the count. A userdata that dies with them leaves weak tables at
- * that first moment, so the weak reference on top watches one. */
+/* The owner of wrapped memory becomes garbage as soon as the collector finds its storages dead,
+ * which is some time before their finalizers drop the count. So the weak reference on top also
+ * watches a sentinel: a userdata that dies with the storages, and leaves weak tables at that first
+ * moment. */
 static bool watch_owner(lua_State *L, struct shs_memory *memory) {
   int reference = lua_gettop(L);
   shs_lua_push_slot(L, SHS_SLOT_OWNERS);

@@ -57,7 +57,7 @@ static void *resize_data(void *context, void *data, ptrdiff_t bytes) {
   return grown;
 }
 
-/* Torch7 allocates anew only for an allocator that cannot resize. */
+/* `allocate` is not needed: Torch7 calls it only for an allocator that has no `reallocate`. */
 static const struct torch_allocator our_allocator = {.reallocate = resize_data,
                                                      .release = release_data};
 
@@ -79,7 +79,8 @@ static const struct torch_allocator *plain_allocator_of(const struct torch_stora
   return root->context == NULL && root->allocator->reallocate != NULL ? root->allocator : NULL;
 }
 
-/* Gives argument 1. If it is a view that a move has stranded, it now follows. */
+/* Gives argument 1. If it is a view whose root has moved to our memory, its pointer is
+ * corrected. */
 static struct torch_storage *check_torch_storage(lua_State *L) {
   luaL_checktype(L, 1, LUA_TUSERDATA);
   struct torch_storage *storage = *(struct torch_storage **)lua_touserdata(L, 1);
@@ -158,8 +159,8 @@ static int copy(lua_State *L) {
   return 1;
 }
 
-/* move(Torch7 storage, type): moves it, or what it is a view of, to the heap. If that cannot be
- * done, it says what the storage is instead. */
+/* move(Torch7 storage, type): moves it, or what it is a view of, to the heap. If it cannot, it
+ * returns the reason, as words for an error. */
 static int move(lua_State *L) {
   struct torch_storage *root = root_of(check_torch_storage(L));
   if ((root->flags & FREES_DATA) == 0) {

@@ -21,7 +21,7 @@ local MOST_ITEMS_PER_JOB = 4096
 ---@field settled integer how many, from the first, have ended well
 ---@field [integer] shstore.Future
 
---- Only jobs near the front can have ended, so this looks no further than past the running ones.
+--- Jobs start in order, so this stops looking once it is past those that can be running.
 ---@param group shstore.Group
 ---@return shstore.Future? failed
 local function find_failure(group)
@@ -76,7 +76,8 @@ local function finish(group, runs_all)
   return failed
 end
 
---- A worker that cannot send a result of `map` knows only its place in the batch.
+--- A worker that cannot send a result of `map` names it by its place in the batch. This changes
+--- that to its index in the list.
 ---@param future shstore.Future
 local function name_item(future)
   if future.items and type(future[1]) == "string" then
@@ -86,7 +87,7 @@ local function name_item(future)
   end
 end
 
---- Has the values encoded once, for all the jobs that the group then gets.
+--- Encodes the values once, as a prefix for all the jobs that are then added to the group.
 ---@param group shstore.Group
 ---@param ... any a function and its arguments
 local function share(group, ...)

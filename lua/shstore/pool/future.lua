@@ -53,7 +53,7 @@ local function run_callbacks(pool)
       pool.next_due = place + 1
     end
   end
-  -- In this order, an interruption leaves only entries that are passed over.
+  -- In this order, an interruption can only leave entries that the next run skips.
   pool.next_due = 1
   while due[#due] == false do
     due[#due] = nil
@@ -101,7 +101,7 @@ function futures.collect_until(pool, timeout, is_over, subject)
   return count
 end
 
---- For a method that has collected, and must not run callbacks: those are left for `poll`.
+--- For a method that has collected results but must not run callbacks. It leaves those to `poll`.
 ---@param pool shstore.PoolState
 ---@param due_before integer the length of `pool.due` before it did
 function futures.leave_callbacks(pool, due_before)

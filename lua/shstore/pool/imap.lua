@@ -9,7 +9,7 @@ local guard = require "shstore.native.guard"
 local jobs = require "shstore.pool.jobs"
 local scope = require "shstore.scope"
 
--- A future has this for its item at first, so that storing the real one cannot fail.
+-- A future's item until the real one is drawn. The field then exists, so storing that cannot fail.
 local UNDRAWN = {}
 
 ---@class shstore.Imap
@@ -22,7 +22,7 @@ local UNDRAWN = {}
 ---@field latest shstore.ImapDelivery
 ---@field is_ordered boolean
 
---- An item was delivered from `place`, which goes to the one that was at the front.
+--- The record of a delivery. The item at the front then moves into `place`, which is free.
 ---@class shstore.ImapDelivery
 ---@field count integer how many have been, with this one
 ---@field place? integer
@@ -103,8 +103,8 @@ local function top_up(imap)
   end
 end
 
---- The place of an item that has ended and may come next. Jobs start in order, so without order it
---- looks no further than past the running ones.
+--- The place of a finished item that may be delivered next. Jobs start in order, so an unordered
+--- map stops looking once it is past those that can be running.
 ---@param imap shstore.Imap
 ---@return integer?
 local function find_next(imap)

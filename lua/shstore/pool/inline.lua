@@ -74,7 +74,7 @@ local function settle(future, ok, outcome)
   return guard.commit(future, "state", ok and "done" or "error", future)
 end
 
---- Runs a job now, and settles its future. What the job makes is not the caller's scope's.
+--- Runs a job now, and settles its future. What the job makes does not join the caller's scope.
 ---@param future shstore.Future
 ---@param ... any a function and its arguments
 ---@return shstore.Future

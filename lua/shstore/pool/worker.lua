@@ -1,4 +1,4 @@
---- The Lua side of a worker: who it is, and how it accounts for an error.
+--- The Lua side of a worker: its identity, and how it reports an error.
 local guard = require "shstore.native.guard"
 local native = require "shstore.native.worker"
 local scope = require "shstore.scope"

@@ -98,9 +98,10 @@ function code.load(bytes)
   return loaded.make, loaded.upvalue_count
 end
 
---- A closure whose one upvalue is for others to join. The compiler takes upvalues that were
---- declared in different places never to be the same one, so a trace recorded while two closures
---- had their own would be wrong once a later message made them share. All are declared here.
+--- A closure with one upvalue, which decoded closures join. The JIT compiler assumes that upvalues
+--- declared in different places are never the same one. A trace recorded while two closures had
+--- separate upvalues would then be wrong once a later message made them share one. So every upvalue
+--- that can change is declared here.
 ---@return function
 function code.new_cell()
   local value

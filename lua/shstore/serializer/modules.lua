@@ -93,7 +93,7 @@ end
 function modules.scan(thorough)
   for module, contents in next, scanned do
     if not rawequal(loaded[module], contents) then
-      -- What it exported may have another home.
+      -- Other modules may export its values too, so all are scanned again.
       scanned[module], thorough = nil, true
     end
   end

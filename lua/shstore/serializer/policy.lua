@@ -1,5 +1,7 @@
---- How storages and Torch7 tensors travel in the send that is under way. Torch7's threads choose
---- that by the pool, where the rest of the library goes by whether the memory is shared.
+--- How storages and Torch7 tensors travel in the send that is under way. The rest of the library
+--- goes by whether memory is shared, but in Torch7's threads each pool has a policy. It is set
+--- around the send, since the hooks and the encodings that it governs run deep inside pools and
+--- channels.
 local guard = require "shstore.native.guard"
 local native = require "shstore.native.serializer"
 
@@ -28,7 +30,7 @@ local function set_and_send(chosen, send, ...)
   return send(...)
 end
 
---- Calls `send(...)` in a policy.
+--- Calls `send(...)` under a policy.
 ---@param chosen shstore.Policy
 ---@param send function
 ---@param ... any

@@ -40,7 +40,8 @@ local function locate(self, i, use)
   return types[getmetatable(self)], i
 end
 
---- `istype` is also true of the ctype itself, which reads as its id. The native check decides then.
+--- `istype` is also true of the ctype itself, which converts to its id. So a value that equals the
+--- id is left to the native check.
 ---@param boxed ffi.ctype*
 ---@param value any
 ---@return boolean
@@ -71,7 +72,8 @@ local function result(element, bits)
   return number > -EXACT and number < EXACT and number or value
 end
 
--- After a refusal, `check_index` raises, unless a finalizer has mended the storage meanwhile.
+-- When an operation refuses, `check_index` raises the reason. It returns only if a finalizer has
+-- made the storage usable again meanwhile.
 local atomics = { wait = native.wait, notify = native.notify }
 
 ---@param i integer

@@ -12,7 +12,7 @@ local cast, getmetatable, next, tonumber, type = ffi.cast, getmetatable, next, t
 local enlist, fields_of = scope.enlist, elements.fields_of
 
 local MAX_DIMS = 8
--- Making a userdata ends a trace, so they are made blank, up to this many at a time.
+-- Making a userdata ends a trace, so empty ones, blanks, are made ahead, up to this many at a time.
 local MOST_BLANKS = 64
 
 ---@class shstore.Class what the storages of one element type share
@@ -77,7 +77,8 @@ local function make_spent_metatable(class)
   return spent
 end
 
---- Makes twice as many as were used, since each collection takes the rest.
+--- Makes twice as many blanks as were used of the last batch. Unused ones are lost at each
+--- collection.
 ---@param class shstore.Class
 ---@return integer count
 local function refill(class)
@@ -86,10 +87,10 @@ local function refill(class)
   class.blanks_made = count
   return count
 end
--- A trace that happened to be recorded through this rare call would be split by it for good.
+-- Never compiled: a trace recorded while this rare call ran would stay split in two at it.
 jit.off(refill)
 
---- Gives nil if the collector was quicker.
+--- Gives nil if the collector has just freed the blank.
 ---@param class shstore.Class
 ---@return shstore.Storage?
 local function take_blank(class)

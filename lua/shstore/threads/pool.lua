@@ -215,7 +215,8 @@ local function encode_inits(codec, ...)
     if init ~= nil then
       local wrapped = codec.wrap(check.type(init, what, "function"))
       local place = #messages + 1
-      messages[place], retainers[place] = policy.call(codec.policy, serializer.encode_retained, wrapped, what)
+      messages[place], retainers[place] =
+        policy.call(codec.policy, serializer.encode_retained, wrapped, what)
     end
   end
   return messages, retainers

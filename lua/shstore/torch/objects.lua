@@ -146,7 +146,8 @@ function objects.fill(object, body)
   end
   unread[object] = nil
   local file = reading.file
-  -- A class may have only one of the hooks. The other side is then its fields, as one object.
+  -- A class may define only one of `read` and `write`. The other is then the default, which takes
+  -- its fields as one object.
   if reading.is_fields then
     file:writeObject(body)
     file:seek(1)

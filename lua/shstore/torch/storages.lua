@@ -49,7 +49,7 @@ end
 local kept_views = {}
 local is_watching = false
 
---- At each collection, drops the kept_views of storages that no tensor has any more.
+--- At each collection, drops the views of those that no tensor uses any more.
 local function watch_views()
   for elements in pairs(kept_views) do
     if elements:cdata().refcount == 1 then
