@@ -23,7 +23,9 @@ struct field {
   size_t bytes;
 };
 
-/* A job's place in its batch. A `batch` function counts as one sample whose views are whole. */
+/* A job's position in its batch. `aim` starts it, and each `advance` ends one sample and prepares
+ * the next: it moves the views of the fields to that row, seeds math.random and sets the sample's
+ * mark. A `batch` function counts as one sample whose views are whole. */
 struct cursor {
   uint64_t key, *generator;
   struct shs_read_ahead *read_ahead;
@@ -35,7 +37,8 @@ struct cursor {
   struct field fields[];
 };
 
-/* The key of the stream that the values from `first` on name: a seed, then whole numbers. */
+/* The key of a random stream, from the arguments at `first` and after: a seed, then whole
+ * numbers. */
 static uint64_t key_of(lua_State *L, int first) {
   double seed = lua_tonumber(L, first) + 0.0; /* -0 is 0 */
   uint64_t key;
@@ -122,7 +125,7 @@ static int digest(lua_State *L) {
   return 1;
 }
 
-/* cursor(generator, field count, zeroes): one that serves job after job. */
+/* cursor(generator, field count, zeroes): a cursor, which is reused for job after job. */
 static int cursor(lua_State *L) {
   size_t field_count = (size_t)lua_tointeger(L, 2);
   struct shs_read_ahead *read_ahead = &shs_lua_state(L)->read_ahead;
@@ -134,8 +137,9 @@ static int cursor(lua_State *L) {
   return 1;
 }
 
-/* aim(cursor, indices, marks, views, seed, ...): puts it before a job's first sample. The caller
- * keeps the next three alive, and the storages behind the views, which are on their first rows. */
+/* aim(cursor, indices, marks, views, seed, ...): puts the cursor before a job's first sample. The
+ * views must be on their first rows. The caller keeps the indices, the marks, the views and the
+ * views' storages alive. */
 static int aim(lua_State *L) {
   struct cursor *cursor = lua_touserdata(L, 1);
   const struct shs_storage *marks = shs_lua_check_storage(L, 3, "marks");

@@ -92,7 +92,7 @@ local function keep_rows(whole, kept, made)
   return part
 end
 
---- Gives what is left of the batch.
+--- Reports the samples that failed, and gives the batch without their rows.
 ---@param task shstore.Task
 ---@param batch any
 ---@return any

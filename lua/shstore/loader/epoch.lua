@@ -1,7 +1,9 @@
---- One pass over the data: keeping `prefetch` batches under way, and handing them out.
+--- One pass over the data: keeping `prefetch` batches under way, and handing them out. The window
+--- has the tasks of those batches, by number.
 ---
---- Ctrl-C can raise between any two instructions. So a task is out of the window whenever it is
---- being changed, one that is missing is made anew, and a delivery is a single write.
+--- Ctrl-C can raise between any two instructions. So a task is taken out of the window while it is
+--- being changed, a task that is missing from the window is made again, and a delivery is a single
+--- write.
 local check = require "shstore.check"
 local collect_seconds = require("shstore.native.storage").collect_seconds
 local delivery = require "shstore.loader.delivery"
@@ -12,8 +14,8 @@ local tasks = require "shstore.loader.task"
 
 local epochs = {}
 
--- The reader and the workers cannot be waited for together. While both are behind, the caller waits
--- for the reader, which keeps the workers busy, and looks at them this often.
+-- The caller cannot wait for the reader and the workers at once. While both are behind, it waits
+-- for the reader, whose items keep the workers busy, and polls the workers this often.
 local GLANCE_SECONDS = 0.005
 
 --- How far a loader has got. It is replaced, never changed.
@@ -86,7 +88,8 @@ function Epoch:task(number)
   return task
 end
 
---- Lets in the batch that is wanted now, and `prefetch` more. Returns whether there is room left.
+--- Starts the batch that is wanted now, and `prefetch` more. Returns true if it ran out of batches
+--- first.
 ---@param done integer
 ---@return boolean
 function Epoch:top_up(done)
@@ -160,8 +163,8 @@ function Epoch:clear_after(place)
   end
 end
 
---- Ranks that are to stay in step get even a batch that skipping emptied. A stream's end, which is
---- read as a batch with no items, is not one.
+--- Whether to deliver a batch that has no samples left after skipping, so that ranks stay in step.
+--- The empty batch that marks a stream's end is never delivered.
 ---@param task shstore.Task
 ---@return boolean
 function Epoch:shows_empty(task)
@@ -212,7 +215,7 @@ function Epoch:end_step(...)
   return ...
 end
 
---- Batches that are made ahead must outlive the caller's scope.
+--- Runs outside the caller's scope, since batches that are made ahead must outlive it.
 ---@return boolean ok
 ---@return any ... what `step` gave or raised
 function Epoch:try_step()

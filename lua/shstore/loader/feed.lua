@@ -1,8 +1,8 @@
 --- One epoch of a stream, as the caller sees it: keeping the reader ahead, and starting it again
---- when it has died. It stands in for an indexed loader's plan.
+--- when it has died. It has the interface of an indexed loader's plan.
 ---
---- Ctrl-C can raise anywhere. At worst the reader is then out of step, which is mended as its death
---- would be.
+--- Ctrl-C can raise anywhere. At worst the reader is then at the wrong batch, and is started again
+--- as it would be after a death.
 local check = require "shstore.check"
 local futures = require "shstore.pool.future"
 local payloads = require "shstore.loader.payload"
@@ -12,7 +12,8 @@ local storage = require "shstore.storage"
 
 local feeds = {}
 
--- Deaths at different places are nobody's fault, unless they keep any batch from being read.
+-- When readers die at different items, no source is blamed. This many deaths are allowed before a
+-- batch has been read.
 local MOST_BLAMELESS_DEATHS = 3
 
 --- The jobs given to the reader since it was last started.
@@ -72,7 +73,7 @@ function feeds.stop_reader(pool)
   return future
 end
 
---- By turn, the items of the sources that failed in the first `done` batches.
+--- For each source that failed in the first `done` batches, by turn: how many items it gave.
 ---@param done number
 ---@return table<integer, integer>
 function Feed:cuts_within(done)
@@ -191,8 +192,8 @@ function Feed:has(number)
   return number <= self.arrived
 end
 
---- As `wait`, for when every earlier batch has been delivered. So a failure is now due, and the
---- call after the one that raises it tries again.
+--- As `wait`, for when every earlier batch has been delivered. It raises the reader's failure, if
+--- there was one, and the next call tries again.
 function Feed:await()
   local problem = self.problem
   if problem then

@@ -31,7 +31,7 @@ local FIRST_ROOM = 4096
 local Filling = {}
 Filling.__index = Filling
 
---- One that serves batch after batch.
+--- A filling is reused for batch after batch.
 ---@param fields shstore.Fields
 ---@param views shstore.Storage[]
 ---@return shstore.Filling
@@ -93,7 +93,8 @@ local function add_all(column, list, count)
   end
 end
 
---- A table that has some of the fields, lacks others and has a key of its own has a misspelt name.
+--- Raises for a probable misspelling: a table that has some fields, lacks others, and has an
+--- unknown key.
 ---@param result table
 function Filling:check_spelling(result)
   local names = {}
@@ -126,7 +127,8 @@ function Filling:take_fixed(result, dim)
   return given
 end
 
---- Gives `result` if a part of it is still needed.
+--- Fills the fields from a returned table. Gives the table back if a "value" field still refers to
+--- a part of it.
 ---@param result table
 ---@param row? integer none for what `batch` returned
 ---@param check_value fun(value: any)|false
@@ -157,7 +159,7 @@ function Filling:take(result, row, check_value)
   return needed
 end
 
---- Gives the longest length.
+--- Writes each row's length to `lengths`, and gives the longest.
 ---@param column shstore.Column
 ---@param lengths shstore.Storage
 ---@return integer

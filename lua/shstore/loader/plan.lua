@@ -44,8 +44,9 @@ function Plan:run_sampler(epoch)
   end
 end
 
---- Ranks take units in turn, so what they have been given together is the start of the order. With
---- another `world` or `batch_size`, the rest is shared out as an epoch of its own would be.
+--- Ranks take units in turn, so together they have always been given a prefix of the order. After
+--- resuming with another `world` or `batch_size`, the rest is shared out as if it were a whole
+--- epoch.
 ---@param from shstore.Resumption
 ---@param epoch integer
 function Plan:resume(from, epoch)

@@ -186,7 +186,8 @@ function Reading:pull()
   return false
 end
 
---- The same sources once more, if the epoch has a set length and they gave anything.
+--- Starts another pass over the same sources, if the epoch has a set length and they gave any
+--- items.
 ---@return boolean
 function Reading:begin_pass()
   local recipe = self.recipe
@@ -282,7 +283,8 @@ function reader.stop()
 end
 
 --- The job that gives the next batch. It gives nothing if that is not `number`, or the reading was
---- lost or has ended. A reading is put aside while it changes, so that any error loses it.
+--- lost or has ended. The reading is taken out of the recipe while it changes, so that an error
+--- loses it instead of leaving it half changed.
 ---@param number integer
 ---@return shstore.Payload?
 function reader.read(number)

@@ -8,8 +8,8 @@ local seeds = { SHUFFLE = 0, SAMPLER = 1, SAMPLES = 2, SOURCES = 3, SOURCE = 4, 
 --- What the native module seeds.
 seeds.generator = random.generator or native.blank(random.STATE_BYTES)
 
---- Makes `fn` draw from the stream that was last seeded. Only where the host has replaced
---- `math.random` does that take anything.
+--- Makes `fn` draw from the stream that was last seeded. It needs a wrapper only where the host has
+--- replaced `math.random`.
 ---@param fn function
 ---@return function
 function seeds.seeded(fn)

@@ -29,8 +29,9 @@ local function lacks_terminal(pid)
   return stat:match "^.*%) %S+ %S+ %S+ %S+ (%S+)" == "0"
 end
 
---- Of the tasks of `srun -n8 --pty bash`, only the first lives on. A step that is started from that
---- shell inherits SLURM_PTY_PORT, but its tasks have no terminal.
+--- Detects an interactive shell: of the tasks of `srun -n8 --pty bash`, only the first lives on. A
+--- step that is started from that shell inherits SLURM_PTY_PORT too, but its tasks have no
+--- terminal.
 ---@return boolean
 local function is_in_slurm_shell()
   return variable "SLURM_PTY_PORT" ~= nil

@@ -9,10 +9,10 @@ local work = require "shstore.loader.work"
 local tasks = {}
 
 local NONE, TASK_KEYS, UNZEROED = {}, 8, { zero = false }
--- A worker that dies outside any sample is nobody's fault, unless it keeps happening.
+-- When a worker dies outside any sample, the job is queued again, up to this many times.
 local MOST_BLAMELESS_DEATHS = 2
 
---- It has few keys until something goes wrong, since small batches make many.
+--- A task gets most of its keys only after a failure, since small batches make many tasks.
 ---@class shstore.Task
 ---@field run shstore.Epoch
 ---@field number integer

@@ -36,7 +36,7 @@ local BALLAST_BYTES = 3 * 2 ^ 20
 ---@field sent? shstore.Members what the last job made for its results
 ---@field spare? shstore.Job
 
---- One serves job after job, since small batches would otherwise keep the collector busy.
+--- It is reused for job after job, since small batches would otherwise keep the collector busy.
 ---@class shstore.Job
 ---@field recipe shstore.Recipe
 ---@field cursor userdata
@@ -224,8 +224,9 @@ local function take_fields(job, ...)
   job.filling:begin(#job.indices)
 end
 
---- Lets go at once: the collector would keep the batch from being recycled. What may be among the
---- results goes with those, in a scoped loader.
+--- Releases the job's storages now, so that the batch's memory can be reused without waiting for
+--- the collector. In a scoped loader, those that the results may refer to are released with the
+--- results.
 ---@param job shstore.Job
 local function release(job)
   local recipe, payload = job.recipe, job.payload

@@ -110,8 +110,9 @@ function start.create(options, environment)
   return handle
 end
 
---- Gives `make(options)`. But a worker that loads the module which made its own pool would start as
---- many workers again, seldom with a use for them. So there the pool is made on first use.
+--- Gives `make(options)`. The exception is a worker that is loading the module which made its own
+--- pool. That would start as many workers again, usually for nothing, so it gets a stand-in that
+--- makes the pool on first use.
 ---@param make fun(options: shstore.PoolOptions): shstore.Pool
 ---@param options shstore.PoolOptions checked ones
 ---@return shstore.Pool

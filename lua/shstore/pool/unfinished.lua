@@ -1,7 +1,7 @@
 --- Modules that make a pool while they are being loaded.
 ---
---- A worker gets such a module half made, or not at all, so it loads it again on first use. That
---- comes to the line that makes the pool, in each worker.
+--- A worker inherits such a module half made, or not at all, so it loads the module again on first
+--- use. Each worker then reaches the line that makes the pool.
 local check = require "shstore.check"
 local is_floor = require("shstore.native.start").is_floor
 
@@ -17,7 +17,7 @@ local loaded = package.loaded
 -- What `require` keeps in the place of a module that is loading, as this one is now.
 local PLACEHOLDER = loaded["shstore.pool.unfinished"]
 
---- The frames of `require` also show a module that has put its own table in that place.
+--- Finds modules by the frames of `require`, since one may have replaced its placeholder already.
 ---@param found shstore.Unfinished
 local function add_from_stack(found)
   for level = 2, math.huge do
@@ -68,7 +68,8 @@ function unfinished.check(list)
   end
 end
 
---- Leaves a table that a module published early as it is, until a member is missed.
+--- For a table that a module put in package.loaded before it had finished. The first read of a
+--- missing member loads the module again, and fills the table in.
 ---@param name string
 ---@param partial table
 local function complete_on_demand(name, partial)

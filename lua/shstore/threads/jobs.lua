@@ -1,11 +1,12 @@
---- Torch7's bounded queues of jobs and results, on a pool whose own have no bound.
+--- Torch7's bounded queues of jobs and results, on top of a pool whose queues have no bound.
 ---
---- There, N jobs can wait in a queue and N results for the caller, and then workers block, each
---- with one more result. Here a job waits before it starts, until few enough results are ahead of
---- it. So the same jobs have run at any moment, and no count depends on a worker that may die.
+--- In Torch7, N jobs can wait in a queue and N results for the caller, and then workers block, each
+--- with one more result. Here a job instead waits before it starts, until few enough results are
+--- ahead of it. So the same jobs have run at any moment, and no count depends on a worker that may
+--- die.
 ---
---- An error such as Ctrl-C's can arrive anywhere. So adding or taking a job begins by noting it as
---- unsettled, and `settle`, which can be repeated, does the counting.
+--- An error such as Ctrl-C's can arrive anywhere. So adding or taking a job first notes it as
+--- unsettled, and then `settle`, which can be repeated, does the counting.
 local bit = require "bit"
 local check = require "shstore.check"
 local futures = require "shstore.pool.future"
@@ -41,7 +42,7 @@ local worker = require "shstore.threads.worker"
 local Jobs = {}
 Jobs.__index = Jobs
 
---- A job that the pool itself failed has no place, and goes last.
+--- A job that the pool itself failed has no place in the finishing order, and sorts last.
 local function finished_after(job, other)
   return other.state == "done" and (job.state ~= "done" or bit.tobit(job[1] - other[1]) > 0)
 end
@@ -117,7 +118,7 @@ function Jobs:has_room(id)
   return not (job and futures.is_waiting(job))
 end
 
---- The values that come before the user's, on the way out and on the way back.
+--- How many values of our own come before the user's, in a job and in its results.
 local OWN_VALUES = 3
 
 --- Makes the path to an unsendable value count only the user's values.

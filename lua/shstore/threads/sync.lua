@@ -15,7 +15,8 @@ local Condition = class "threads.Condition"
 
 --- The objects that were made here, as against reopened or received.
 local originals = setmetatable({}, { __mode = "k" })
---- Originals whose id is known. A program may keep nothing but that, so they last until `free`.
+--- Originals whose id has been asked for. A program may keep only the id, so they last until
+--- `free`.
 local published = {} -- luacheck: ignore 241
 
 local function make(Class, kind, id)
@@ -46,7 +47,7 @@ end
 
 Mutex.id = publish
 
---- Takes over from an owner that died, whose death its pool reports.
+--- If the owner died, this takes the mutex and says nothing: the owner's pool reports the death.
 function Mutex:lock()
   self.object:lock()
 end
