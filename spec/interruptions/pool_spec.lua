@@ -1,5 +1,6 @@
 local helpers = require "spec.pool.helpers"
 local interruptions = require "spec.support.interruptions"
+local posix = require "spec.support.posix"
 local shstore = require "shstore"
 local support = require "spec.support"
 
@@ -45,7 +46,7 @@ end
 local function finish_unseen(pool, ...)
   pool:poll()
   local future = pool:submit(...)
-  assert(helpers.is_readable(pool:fd(), 30))
+  assert(posix.readable(pool:fd(), 30))
   return future
 end
 
@@ -209,12 +210,12 @@ describe("an error at any moment", function()
         end)
       end
       strike(pool.poll, pool)
-      assert(calls[3] == 1 or calls[2] == 1 or helpers.is_readable(pool:fd()))
+      assert(calls[3] == 1 or calls[2] == 1 or posix.readable(pool:fd()))
       pool:poll()
       table.sort(calls)
       -- An error inside a callback is that callback's.
       assert(calls[1] <= 1 and calls[2] == 1 and calls[3] == 1)
-      assert.is_false(helpers.is_readable(pool:fd()))
+      assert.is_false(posix.readable(pool:fd()))
     end)
   end)
 

@@ -18,7 +18,7 @@ for name, how in pairs {
     end
 
     it("fills fields by sample and by batch alike", function()
-      local images = shstore.from("uint8", helpers.range(60)):reshape { 10, 2, 3 }
+      local images = shstore.from("uint8", support.sequence(60)):reshape { 10, 2, 3 }
       for style, fill in pairs {
         sample = function(index, out, epoch)
           out.image:copy(images:row(index), 0.5)
@@ -89,7 +89,7 @@ for name, how in pairs {
         shstore.worker().mode = mode
         return shstore.worker().id
       end, "test")
-      assert.same(helpers.range(math.max(how.workers, 1)), ids)
+      assert.same(support.sequence(math.max(how.workers, 1)), ids)
       assert.same({ "test", "test", "test", "test" }, (loader:epoch()()))
     end)
   end)

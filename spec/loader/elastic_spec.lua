@@ -45,9 +45,9 @@ describe("an elastic loader", function()
       third, _, saved = run_ranks(base, 3, 5, saved, 2)
       rest, _, saved = run_ranks(base, 1, 7, saved)
       assert.same(base.sampler and { 16, 6, 12 } or { 24, 15, 30 }, { #first, #second, #third })
-      assert.same(helpers.range(100), helpers.sorted { first, second, third, rest })
+      assert.same(support.sequence(100), helpers.sorted { first, second, third, rest })
       assert.same({ 2, 1 }, { saved.epoch, saved.batch })
-      assert.same(helpers.range(100), helpers.sorted { (run_ranks(base, 2, 9, saved)) })
+      assert.same(support.sequence(100), helpers.sorted { (run_ranks(base, 2, 9, saved)) })
     end)
   end
 

@@ -194,7 +194,7 @@ describe("a loader that skips", function()
         pools.gate():wait(1, 0, 0.05)
       end,
     }
-    assert.same({ helpers.range(16) }, (drain(loader:epoch())))
+    assert.same({ support.sequence(16) }, (drain(loader:epoch())))
   end)
 
   for name, fail in pairs { raises = error, crashes = pools.crash } do
@@ -252,7 +252,7 @@ describe("a loader whose workers are killed from outside", function()
       end
       return batch, indices
     end)
-    assert.same(helpers.range(20000), helpers.sorted { lost, unpack(batches) })
+    assert.same(support.sequence(20000), helpers.sorted { lost, unpack(batches) })
     assert.is_true(#lost <= 20)
   end)
 end)

@@ -104,7 +104,7 @@ describe("ragged and value fields", function()
       points[k] = { i, k }
     end
     return {
-      tokens = helpers.range(i - 1),
+      tokens = support.sequence(i - 1),
       points = points,
       name = i ~= 2 and { i } or nil,
       index = i,

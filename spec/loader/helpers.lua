@@ -115,12 +115,4 @@ function helpers.sorted(lists)
   return flat
 end
 
-function helpers.range(count)
-  local numbers = {}
-  for i = 1, count do
-    numbers[i] = i
-  end
-  return numbers
-end
-
 return helpers

@@ -9,8 +9,8 @@ describe("a loader's shuffle", function()
   it("is a permutation that differs between epochs and seeds", function()
     local loader = new_loader { size = 1000, batch_size = 64, shuffle = true }
     local first, second = drain(loader:epoch()), drain(loader:epoch())
-    assert.same(helpers.range(1000), helpers.sorted(first))
-    assert.same(helpers.range(1000), helpers.sorted(second))
+    assert.same(support.sequence(1000), helpers.sorted(first))
+    assert.same(support.sequence(1000), helpers.sorted(second))
     assert.not_same(first, second)
     assert.same(first, (drain(loader:epoch(1))))
     assert.same(second, (drain(loader:epoch())))
@@ -161,14 +161,14 @@ describe("a sampler", function()
     assert.same({ 2, 4, 6, 8, 10 }, helpers.sorted(indices))
     assert.not_same({ 2, 4, 6, 8, 10 }, flatten(indices))
     local batches = giving({ { 1, 2 }, { 3, 4 }, { 5, 6 }, { 7, 8 } }, { shuffle = true })
-    assert.not_same(helpers.range(8), flatten(batches))
+    assert.not_same(support.sequence(8), flatten(batches))
     for _, batch in ipairs(batches) do
       assert.equal(batch[1] + 1, batch[2])
     end
   end)
 
   it("decides the length of each epoch", function()
-    local loader = new_loader { batch_size = 1, sampler = helpers.range }
+    local loader = new_loader { batch_size = 1, sampler = support.sequence }
     assert.equal(1, #loader)
     drain(loader:epoch())
     assert.equal(2, #loader)
@@ -214,7 +214,11 @@ describe("a loader with options drawn at random", function()
     options.sampler = size > 0
         and chance()
         and function()
-          return { math.random(size), math.random(size), unpack(helpers.range(math.random(size))) }
+          return {
+            math.random(size),
+            math.random(size),
+            unpack(support.sequence(math.random(size))),
+          }
         end
       or nil
     return options

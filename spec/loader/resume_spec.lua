@@ -140,7 +140,7 @@ describe("a loader's state", function()
   it("of version 2 still means the same batches and draws", function()
     local fixtures = require "spec.fixtures.loader-state-v2"
     local function sampler()
-      return { unpack(helpers.range(121), 101) }
+      return { unpack(support.sequence(121), 101) }
     end
     local function stream(path)
       return helpers.count_up { id = tonumber(path:match "%d"), count = math.random(3, 5) }

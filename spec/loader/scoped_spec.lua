@@ -143,7 +143,7 @@ describe("a loader inside a scope", function()
     indexed = {
       shuffle = true,
       sampler = function()
-        return helpers.range(10)
+        return support.sequence(10)
       end,
     },
     ["with no workers"] = { workers = 0, shuffle = true },

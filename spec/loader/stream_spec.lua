@@ -178,7 +178,7 @@ describe("a sharded stream", function()
   it("gives each item to exactly one rank, however many sources there are", function()
     for count = 1, 7 do
       local options = { workers = 0, shuffle = true, stream = random_items }
-      options.sources = sources(unpack(helpers.range(count)))
+      options.sources = sources(unpack(support.sequence(count)))
       local whole, parts = helpers.sorted((epoch(options))), {}
       for rank = 0, 2 do
         options.shard = { rank, 3 }

@@ -1,4 +1,5 @@
 local helpers = require "spec.pool.helpers"
+local posix = require "spec.support.posix"
 local shstore = require "shstore"
 local support = require "spec.support"
 
@@ -8,19 +9,11 @@ local function square(n)
   return n * n
 end
 
-local function count_to(n)
-  local list = {}
-  for i = 1, n do
-    list[i] = i
-  end
-  return list
-end
-
 local function describe_batches(new_pool)
   it("maps in order, whatever the length", function()
     local pool = new_pool()
     for _, length in ipairs { 0, 1, 7, 9, 20000 } do
-      local results = pool:map(square, count_to(length))
+      local results = pool:map(square, support.sequence(length))
       assert.equal(length, #results)
       for i = 1, length do
         assert(results[i] == i * i)
@@ -31,7 +24,7 @@ local function describe_batches(new_pool)
   it("keeps nil and false results of map in their places", function()
     local results = new_pool():map(function(n)
       return ({ [2] = false, [30] = "last" })[n]
-    end, count_to(30))
+    end, support.sequence(30))
     assert.same({ [2] = false, [30] = "last" }, results)
   end)
 
@@ -49,7 +42,7 @@ local function describe_batches(new_pool)
   end)
 
   it("names the item of map that cannot be sent", function()
-    local pool, list = new_pool(), count_to(100)
+    local pool, list = new_pool(), support.sequence(100)
     list[57] = { co = coroutine.create(print) }
     assert.matches("list[57].co is a coroutine", error_of(pool.map, pool, type, list), 1, true)
   end)
@@ -58,7 +51,7 @@ local function describe_batches(new_pool)
     local pool = new_pool()
     local problem = error_of(pool.map, pool, function(n)
       return { co = n == 57 and coroutine.create(print) }
-    end, count_to(100))
+    end, support.sequence(100))
     assert.matches("results[57].co is a coroutine", problem, 1, true)
   end)
 
@@ -88,7 +81,7 @@ local function describe_batches(new_pool)
     pool:parallel_for(1, square)
     pool:imap(square, { 1 })()
     pool:imap(square, { 1 }, { ordered = false })()
-    assert.same({ 0, true }, { calls, helpers.is_readable(pool:fd()) })
+    assert.same({ 0, true }, { calls, posix.readable(pool:fd()) })
     assert.same({ 1, 1 }, { pool:poll(), calls })
   end)
 
@@ -161,11 +154,11 @@ local function describe_batches(new_pool)
 
   it("gives each item once from an unordered imap", function()
     local seen = {}
-    for index, result in new_pool():imap(square, count_to(300), { ordered = false }) do
+    for index, result in new_pool():imap(square, support.sequence(300), { ordered = false }) do
       assert.is_nil(seen[index])
       seen[index] = math.sqrt(result)
     end
-    assert.same(count_to(300), seen)
+    assert.same(support.sequence(300), seen)
   end)
 end
 
@@ -222,7 +215,7 @@ helpers.each_start(describe, "a pool's batches", function(new_pool, start)
         local mappings = support.count_mappings()
         local storages = pool:map(function(n)
           return shstore.new("int32", 1):fill(n)
-        end, count_to(100000))
+        end, support.sequence(100000))
         pool:close()
         for i = 1, 100000 do
           assert(storages[i][1] == i)

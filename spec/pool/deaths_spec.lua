@@ -1,4 +1,5 @@
 local helpers = require "spec.pool.helpers"
+local posix = require "spec.support.posix"
 local shstore = require "shstore"
 local support = require "spec.support"
 
@@ -142,11 +143,11 @@ helpers.each_start(describe, "a worker's death", function(new_pool)
     local running, waiting = pool:submit(helpers.pass, gate), pool:submit(identify)
     helpers.await_arrivals(gate, 1)
     support.kill(supervisor)
-    assert.is_true(helpers.is_readable(fd, 30))
+    assert.is_true(posix.readable(fd, 30))
     assert.matches("supervisor died", error_of(running.get, running))
     assert.equal("died", waiting:status())
     assert.matches("supervisor died", error_of(pool.call, pool, identify))
-    assert.is_false(helpers.is_readable(fd))
+    assert.is_false(posix.readable(fd))
     support.wait_gone(pid)
   end)
 

@@ -1,4 +1,5 @@
 local helpers = require "spec.pool.helpers"
+local posix = require "spec.support.posix"
 local shstore = require "shstore"
 local support = require "spec.support"
 
@@ -160,15 +161,15 @@ helpers.each_start(describe, "futures", function(new_pool)
     local pool, gate = new_pool(), helpers.gate()
     local fd, held = pool:fd(), pool:submit(helpers.pass, gate)
     for _ = 1, 300 do
-      assert.is_false(helpers.is_readable(fd))
+      assert.is_false(posix.readable(fd))
       pool:submit(nothing)
-      assert.is_true(helpers.is_readable(fd, 30))
+      assert.is_true(posix.readable(fd, 30))
       assert.equal(1, pool:poll())
     end
     held:on_done(nothing):cancel()
-    assert.is_true(helpers.is_readable(fd))
+    assert.is_true(posix.readable(fd))
     assert.equal(1, pool:poll())
-    assert.is_false(helpers.is_readable(fd))
+    assert.is_false(posix.readable(fd))
   end)
 
   it("make it readable for a job that ended before it was asked for, or that died", function()
@@ -179,10 +180,10 @@ helpers.each_start(describe, "futures", function(new_pool)
       helpers.crash()
     end)
     helpers.await_arrivals(gate, 1)
-    assert.is_true(helpers.is_readable(pool:fd()))
+    assert.is_true(posix.readable(pool:fd()))
     assert.equal(1, pool:poll())
     helpers.open(gate)
-    assert.is_true(helpers.is_readable(pool:fd(), 30))
+    assert.is_true(posix.readable(pool:fd(), 30))
     assert.equal(1, pool:poll())
   end)
 
@@ -201,9 +202,9 @@ describe("futures of a pool with no workers", function()
     local future = pool:submit(math.abs, -2):on_done(function()
       ran = true
     end)
-    assert.same({ "done", false, true }, { future:status(), ran, helpers.is_readable(pool:fd()) })
+    assert.same({ "done", false, true }, { future:status(), ran, posix.readable(pool:fd()) })
     assert.equal(1, pool:poll())
-    assert.same({ true, false }, { ran, helpers.is_readable(pool:fd()) })
+    assert.same({ true, false }, { ran, posix.readable(pool:fd()) })
   end)
 end)
 

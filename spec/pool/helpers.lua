@@ -8,7 +8,6 @@ ffi.cdef [[
   int pool_spec_getpid(void) __asm__("getpid");
   int pool_spec_getppid(void) __asm__("getppid");
   int pool_spec_raise(int) __asm__("raise");
-  int pool_spec_poll(void *, unsigned long, int) __asm__("poll");
 ]]
 
 function helpers.pid()
@@ -21,12 +20,6 @@ end
 
 function helpers.crash()
   ffi.C.pool_spec_raise(11)
-end
-
-local Watched = ffi.typeof "struct { int fd; short events, found; }"
-
-function helpers.is_readable(fd, seconds)
-  return ffi.C.pool_spec_poll(Watched(fd, 1), 1, (seconds or 0) * 1000) == 1
 end
 
 --- A place where jobs wait until it is opened. It counts those that have arrived.

@@ -1,4 +1,5 @@
 local helpers = require "spec.pool.helpers"
+local posix = require "spec.support.posix"
 local probes = require "spec.support.probes"
 local shstore = require "shstore"
 local support = require "spec.support"
@@ -43,7 +44,7 @@ local function run_jobs(pool)
   end
   local left = JOBS
   while left > 0 do
-    assert(helpers.is_readable(pool:fd(), 30), "the descriptor stays silent")
+    assert(posix.readable(pool:fd(), 30), "the descriptor stays silent")
     left = left - pool:poll()
   end
   return count_deaths(futures, runs)

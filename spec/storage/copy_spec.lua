@@ -4,7 +4,7 @@ local shstore = require "shstore"
 local support = require "spec.support"
 
 local int64, uint64 = ffi.typeof "int64_t", ffi.typeof "uint64_t"
-local refuses, sequence = helpers.refuses_call, helpers.sequence
+local refuses, sequence = helpers.refuses_call, support.sequence
 
 describe("copy", function()
   it("converts between any two types, with a scale, a bias or both", function()

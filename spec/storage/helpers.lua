@@ -29,13 +29,4 @@ function helpers.refuses_call(text, fn, ...)
   end)
 end
 
---- The numbers from 1 to `count`.
-function helpers.sequence(count)
-  local list = {}
-  for i = 1, count do
-    list[i] = i
-  end
-  return list
-end
-
 return helpers

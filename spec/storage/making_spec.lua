@@ -40,7 +40,7 @@ describe("shstore.new", function()
       refuses("size", shstore.new, "int8", size)
     end
     refuses("size has a nil at index 2", shstore.new, "int8", { 2, [3] = 3 })
-    refuses("1 to 8 dimensions", shstore.new, "int8", helpers.sequence(9))
+    refuses("1 to 8 dimensions", shstore.new, "int8", support.sequence(9))
     refuses("2^53", shstore.new, "int64", { 2 ^ 40, 2 ^ 40 })
   end)
 

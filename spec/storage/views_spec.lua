@@ -5,7 +5,7 @@ local support = require "spec.support"
 local refuses = helpers.refuses_call
 
 local function new_grid()
-  return shstore.from("int16", helpers.sequence(24)):reshape { 4, 3, 2 }
+  return shstore.from("int16", support.sequence(24)):reshape { 4, 3, 2 }
 end
 
 describe("a view", function()
@@ -92,7 +92,7 @@ describe("a view", function()
       end)
       refuses("read-only", view.fill, view, 0)
       refuses("read-only", view.copy, view, view)
-      refuses("read-only", view.gather, view, view, helpers.sequence(view:size(1)))
+      refuses("read-only", view.gather, view, view, support.sequence(view:size(1)))
     end
     grid[1] = 5
     assert.equal(5, frozen[1])
@@ -109,7 +109,7 @@ describe("a view", function()
   end)
 
   it("is a new object each time, however many are made", function()
-    local s, rows = shstore.from("int32", helpers.sequence(1000)), {}
+    local s, rows = shstore.from("int32", support.sequence(1000)), {}
     for i = 1, #s do
       rows[i] = s:row(i)
     end

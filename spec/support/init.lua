@@ -23,6 +23,15 @@ function support.is_root()
   return posix.C.getuid() == 0
 end
 
+--- The numbers from 1 to `count`.
+function support.sequence(count)
+  local list = {}
+  for i = 1, count do
+    list[i] = i
+  end
+  return list
+end
+
 --- Prints a line, such as a count, that `make test` shows even when the spec passes.
 function support.note(format, ...)
   io.stdout:write("\nnote: ", format:format(...), "\n")

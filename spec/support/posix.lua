@@ -124,7 +124,7 @@ function posix.pipe()
 end
 
 function posix.readable(fd, seconds)
-  return C.poll(pollfd(fd, 1), 1, math.ceil(seconds * 1000)) > 0
+  return C.poll(pollfd(fd, 1), 1, math.ceil((seconds or 0) * 1000)) > 0
 end
 
 ---@return string? bytes nil at the end of the stream
