@@ -14,9 +14,6 @@ local MOST_C_FILES = 20
 local MAY_HAVE_CIRCLES = {
   -- The encoder and the decoder recurse, since a function's upvalues are values.
   ["csrc/lua/codec"] = true,
-
-  ["csrc/lua/base"] = true,
-  ["csrc/lua/pool"] = true,
 }
 -- The folders that may have more than MOST_C_FILES.
 local MAY_BE_CROWDED = { ["csrc/os"] = true }
