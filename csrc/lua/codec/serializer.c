@@ -68,7 +68,7 @@ static void drop_unsent(struct shs_workspace **workspace) {
  * that takes the message's memories, and is pushed too, or else its list of descriptors is. */
 static void push_encoded(lua_State *L, const struct shs_encoding *encoding, int retainer) {
   struct shs_workspace *workspace = shs_encode_in_workspace(L, 1, 1, encoding);
-  struct shs_workspace *unsent __attribute__((cleanup(drop_unsent))) = workspace;
+  struct shs_workspace *unsent __attribute__((cleanup(drop_unsent), unused)) = workspace;
   int top = lua_gettop(L);
   size_t length = workspace->message.length;
   if (length > SHS_LUA_LONGEST_STRING)
