@@ -17,7 +17,7 @@ int shs_storage_create(const struct shs_placement *placement, const struct shs_l
   storage->layout = *layout;
   storage->memory = memory;
   storage->offset = 0;
-  storage->readonly = storage->is_view = false;
+  storage->readonly = storage->is_view = storage->is_streamed = false;
   storage->count = count;
   return 0;
 }
