@@ -41,7 +41,7 @@ struct sent_blocks {
 /* This process's view of a page of holds. A hold is known by its page's place in the process's list
  * and its own place in the page, and so has the same number in a forked child. */
 struct own_page {
-  struct hold_page *shared; /* NULL if the page has no holds, or its blocks were pinned instead */
+  struct hold_page *shared; /* NULL if the page has no holds, or this child got no copy of it */
   uint32_t number;          /* of `shared` in its table */
   uint32_t child_copy;      /* one more than the number of its copy for a coming child, or 0 */
   uint32_t next_with_room;  /* one more than its place in the list, or 0 */

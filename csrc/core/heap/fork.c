@@ -18,10 +18,10 @@ static int claim_child_seats(void) {
   return status;
 }
 
-static int copy_holds(bool pins) {
+static int copy_holds(bool is_forking) {
   int status = 0;
   for (struct heap *heap = shs_heaps; heap != NULL && status == 0; heap = heap->next)
-    status = heap->users > 0 ? shs_heap_copy_holds(heap, pins) : 0;
+    status = heap->users > 0 ? shs_heap_copy_holds(heap, is_forking) : 0;
   return status;
 }
 

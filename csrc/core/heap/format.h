@@ -77,7 +77,7 @@ enum record_state {
 
 enum record_flag {
   /* A child that could get no seat inherited it, so it is never freed. */
-  RECORD_PINNED = 1,
+  RECORD_PERMANENT = 1,
   /* It is a queue, whose messages' holds end with it. */
   RECORD_QUEUE = 2,
   /* A process died with it locked, so `holds` may be too high. */

@@ -82,7 +82,7 @@ void shs_heap_cool(struct heap *heap) {
 }
 
 static bool is_unheld(const struct record *record) {
-  return record->holds == 0 && record->increfs == 0 && !(record->flags & RECORD_PINNED) &&
+  return record->holds == 0 && record->increfs == 0 && !(record->flags & RECORD_PERMANENT) &&
          state_of(record) == RECORD_LIVE;
 }
 

@@ -232,26 +232,26 @@ static int copy_page(struct heap *heap, struct own_page *page) {
   return 0;
 }
 
-static void pin_page(struct heap *heap, const struct hold_page *page) {
+static void make_permanent(struct heap *heap, const struct hold_page *page) {
   for (uint32_t place = 0; place < HOLDS_PER_PAGE; place++) {
     uint32_t block = block_at(page, place);
     if (block != 0) {
       struct record *record = shs_heap_lock_record(heap, block);
-      record->flags |= RECORD_PINNED;
+      record->flags |= RECORD_PERMANENT;
       shs_heap_unlock_record(record);
     }
   }
 }
 
-int shs_heap_copy_holds(struct heap *heap, bool pins) {
+int shs_heap_copy_holds(struct heap *heap, bool is_forking) {
   struct own_holds *holds = &heap->holds;
   bool has_child_seat = heap->child_seat.number != 0;
   for (struct own_page *page = holds->pages; page < holds->pages + holds->count; page++) {
     if (page->shared == NULL || is_empty(page) || (page->is_frozen && has_child_seat))
       continue;
     int status = has_child_seat ? copy_page(heap, page) : -EUSERS;
-    if (status < 0 && pins)
-      pin_page(heap, page->shared);
+    if (status < 0 && is_forking)
+      make_permanent(heap, page->shared);
     else if (status == -EAGAIN)
       return status;
   }

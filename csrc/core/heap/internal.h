@@ -194,7 +194,7 @@ int shs_heap_add_hold(struct heap *heap, struct record *record, uint32_t block);
 /* Drops one of this process's holds and settles its block, now or else at the next sweep. */
 void shs_heap_drop_hold(struct heap *heap, uint32_t block, uint32_t hold, bool is_made_here);
 /* Whether other processes rely on the hold too, so that it is never dropped. That is so after
- * shs_heap_lend, in the lender and its descendants, and in a child whose blocks were pinned. */
+ * shs_heap_lend, in the lender and its descendants, and in a child that got no copy of it. */
 bool shs_heap_is_frozen(const struct heap *heap, uint32_t hold);
 /* Where other processes can see one of this process's holds, or 0. */
 uint32_t shs_heap_locate_hold(const struct heap *heap, uint32_t hold);
@@ -204,9 +204,9 @@ uint32_t shs_heap_holder_at(const struct heap *heap, uint32_t place, uint32_t bl
 bool shs_heap_drop_holds_of(struct heap *heap, const struct seat_set *seats);
 void shs_heap_freeze_holds(struct heap *heap);
 /* Gives `child_seat` a copy of every hold that is not frozen. Calling it again updates the copies.
- * If `pins`, it pins the blocks whose holds it cannot copy. If not, it reports only -EAGAIN, and
- * leaves other failures to the call that pins. */
-int shs_heap_copy_holds(struct heap *heap, bool pins);
+ * If `is_forking`, a block whose hold cannot be copied becomes RECORD_PERMANENT. If not, it reports
+ * only -EAGAIN, and leaves other failures to the fork. */
+int shs_heap_copy_holds(struct heap *heap, bool is_forking);
 /* After the fork: in the parent, and in the child once it has its seat. */
 void shs_heap_forget_copies(struct heap *heap);
 void shs_heap_adopt_copies(struct heap *heap);
@@ -251,8 +251,8 @@ void shs_heap_leave_seat(struct claimed_seat *seat);
 
 /* attachment.c: opening and closing a heap. Failures come with a message. */
 
-/* The heaps that this process is attached to, linked through `next`. registry.c changes the list.
- */
+/* The heaps that this process is attached to, linked through `next`. Only registry.c adds and
+ * removes them. */
 extern __attribute__((visibility("hidden"))) struct heap *shs_heaps;
 
 #define HEAP_LABEL_ROOM 32

@@ -205,7 +205,7 @@ uint64_t shs_heap_holds(const struct shs_memory *block) {
   if (shs_heap_prepare(state->heap) == 0) {
     struct record *record = shs_heap_lock_record(state->heap, state->block);
     bool is_shared =
-        (record->flags & RECORD_PINNED) || shs_heap_is_frozen(state->heap, state->hold);
+        (record->flags & RECORD_PERMANENT) || shs_heap_is_frozen(state->heap, state->hold);
     holds = (uint64_t)record->holds + record->increfs + (is_shared ? 2 : 0);
     shs_heap_unlock_record(record);
   }

@@ -50,7 +50,8 @@ int shs_segment_read_trailer(const struct shs_segment_file *file,
 
 /* Returns the state, and changes nothing. */
 int shs_segment_state(struct shs_segment_file *file, struct shs_census *census);
-/* Returns the state, having removed a dead name. With a census, a held one is marked as seen so. */
+/* Returns the state, and removes the name if it is dead. With a census, it also restarts the grace
+ * period of a name that is held. */
 int shs_segment_collect(struct shs_segment_file *file, struct shs_census *census);
 /* The same, but does not mistake another process that is removing the name for a holder. */
 int shs_segment_collect_patiently(struct shs_segment_file *file);
