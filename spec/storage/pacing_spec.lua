@@ -36,6 +36,12 @@ local COUNT = [[
 ]]
 
 describe("a loop that makes and drops storages", function()
+  it("is soon held to a small Lua heap's allowance, once a large one has gone", function()
+    local shrink = 'shstore.new("uint8", 16e6):release() shstore.new("uint8", 1):release() '
+      .. "ballast = nil collectgarbage() "
+    assert.is_true(run(BALLAST .. shrink .. CHURN) <= 100e6)
+  end)
+
   it("reuses the last few blocks", function()
     assert.is_true(run(CHURN) <= 32e6)
   end)

@@ -40,28 +40,34 @@ static int new_page(const struct shs_pool *pool, uint32_t queue, struct page **m
   return 0;
 }
 
-static int add_page(struct shs_pool *pool, uint32_t number, struct page **link,
-                    struct page *before) {
-  int status = new_page(pool, number, link);
-  if (status == 0)
-    *(before != NULL ? &segment_in(before->block)->next : head_of(pool->control, number)) =
-        shs_heap_block_id((*link)->block);
-  return status;
+/* Adds one after `before`, which is NULL for a queue's first. */
+static int add_page(struct shs_pool *pool, uint32_t number, struct page *before) {
+  struct page *page = NULL;
+  int status = new_page(pool, number, &page);
+  if (page == NULL)
+    return status;
+  if (before != NULL) {
+    before->next = page;
+    segment_in(before->block)->next = shs_heap_block_id(page->block);
+  } else {
+    pool->queues[number].first = pool->queues[number].last = page;
+    *head_of(pool->control, number) = shs_heap_block_id(page->block);
+  }
+  return 0;
 }
 
 int shs_pool_make_room(struct shs_pool *pool, uint32_t worker, uint32_t jobs) {
   struct queue *queue = &pool->queues[worker];
-  struct page *before = NULL;
-  for (struct page **link = &queue->last; jobs > 0; link = &before->next) {
-    int status = *link != NULL ? 0 : add_page(pool, worker, link, before);
-    if (status < 0)
-      return status;
-    before = *link;
-    queue->first = queue->first != NULL ? queue->first : before;
-    uint32_t room = before->capacity - before->used;
-    jobs -= room < jobs ? room : jobs;
+  int status = queue->last == NULL ? add_page(pool, worker, NULL) : 0;
+  for (struct page *page = queue->last; page != NULL; page = page->next) {
+    uint32_t room = page->capacity - page->used;
+    if (room >= jobs)
+      break;
+    jobs -= room;
+    if (page->next == NULL)
+      status = add_page(pool, worker, page);
   }
-  return 0;
+  return status;
 }
 
 struct shs_job *shs_pool_append(struct shs_pool *pool, uint32_t worker, const struct terms *terms,

@@ -8,6 +8,8 @@
 
 #define MEBIBYTE (INT64_C(1) << 20)
 #define ALLOWANCE_PER_LUA_BYTE 4
+/* The Lua heap may shrink, so the allowance is reviewed this many times as it is used up. */
+#define REVIEWS_PER_ALLOWANCE 8
 /* The least allowance, and the growth for which steps are done at one time. */
 #define STEP_BYTES (8 * MEBIBYTE)
 /* Mappings and descriptors run out before bytes do, so each mapping counts as this many more. */
@@ -61,6 +63,7 @@ void shs_pacing_depart(struct shs_pacing *pacing, const struct shs_memory *memor
     int64_t bytes = (int64_t)memory->bytes;
     pacing->base = smaller(pacing->base, larger(pacing->base, storage_bytes()) - bytes);
     pacing->paid = larger(0, pacing->paid - bytes);
+    pacing->review = larger(0, pacing->review - bytes);
   }
 }
 
@@ -71,7 +74,7 @@ static int64_t growth(struct shs_pacing *pacing) {
 }
 
 bool shs_pacing_is_due(struct shs_pacing *pacing) {
-  return growth(pacing) > pacing->allowance + pacing->paid;
+  return growth(pacing) > (pacing->paid > 0 ? pacing->allowance + pacing->paid : pacing->review);
 }
 
 /* A cycle finishes before the storages have grown by another quarter of the allowance. So an
@@ -80,6 +83,8 @@ static void set_allowance(lua_State *L, struct shs_pacing *pacing) {
   pacing->ceiling = (int64_t)(shs_heap_limit() / 4);
   pacing->allowance =
       smaller(larger(ALLOWANCE_PER_LUA_BYTE * lua_bytes(L), STEP_BYTES), pacing->ceiling / 5 * 4);
+  int64_t interval = larger(pacing->allowance / REVIEWS_PER_ALLOWANCE, STEP_BYTES);
+  pacing->review = smaller(larger(0, growth(pacing)) + interval, pacing->allowance);
 }
 
 static void note_collection(lua_State *L, struct shs_pacing *pacing) {

@@ -16,6 +16,7 @@ struct shs_pacing {
   int64_t base;      /* what the last collection left */
   int64_t allowance; /* the growth at which a collection starts */
   int64_t paid;      /* the further growth for which steps have been done */
+  int64_t review;    /* the growth at which the allowance is worked out again */
   int64_t ceiling;   /* the most garbage that there may be */
   int64_t inherited; /* what a worker had when it started */
   int64_t visible;   /* how many recent memories have a name, a descriptor or a device */
@@ -29,6 +30,7 @@ static inline int64_t shs_pacing_bytes(void) {
   return atomic_load_explicit(&shs_pacing_total, memory_order_relaxed);
 }
 
+/* Whether shs_lua_pace may have something to do. */
 bool shs_pacing_is_due(struct shs_pacing *pacing);
 /* Notes a memory that may be new to this process. It runs no Lua code. */
 void shs_pacing_arrive(struct shs_pacing *pacing, struct shs_memory *memory);
