@@ -38,7 +38,9 @@ describe("a loader", function()
       local started, loader = pcall(helpers.loader, options)
       local ran, outcome = false, loader
       if started then
-        ran, outcome = pcall(helpers.drain_stream, loader:epoch())
+        ran, outcome = pcall(function()
+          return helpers.drain_stream(loader:epoch())
+        end)
       end
       if ran then
         assert.same({ { 1, 2 }, { 3 } }, outcome)
