@@ -318,6 +318,7 @@ static void lend_and_leave(void *board) {
 }
 
 TEST(what_was_lent_lasts_as_long_as_any_borrower) {
+  check_needs_real_kernel("qemu-user ignores MADV_DONTFORK, so a child keeps its parent alive");
   struct shs_memory *memory = new_block(sizeof(struct board)), *opened = NULL;
   struct board *board = (struct board *)memory->base;
   CHECK_EQUAL(check_wait(check_fork(lend_and_leave, board)), 0);
