@@ -43,7 +43,7 @@ static int note_origin(lua_State *L) {
   return 1;
 }
 
-static void push_handler(lua_State *L) {
+void shs_lua_push_handler(lua_State *L) {
   lua_pushlightuserdata(L, &handler_key);
   lua_rawget(L, LUA_REGISTRYINDEX);
 }
@@ -56,14 +56,19 @@ static enum shs_call_status classify(lua_State *L, int status) {
   return is_own ? SHS_RAISED : SHS_INTERRUPTED;
 }
 
+enum shs_call_status shs_lua_protect_with(lua_State *L, int handler, int arguments, int results) {
+  int status = lua_pcall(L, arguments, results, handler);
+  return status == 0 ? SHS_RETURNED : classify(L, status);
+}
+
 enum shs_call_status shs_lua_protect(lua_State *L, int arguments, int results) {
   int handler = lua_gettop(L) - arguments;
-  push_handler(L);
+  shs_lua_push_handler(L);
   SHS_ASSERT(handler > 0 && lua_tocfunction(L, -1) == note_origin);
   lua_insert(L, handler);
-  int status = lua_pcall(L, arguments, results, handler);
+  enum shs_call_status status = shs_lua_protect_with(L, handler, arguments, results);
   lua_remove(L, handler);
-  return status == 0 ? SHS_RETURNED : classify(L, status);
+  return status;
 }
 
 /* Raising an error again loses its status, so this goes by its text. */
@@ -140,8 +145,7 @@ static enum shs_call_status call_with_handler(lua_State *L) {
   lua_pushboolean(L, is_in_hook(L));
   lua_pushcclosure(L, note_and_handle, 2);
   lua_replace(L, 1);
-  int status = lua_pcall(L, lua_gettop(L) - 2, LUA_MULTRET, 1);
-  return status == 0 ? SHS_RETURNED : classify(L, status);
+  return shs_lua_protect_with(L, 1, lua_gettop(L) - 2, LUA_MULTRET);
 }
 
 /* try_with(handler, fn, ...): the same for xpcall. The handler also gets the number of frames that

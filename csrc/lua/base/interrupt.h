@@ -11,6 +11,9 @@ enum shs_call_status { SHS_RETURNED, SHS_RAISED, SHS_INTERRUPTED };
 /* As lua_pcall, but it tells the function's own errors from interruptions. The module
  * "shstore.native.guard" must have been loaded. */
 enum shs_call_status shs_lua_protect(lua_State *L, int arguments, int results);
+/* The same for many calls in a row, with the handler pushed once and left at that index. */
+void shs_lua_push_handler(lua_State *L);
+enum shs_call_status shs_lua_protect_with(lua_State *L, int handler, int arguments, int results);
 /* Whether the interruption on top of the stack is a lack of memory. */
 bool shs_lua_is_out_of_memory(lua_State *L);
 /* Raises the error on top of the stack again, as the kind that it was. */

@@ -31,13 +31,14 @@ static int try_to_start(lua_State *L, struct shs_loop **loop) {
 static bool run_ranges(lua_State *L, const struct running_loop *running) {
   int last = lua_gettop(L);
   luaL_checkstack(L, last + LUA_MINSTACK, "too many arguments");
+  shs_lua_push_handler(L);
   for (struct shs_range range; shs_loop_take(running->pool, running->loop, &range);) {
     lua_pushvalue(L, FUNCTION);
     lua_pushnumber(L, (lua_Number)range.first);
     lua_pushnumber(L, (lua_Number)range.last);
     for (int i = FUNCTION + 1; i <= last; i++)
       lua_pushvalue(L, i);
-    enum shs_call_status status = shs_lua_protect(L, last - FUNCTION + 2, 0);
+    enum shs_call_status status = shs_lua_protect_with(L, last + 1, last - FUNCTION + 2, 0);
     if (status == SHS_INTERRUPTED)
       shs_lua_rethrow(L, status);
     if (status == SHS_RAISED) {
