@@ -18,7 +18,7 @@ local DRAWN = {
   "An empty job, there and back",
   "A worker makes, fills and returns 4 KiB",
   "A worker makes, fills and returns 38.5 MB",
-  "Epoch of 3x224x224 images",
+  "JPEG epoch, quality 90",
   "Fashion-MNIST epoch, by batch",
   "Fashion-MNIST epoch, by sample",
 }
