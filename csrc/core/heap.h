@@ -92,6 +92,8 @@ int shs_heap_stats(struct shs_heap_stats *stats);
 int shs_heap_inspect(int fd, struct shs_heap_stats *stats);
 /* The cap on this process's heap, or the one that it would get. Cheap after the first call. */
 uint64_t shs_heap_limit(void);
+/* Has this process's heap keep the pages of at least this much freed memory, from now on. */
+void shs_heap_keep_warm(uint64_t bytes);
 /* Gives cached memory back to the system, and lets go of unused mappings and foreign heaps. */
 void shs_heap_trim(void);
 

@@ -42,6 +42,16 @@ describe("a loop that makes and drops storages", function()
     assert.is_true(run(BALLAST .. shrink .. CHURN) <= 100e6)
   end)
 
+  it("keeps the pages of all that it frees beside a large Lua heap", function()
+    local source = BALLAST:gsub("1250", "2000")
+      .. [[
+      for _ = 1, 110 do shstore.new("uint8", 8e6, { zero = false }) end
+      collectgarbage()
+      print(shstore.stats().cached_bytes)
+    ]]
+    assert.is_true(run(source, { SHSTORE_HEAP_LIMIT = tostring(2 ^ 32) }) > 600e6)
+  end)
+
   it("reuses the last few blocks", function()
     assert.is_true(run(CHURN) <= 32e6)
   end)

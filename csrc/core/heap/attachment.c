@@ -130,7 +130,9 @@ static int format_heap(struct heap *heap) {
   header->next_lapse = SHS_FOREVER;
   shs_os_robust_init(&header->allocator_lock);
   shs_os_robust_init(&header->seat_lock);
-  int status = shs_heap_read_limit(&header->limit, &header->warm_limit);
+  uint64_t warm_limit = 0;
+  int status = shs_heap_read_limit(&header->limit, &warm_limit);
+  header->warm_limit = warm_limit;
   for (enum table table = 0; table < TABLE_COUNT && status == 0; table++)
     status = shs_heap_grow_table(heap, table);
   if (status < 0)

@@ -208,7 +208,8 @@ struct undo_log {
 
 struct heap_header {
   uint64_t magic, version, id;
-  uint64_t limit, warm_limit;
+  uint64_t limit;
+  _Atomic uint64_t warm_limit; /* it only rises */
   int32_t creator_pid, creator_fd;
   _Atomic uint32_t chunk_counts; /* a byte for each table, so that one load shows any growth */
   _Atomic uint32_t anchors_used; /* one past the highest ever taken */

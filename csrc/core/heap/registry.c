@@ -222,6 +222,14 @@ uint64_t shs_heap_limit(void) {
   return limit;
 }
 
+void shs_heap_keep_warm(uint64_t bytes) {
+  shs_process_lock();
+  uint64_t kept = own != NULL ? own->header->warm_limit : bytes;
+  while (kept < bytes && !atomic_compare_exchange_weak(&own->header->warm_limit, &kept, bytes)) {
+  }
+  shs_process_unlock();
+}
+
 void shs_heap_trim(void) {
   (void)shs_heap_end_idle_anchors();
   shs_process_lock();

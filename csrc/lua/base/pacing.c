@@ -121,8 +121,11 @@ static bool is_sentinel_gone(lua_State *L) {
 /* Collects in steps, so that a large Lua heap causes no long pause. Steps that add up to the size
  * of that heap complete a cycle. */
 static void step(lua_State *L, struct shs_pacing *pacing) {
-  if (pacing->paid == 0)
+  if (pacing->paid == 0) {
     leave_sentinel(L);
+    /* All that this cycle frees will be wanted again, and new pages cost more than the cycle. */
+    shs_heap_keep_warm((uint64_t)(pacing->allowance / 4 * 5));
+  }
   int64_t debt = larger(0, growth(pacing) - pacing->allowance - pacing->paid) + STEP_BYTES;
   double rate = (double)(ALLOWANCE_PER_LUA_BYTE * lua_bytes(L)) / (double)(pacing->allowance + 1);
   double kibibytes = (double)debt / 1024 * (rate > 1 ? rate : 1);
