@@ -151,6 +151,19 @@ describe("the collector", function()
     assert.equal(0, run(source))
   end)
 
+  it("is not driven by receiving the same large storage again and again", function()
+    local source = COUNT
+      .. [[
+      local large = shstore.new("uint8", 64e6, { zero = false })
+      local bytes = shstore.encode(large)
+      large:incref():release()
+      for _ = 1, 50 do shstore.decode(bytes) end
+      print(cycles)
+      shstore.decode(bytes):decref()
+    ]]
+    assert.is_true(run(source) <= 4)
+  end)
+
   it("is not driven by making many storages again that were all released", function()
     local source = COUNT
       .. [[

@@ -72,10 +72,17 @@ static void make_storage(const struct decoder *decoder, size_t index) {
 }
 
 static bool open_storages(struct decoder *decoder) {
+  if (decoder->is_open)
+    return true;
   decoder->status = shs_incoming_open(decoder->incoming);
   if (decoder->status < 0 && shs_lua_collect_for(decoder->L, decoder->status))
     decoder->status = shs_incoming_open(decoder->incoming);
-  return decoder->status == 0;
+  /* Not before the opening: memory that comes in every message would be collected and counted as
+   * new each time. */
+  decoder->is_open = decoder->status == 0;
+  if (decoder->is_open)
+    shs_lua_pace(decoder->L);
+  return decoder->is_open;
 }
 
 static void release_storages(const struct decoder *decoder) {
@@ -315,9 +322,6 @@ static bool begin(struct decoder *decoder) {
     return false;
   if (!lua_checkstack(L, STORAGES_ON_STACK + SHS_STACK_STRIDE))
     return fail(decoder, E2BIG, "the Lua stack has no room for a message");
-  /* Any garbage goes first, so that copies can reuse its memory. */
-  if (storage_count(decoder) > 0)
-    shs_lua_pace(L);
   decoder->start = incoming->bytes;
   decoder->body = incoming->message.body;
   decoder->entries_left = incoming->length;

@@ -14,7 +14,7 @@ struct decoder {
   struct shs_incoming *incoming;
   const uint8_t *start;
   struct shs_reader body;
-  bool functions;
+  bool functions, is_open;
   /* What is added to this message's places, and the start of its prefix or NULL. */
   uint64_t origin;
   const uint8_t *prefix;
