@@ -196,6 +196,24 @@ describe("a stream whose processes are killed from outside", function()
     assert.same({ epoch(options()) }, { drain_killing(new_stream(options()), "reader") })
   end)
 
+  for _, pool in ipairs { "reader", "pool" } do
+    it(("closes after an epoch has found the supervisor of its %s dead"):format(pool), function()
+      local loader = new_stream(options())
+      local core = getmetatable(loader).loader
+      local survivor = core[pool == "pool" and "reader" or "pool"]:pids()[1]
+      local iterator = loader:epoch()
+      iterator()
+      support.kill(core[pool]:call(pools.supervisor_pid))
+      assert.matches(
+        "supervisor died",
+        error_of(core[pool].call, core[pool], pools.pass, pools.gate())
+      )
+      assert.matches("supervisor died", error_of(drain, iterator))
+      assert.equal(loader, loader:close():close())
+      support.wait_gone(survivor)
+    end)
+  end
+
   it("delivers or reports each item exactly once when workers die", function()
     local whole, lost = helpers.flatten((epoch(options()))), {}
     local batches = drain_killing(

@@ -64,10 +64,16 @@ end
 
 --- Has the reader forget its epoch. With no workers that runs here, and its error is the caller's.
 ---@param pool shstore.Pool
----@return shstore.Future
+---@return shstore.Future? future none if the reader died with its supervisor
 function feeds.stop_reader(pool)
-  local future = pool:submit(reader.stop)
-  if future.state == "error" then
+  local sent, future = pcall(pool.submit, pool, reader.stop)
+  if not sent then
+    local is_gone = #pool > 0 and not pool:pids()[1]
+    if not is_gone then
+      error(future, 0)
+    end
+    return nil
+  elseif future.state == "error" then
     futures.raise(future)
   end
   return future

@@ -114,7 +114,8 @@ function processes.stop(core)
   core.pool:close()
   if core.reader then
     core.last_read = core.last_read or feeds.stop_reader(core.reader)
-    local stop = ends_in_time(core.last_read) and core.reader.close or core.reader.kill
+    local has_ended = core.last_read and ends_in_time(core.last_read)
+    local stop = has_ended and core.reader.close or core.reader.kill
     stop(core.reader)
   end
 end
