@@ -16,7 +16,7 @@ local MAY_HAVE_CIRCLES = {
   ["csrc/lua/codec"] = true,
 }
 -- The folders that may have more than MOST_C_FILES.
-local MAY_BE_CROWDED = { ["csrc/os"] = true }
+local MAY_BE_CROWDED = { ["csrc/os/linux"] = true }
 
 local ADDONS = { data = true, image = true }
 -- What an add-on's Lua may require, besides shstore and its own modules.

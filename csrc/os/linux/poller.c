@@ -4,8 +4,8 @@
 #include <sys/epoll.h>
 
 #include "os/descriptor.h"
+#include "os/linux/timeout.h"
 #include "os/probe.h"
-#include "os/timeout.h"
 
 int shs_os_poller_open(void) {
   return SHS_FAULT("epoll_create") ? -EMFILE : shs_os_lift(epoll_create1(EPOLL_CLOEXEC));

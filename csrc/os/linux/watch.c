@@ -13,9 +13,9 @@
 
 #include "os/descriptor.h"
 #include "os/family.h"
+#include "os/linux/timeout.h"
 #include "os/probe.h"
 #include "os/process.h"
-#include "os/timeout.h"
 
 /* How often the parent is looked for, when no descriptor tells of its end. */
 #define PARENT_CHECK_INTERVAL (500 * SHS_MILLISECOND)

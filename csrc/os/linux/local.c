@@ -11,9 +11,9 @@
 #include <unistd.h>
 
 #include "os/descriptor.h"
+#include "os/linux/timeout.h"
 #include "os/probe.h"
 #include "os/system.h"
-#include "os/timeout.h"
 
 static bool is_private(const struct stat *found) {
   return S_ISDIR(found->st_mode) && found->st_uid == geteuid() && (found->st_mode & 077) == 0;

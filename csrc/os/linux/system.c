@@ -9,8 +9,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "os/linux/timeout.h"
 #include "os/probe.h"
-#include "os/timeout.h"
 
 static void *counted(void *allocation) {
   SHS_COUNT_ALLOCATIONS(allocation != NULL);

@@ -7,8 +7,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "os/linux/timeout.h"
 #include "os/system.h"
-#include "os/timeout.h"
 
 void shs_os_lock(struct shs_os_lock *lock) {
   pthread_mutex_lock(&lock->mutex);
