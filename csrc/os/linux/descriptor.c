@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "os/linux/handle.h"
 #include "os/probe.h"
 
 int shs_os_lift(int fd) {
@@ -50,4 +51,13 @@ void shs_os_descriptor_path(int fd, char path[static SHS_PROC_PATH_ROOM]) {
 
 int shs_os_proc_failure(int status) {
   return status == -ENOENT && access(SHS_OWN_DESCRIPTORS, F_OK) != 0 ? -SHS_ENOPROC : status;
+}
+
+void shs_os_handle_close(struct shs_os_handle *handle) {
+  shs_os_close(shs_fd_of(*handle));
+  *handle = SHS_NO_HANDLE;
+}
+
+int shs_os_handle_duplicate(struct shs_os_handle handle, struct shs_os_handle *copy) {
+  return shs_adopt_fd(shs_os_duplicate(shs_fd_of(handle)), copy);
 }
