@@ -4,6 +4,7 @@ local ffi = require "ffi"
 local modules = require "shstore.serializer.modules"
 local native = require "shstore.native.serializer"
 local peek = require "shstore.luajit.peek"
+local policy = require "shstore.serializer.policy"
 local registry = require "shstore.serializer.registry"
 
 --- A module and a key in it, a module alone, nil and a registered name, or nothing.
@@ -52,6 +53,7 @@ native.install {
   find_maker = registry.find_maker,
   name_of = name_of,
   explain = explain,
+  attached_policy = policy.Attached,
   peek_samples = peek.samples,
 }
 

@@ -1,6 +1,5 @@
 local Queue = require "shstore.threads.queue"
 local interruptions = require "spec.support.interruptions"
-local policy = require "shstore.serializer.policy"
 local shstore = require "shstore"
 local support = require "spec.support"
 local threads = require "shstore.threads"
@@ -39,7 +38,6 @@ describe("an error at any moment of Torch7's", function()
     each_error(function(strike)
       local runs, calls, add = new_tally(pool)
       local ok = strike(add, 1)
-      assert.equal("usual", policy.current)
       for index = 2, 5 do
         add(index)
       end
@@ -88,7 +86,6 @@ describe("an error at any moment of Torch7's", function()
     local queue = Queue(2, "threads.serialize")
     each_error(function(strike)
       local ok = strike(queue.addjob, queue, math.abs, -1)
-      assert.equal("usual", policy.current)
       if ok or queue.isempty == 0 then
         assert.equal(1, queue:dojob())
       end

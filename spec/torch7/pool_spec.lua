@@ -170,6 +170,22 @@ helpers.each_start(describe, "jobs of threads", function(new_pool)
     assert.equal(storage, shstore.decode(shstore.encode(storage)))
   end)
 
+  it("leave alone how a hook's own message travels, while they are being encoded", function()
+    local storage, channel, Noisy = shstore.new("int32", 1), shstore.channel(), {}
+    shstore.register("spec.torch7.Noisy", Noisy, {
+      encode = function()
+        assert(channel:send(storage))
+        return true
+      end,
+      decode = nothing,
+    })
+    require("shstore.threads.serialization")
+      .as_module("threads.serialize")
+      .save(setmetatable({}, Noisy))
+    assert.equal(storage, channel:receive(0))
+    shstore.register("spec.torch7.Noisy", {})
+  end)
+
   it("share storages under threads.sharedserialize, in the pools made after", function()
     local storage, earlier = shstore.new("int32", 1), new_pool(1)
     helpers.use_serializer(helpers.SHARING)

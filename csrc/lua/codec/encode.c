@@ -56,7 +56,7 @@ static bool note_place(struct encoder *encoder, const struct shs_storage *storag
 
 /* Channels and locks cannot be copied, and a snapshot is a copy already. */
 static bool must_copy(const struct encoder *encoder, const struct shs_storage *payload) {
-  return encoder->codec->copies_arrays && payload->layout.content == SHS_ARRAY &&
+  return encoder->copies_arrays && payload->layout.content == SHS_ARRAY &&
          !((const struct shs_lua_object *)payload)->is_snapshot;
 }
 

@@ -62,6 +62,35 @@ static int walk(struct encoder *encoder, int first, int count) {
   return was_quick ? 0 : encode_fully(encoder, first, count);
 }
 
+static bool has_policy(const struct encoder *encoder, int index) {
+  lua_State *L = encoder->L;
+  if (lua_type(L, index) != LUA_TTABLE || !lua_getmetatable(L, index))
+    return false;
+  shs_codec_push(L, encoder->codec, SHS_HOOK_ATTACHED_POLICY);
+  bool has_one = lua_rawequal(L, -1, -2);
+  lua_pop(L, 2);
+  return has_one;
+}
+
+/* Walks copies of the values, with the real first one in the place of its stand-in. */
+static int walk_with_policy(struct encoder *encoder, int first, int count) {
+  enum { VALUE = 1, POLICY, COPIES_ARRAYS };
+  lua_State *L = encoder->L;
+  if (!lua_checkstack(L, count + 2))
+    return shs_fail(EINVAL, "cannot send %d values: the Lua stack is full", count);
+  lua_rawgeti(L, first, COPIES_ARRAYS);
+  encoder->copies_arrays = lua_toboolean(L, -1);
+  lua_pop(L, 1);
+  lua_rawgeti(L, first, POLICY);
+  encoder->policy = lua_gettop(L);
+  lua_rawgeti(L, first, VALUE);
+  for (int i = 1; i < count; i++)
+    lua_pushvalue(L, first + i);
+  int status = walk(encoder, encoder->policy + 1, count);
+  lua_settop(L, encoder->policy - 1);
+  return status;
+}
+
 struct shs_workspace *shs_encode_in_workspace(lua_State *L, int first, int count,
                                               const struct shs_encoding *encoding) {
   struct shs_workspace *workspace = shs_workspace_take(L);
@@ -72,11 +101,15 @@ struct shs_workspace *shs_encode_in_workspace(lua_State *L, int first, int count
   encoder.codec = workspace->codec;
   encoder.workspace = workspace;
   encoder.out = &workspace->message;
-  int status = walk(&encoder, first, count);
+  encoder.policy = 0;
+  encoder.copies_arrays = false;
+  int status = count > 0 && has_policy(&encoder, first) ? walk_with_policy(&encoder, first, count)
+                                                        : walk(&encoder, first, count);
   /* Copied views that overlap must be copied together, to overlap in the receiver too. So if both
    * the prefix and the rest have copies, the message is written again without the prefix. */
   if (status == 0 && encoding->prefix != NULL && encoding->prefix->has_copies &&
       shs_workspace_has_copies(workspace)) {
+    SHS_ASSERT(encoder.policy == 0);
     struct shs_encoding whole = *encoding;
     whole.prefix = NULL;
     encoder.encoding = &whole;

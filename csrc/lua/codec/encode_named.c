@@ -1,13 +1,16 @@
 /* Writes what travels by name or through a hook. */
 #include "lua/codec/encoder.h"
 
-/* Calls a hook with the value at `index` and whether functions are allowed. */
+/* Calls a hook with the value at `index`, whether functions are allowed, and any policy. */
 static bool ask(struct encoder *encoder, enum shs_hook hook, int index, int results) {
   lua_State *L = encoder->L;
   shs_codec_push(L, encoder->codec, hook);
   lua_pushvalue(L, index);
   lua_pushboolean(L, encoder->encoding->functions);
-  return shs_codec_call(L, encoder->codec, 2, results) || refuse_for_error(encoder);
+  if (encoder->policy != 0)
+    lua_pushvalue(L, encoder->policy);
+  return shs_codec_call(L, encoder->codec, encoder->policy != 0 ? 3 : 2, results) ||
+         refuse_for_error(encoder);
 }
 
 static bool refuse_value(struct encoder *encoder, int index) {

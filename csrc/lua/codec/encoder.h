@@ -27,6 +27,10 @@ struct encoder {
   /* The stack index of a table that keeps what was seen alive, so that no address is reused. */
   int roots, root_count;
   int depth;
+  /* The stack index of the message's policy, or 0; and whether it copies shared arrays too. See
+   * lua/shstore/serializer/policy.lua. */
+  int policy;
+  bool copies_arrays;
   bool modules_scanned, members_scanned;
   struct shs_path path;
 };

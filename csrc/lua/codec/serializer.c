@@ -121,11 +121,6 @@ static int release_retainer(lua_State *L) {
   return finalize_retainer(L);
 }
 
-static int copy_arrays(lua_State *L) {
-  shs_codec_of(L)->copies_arrays = lua_toboolean(L, 1);
-  return 0;
-}
-
 static const char *check_bytes(lua_State *L, size_t *length) {
   if (lua_type(L, 1) != LUA_TSTRING)
     shs_lua_refuse(L, 1, "bytes", "a string");
@@ -219,7 +214,6 @@ SHS_LUA_MODULE(serializer) {
       {"release_retainer", release_retainer},
       {"prefix", shs_lua_new_prefix},
       {"end_prefix", shs_lua_end_prefix},
-      {"copy_arrays", copy_arrays},
       {"install", install},
       {"is_quick", is_quick},
       {"mark_registered", mark_registered},

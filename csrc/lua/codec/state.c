@@ -20,6 +20,7 @@ static const char *const hook_names[SHS_HOOK_COUNT] = {
     [SHS_HOOK_PACK] = "pack",
     [SHS_HOOK_FIND_MAKER] = "find_maker",
     [SHS_HOOK_EXPLAIN] = "explain",
+    [SHS_HOOK_ATTACHED_POLICY] = "attached_policy",
 };
 
 /* Its address is the registry's key for the current workspace, which leads to the codec. */

@@ -35,6 +35,7 @@ enum shs_hook {
   SHS_HOOK_PACK,
   SHS_HOOK_FIND_MAKER,
   SHS_HOOK_EXPLAIN,
+  SHS_HOOK_ATTACHED_POLICY,
   SHS_HOOK_COUNT
 };
 
@@ -84,8 +85,6 @@ struct shs_codec {
   int hooks[SHS_HOOK_COUNT];
   int running_hooks;
   struct shs_loaded loaded[SHS_CACHED_PROTOTYPES];
-  /* Whether shared arrays are copied too: see lua/shstore/serializer/policy.lua. */
-  bool copies_arrays;
   /* Whether objects can be read in place. What follows is used only then. */
   bool peeks;
   /* A value that is not marked has no name, so most never reach a hook. */

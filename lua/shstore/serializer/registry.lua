@@ -11,7 +11,7 @@ local entries = {}
 registry.names = {}
 
 ---@class shstore.Extension
----@field pack fun(value: any): any, any Gives nil, or a head and perhaps a body.
+---@field pack fun(value: any, policy?: shstore.Policy): any, any Gives nil, or a head and body.
 ---@field create fun(head: any): any Makes the object.
 ---@field fill? fun(object: any, body: any) Completes it. The body may refer to the object.
 
@@ -73,11 +73,13 @@ end
 
 --- Takes an object apart, if a hook knows how.
 ---@param value any
+---@param _ boolean whether functions may travel
+---@param policy? shstore.Policy
 ---@return string? name
 ---@return boolean? is_extension
 ---@return any head
 ---@return any body
-function registry.pack(value)
+function registry.pack(value, _, policy)
   local name = registry.names[debug.getmetatable(value)]
   if name then
     local encode = entries[name].encode
@@ -86,7 +88,7 @@ function registry.pack(value)
     end
   elseif type(value) ~= "function" and type(value) ~= "thread" then
     for _, module in ipairs(extensions) do
-      local head, body = extension_of[module].pack(value)
+      local head, body = extension_of[module].pack(value, policy)
       if head ~= nil then
         return module, true, head, body
       end

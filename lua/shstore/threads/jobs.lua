@@ -134,14 +134,15 @@ end
 
 ---@param id integer
 ---@param done? function
----@param ... any a job of the module `worker`, and its arguments
-function Jobs:enqueue(id, done, ...)
+---@param fn function a job of the module `worker`
+---@param ... any
+function Jobs:enqueue(id, done, fn, ...)
   local view, queue = getmetatable(self.pool), self.queues[id]
   local job = futures.new(view.pool) --[[@as shstore.ThreadsJob]]
   job.queue, job.nth_added, job.done = queue, queue.added + 1, done
   self.unsettled = job
   local queued, problem =
-    guard.try(policy.call, self.codec.policy, queue_job, view, job, id, nil, ...)
+    guard.try(queue_job, view, job, id, nil, policy.attach(self.codec.policy, fn), ...)
   settle(self)
   if not queued then
     error(renumber(problem), 0)

@@ -216,7 +216,7 @@ local function encode_inits(codec, ...)
       local wrapped = codec.wrap(check.type(init, what, "function"))
       local place = #messages + 1
       messages[place], retainers[place] =
-        policy.call(codec.policy, serializer.encode_retained, wrapped, what)
+        serializer.encode_retained(policy.attach(codec.policy, wrapped), what)
     end
   end
   return messages, retainers

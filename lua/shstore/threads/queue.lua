@@ -82,7 +82,7 @@ end
 function Queue:addjob(fn, ...)
   check.type(fn, "fn", "function")
   local codec = serialization.find(self.serialize)
-  assert(policy.call(codec.policy, self.channel.send, self.channel, pack(codec.wrap(fn, ...))))
+  assert(self.channel:send(policy.attach(codec.policy, pack(codec.wrap(fn, ...)))))
 end
 
 local function call(fn, ...)

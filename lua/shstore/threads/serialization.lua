@@ -81,7 +81,7 @@ end
 function serialization.as_module(name)
   return {
     save = function(value)
-      return policy.call(BUILT_IN[name].policy, shstore.encode, value, WITH_FUNCTIONS)
+      return shstore.encode(policy.attach(BUILT_IN[name].policy, value), WITH_FUNCTIONS)
     end,
     load = serialization.decode,
   }

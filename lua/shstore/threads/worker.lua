@@ -69,11 +69,9 @@ function worker.begin(thread_id, setup)
 end
 
 --- Gives what every job gives: its place in finishing order, the worker's id, whether it returned,
---- and then its results or its error. The pool encodes them once the job has returned, so the
---- policy stays set until the next one begins.
+--- and then its results or its error.
 local function answer(place, ...)
-  policy.set(codec.policy)
-  return place, id, ...
+  return policy.attach(codec.policy, place), id, ...
 end
 
 --- The job that fetches the results of the last init function.
@@ -102,7 +100,6 @@ end
 ---@param ... any the job and its arguments, wrapped
 ---@return any ...
 function worker.run(queue, turn, ...)
-  policy.set "usual"
   await_turn(queue, turn)
   return finish(xpcall(codec.call, with_traceback, ...))
 end

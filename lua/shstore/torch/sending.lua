@@ -1,6 +1,5 @@
 --- The serializer's extension for Torch7. A head is a list whose first item names its maker.
 local ffi = require "ffi"
-local policy = require "shstore.serializer.policy"
 local native = require "shstore.native.torch"
 local objects = require "shstore.torch.objects"
 local storages = require "shstore.torch.storages"
@@ -33,15 +32,15 @@ local function move_to_heap(elements, type)
   return found
 end
 
-local function pack_storage(elements, type)
+local function pack_storage(elements, type, policy)
   local representative = representative_of(elements)
   if not rawequal(representative, elements) then
     return { "same", representative }
   elseif elements:size() == 0 then
     return { "empty", type }
-  elseif policy.current == "copy" then
+  elseif policy == "copy" then
     return { "copied", native.copy(elements, type, true) }
-  elseif policy.current == "move" then
+  elseif policy == "move" then
     return { "shared", move_to_heap(elements, type) }
   end
   local found = native.find(elements, type)
@@ -115,15 +114,15 @@ end
 
 makers.object = objects.create
 
-local function check_can_cross(name)
+local function check_can_cross(name, policy)
   if storages.is_cuda(name) then
     refuse("a %s cannot cross processes; copy it to the host first", name)
-  elseif name:find "^tds[._]" and (policy.current ~= "copy" or name == "tds.AtomicCounter") then
+  elseif name:find "^tds[._]" and (policy ~= "copy" or name == "tds.AtomicCounter") then
     refuse("a %s cannot be shared between processes; use shstore.strings or a storage", name)
   end
 end
 
-local function pack(value)
+local function pack(value, policy)
   local class_head = type(value) == "table" and pack_class(value)
   local name = torch.typename(value)
   if class_head or not name then
@@ -131,9 +130,9 @@ local function pack(value)
   elseif storages.class_of_tensor[name] then
     return pack_tensor(value, storages.class_of_tensor[name].type)
   elseif storages.class_of_storage[name] then
-    return pack_storage(value, storages.class_of_storage[name].type)
+    return pack_storage(value, storages.class_of_storage[name].type, policy)
   end
-  check_can_cross(name)
+  check_can_cross(name, policy)
   return objects.pack(value, name)
 end
 
