@@ -9,7 +9,7 @@ SHELL_FILES = $(shell grep -ls '^.!/.*[/ ]\(ba\)\?sh$$' $(FILES) /dev/null)
 # $(call with,PROGRAM,OPTIONS,FILES) runs a tool, unless there is nothing to run it on.
 with = $(if $(strip $(3)),$(call require,$(1)) && $(1) $(2) $(3),:)
 require = { command -v $(1) >/dev/null || \
-  { echo "$(1) is not installed; docs/testing.md says where to get it" >&2; exit 1; }; }
+  { echo "$(1) is not installed; docs/internals/testing.md says where to get it" >&2; exit 1; }; }
 
 LINTERS := lint-format lint-lua lint-types lint-python lint-shell lint-layers lint-tidy
 .PHONY: lint format $(LINTERS)

@@ -1,4 +1,4 @@
---- Helpers for specs, in one table. docs/testing.md describes them.
+--- Helpers for specs, in one table. docs/internals/testing.md describes them.
 local conditions = require "spec.support.conditions"
 local leaks = require "spec.support.leaks"
 local posix = require "spec.support.posix"

@@ -1,5 +1,5 @@
 --- Sweeps that strike at each moment of a call in turn: with an error that is none of the call's
---- own, or with code that meddles. docs/testing.md describes them.
+--- own, or with code that meddles. docs/internals/testing.md describes them.
 local fail_nth_allocation = require "spec.support.allocator"
 local scope = require "spec.support.scope"
 

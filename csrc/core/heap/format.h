@@ -1,5 +1,5 @@
-/* The layout of a heap's file. docs/architecture.md gives an overview, and each protocol is
- * explained at the top of the file that carries it out.
+/* The layout of a heap's file. docs/internals/architecture.md gives an overview, and each protocol
+ * is explained at the top of the file that carries it out.
  *
  * The header is at offset 0. Data and the chunks of the tables follow in the order in which they
  * were needed: records describe extents of data, and holds say who keeps which block alive. */

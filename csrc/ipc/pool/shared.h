@@ -1,4 +1,4 @@
-/* What a pool's processes share. docs/architecture.md explains the protocol, and
+/* What a pool's processes share. docs/internals/architecture.md explains the protocol, and
  * spec/models/pool.pml checks it.
  *
  * A queue is a chain of segments, which only the caller extends and frees. A cell holds a job and

@@ -1,6 +1,6 @@
 local support = require "spec.support"
 
-local PAGE = "docs/troubleshooting.md"
+local PAGE = "docs/reference/errors.md"
 
 -- The library's source, with each string that is written in pieces joined onto one line.
 local function read_source()
