@@ -75,7 +75,7 @@ local function by_sample(corpus)
   }
 end
 
---- The program pads a whole batch itself, as docs/data.md shows.
+--- The program pads a whole batch itself, as docs/data-loading.md shows.
 ---@param corpus bench.Corpus
 ---@return table options
 local function by_batch(corpus)

@@ -18,7 +18,7 @@ describe("the first program of the loader's guide", function()
         assert(image.save(path, shstore.new("uint8", { 20 + i, 30, 3 }):fill(i)))
       end
     end
-    local code = markdown.blocks("docs/loader.md")[1].code
+    local code = markdown.blocks("docs/data-loading.md")[1].code
     local output =
       support.start(support.write_file(directory .. "/train.lua", code), { cwd = directory }):get()
     local batches = {}
