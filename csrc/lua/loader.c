@@ -151,7 +151,7 @@ static int aim(lua_State *L) {
   for (size_t i = 0; i < cursor->field_count; i++) {
     lua_rawgeti(L, 4, (int)i + 1);
     struct shs_storage *view = shs_lua_check_storage(L, -1, "a field");
-    /* Rows that are zeroed first are in the cache by the time that a sample writes them. */
+    /* Streaming stores gain nothing if rows are zeroed first, which brings them into the cache. */
     view->is_streamed = !cursor->zeroes && view->memory->bytes >= SHS_BEYOND_CACHE;
     cursor->fields[i] = (struct field){view, *view, shs_storage_bytes(view)};
     lua_pop(L, 1);
@@ -203,7 +203,7 @@ static double advance(void *self) {
   return (double)cursor->next;
 }
 
-/* Undoes whatever the running sample did to its views themselves. */
+/* Restores the views, in case the running sample released them or called `set`. */
 static void restore_views(void *self) {
   const struct cursor *cursor = self;
   SHS_ASSERT(cursor->next > 0);

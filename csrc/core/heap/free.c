@@ -42,7 +42,8 @@ static void put_back_all(struct heap *heap, const uint32_t *blocks, uint32_t cou
   if (count == 0)
     return;
   if (shs_heap_lock_allocator(heap) < 0) {
-    /* Cached blocks need no list, and any process can free them later. */
+    /* Without the lock they cannot join the lists. They stay cached, where any process can take or
+     * free them. */
     for (uint32_t i = 0; i < count; i++)
       leave_cached(heap, blocks[i]);
     return;

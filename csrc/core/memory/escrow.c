@@ -57,7 +57,8 @@ static int try_to_get_token(struct shs_escrow *escrow, struct shs_memory **block
   return status;
 }
 
-/* It takes a message's kind of hold, since a forked child would inherit the hold of a memory. */
+/* Holds the token as a message would. A forked child would inherit an ordinary hold, and so keep
+ * the escrow open. */
 static int hold_for_handles(struct shs_escrow *escrow, struct shs_memory *block) {
   struct shs_token held;
   int status = write_token(block, &(struct shs_custody){.keeper = SHS_KEEPER_PROCESS}, &held);

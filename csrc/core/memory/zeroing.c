@@ -2,7 +2,7 @@
 
 #include "core/memory/kinds.h"
 
-/* Says whether the mark was there. */
+/* Clears SHS_MEMORY_UNZEROED, and returns whether it was set. */
 static bool unmark(struct shs_memory *memory) {
   SHS_ASSERT(shs_process_has_lock());
   return shs_memory_has(memory, SHS_MEMORY_UNZEROED) &&
@@ -15,7 +15,8 @@ static void zero_if_marked(struct shs_memory *memory, void *unused) {
     memset(memory->base, 0, memory->bytes);
 }
 
-/* Otherwise parent and child would each zero it later, over what the other had written. */
+/* Finishes deferred zeroing. After the fork, parent and child would each zero the memory, and erase
+ * what the other had written. */
 static void before_fork(void) {
   shs_memory_each(&shs_heap_kind, zero_if_marked, NULL);
 }

@@ -78,7 +78,8 @@ static int copy_bytes(struct shs_storage *to, const struct shs_storage *from, si
                                         shs_storage_data(from), bytes);
 }
 
-/* Each element replaces itself, so a chunk at a time is enough. */
+/* Source and destination are the same bytes with elements of the same size. So each chunk can go
+ * through a small buffer without overwriting any that is still to be read. */
 static void convert_in_place(struct shs_storage *to, enum shs_type from_type,
                              const struct shs_scaling *scaling) {
   uint64_t chunk[CHUNK_WORDS];

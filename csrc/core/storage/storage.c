@@ -79,7 +79,7 @@ bool shs_storage_same(const struct shs_storage *a, const struct shs_storage *b) 
     return false;
   if (a->memory == b->memory)
     return a->offset == b->offset;
-  /* Two memories can wrap the same bytes. An empty one's address means nothing. */
+  /* Two memories can wrap the same bytes, so addresses are compared, unless they are empty. */
   return a->count > 0 && a->memory->base + a->offset == b->memory->base + b->offset;
 }
 

@@ -71,7 +71,7 @@ enum shs_call_status shs_lua_protect(lua_State *L, int arguments, int results) {
   return status;
 }
 
-/* Raising an error again loses its status, so this goes by its text. */
+/* Compares the text, because an error that is raised again no longer has LUA_ERRMEM. */
 bool shs_lua_is_out_of_memory(lua_State *L) {
   return lua_type(L, -1) == LUA_TSTRING && strcmp(lua_tostring(L, -1), "not enough memory") == 0;
 }

@@ -75,7 +75,7 @@ static void link_to_owner(lua_State *L, const struct shs_storage *object) {
 void shs_lua_count_memory(lua_State *L, struct shs_memory *memory) {
   if (shs_memory_is_in_total(memory))
     return;
-  shs_lua_pace(L); /* first, since this memory is not garbage yet */
+  shs_lua_pace(L); /* before counting it: it is not garbage yet */
   shs_pacing_arrive(&shs_lua_state(L)->pacing, memory);
 }
 

@@ -93,7 +93,7 @@ static void note_collection(lua_State *L, struct shs_pacing *pacing) {
   set_allowance(L, pacing);
 }
 
-/* Gives what lua_gc does. */
+/* Calls lua_gc, and adds its time to the total. */
 static int collect(lua_State *L, struct shs_pacing *pacing, int what, int kibibytes) {
   int64_t start = shs_os_now();
   int result = lua_gc(L, what, kibibytes);
@@ -123,7 +123,8 @@ static bool is_sentinel_gone(lua_State *L) {
 static void step(lua_State *L, struct shs_pacing *pacing) {
   if (pacing->paid == 0) {
     leave_sentinel(L);
-    /* All that this cycle frees will be wanted again, and new pages cost more than the cycle. */
+    /* The program will soon allocate as much as this cycle frees. Faulting in new pages would cost
+     * more than the cycle itself, so the heap keeps the old ones. */
     shs_heap_keep_warm((uint64_t)(pacing->allowance / 4 * 5));
   }
   int64_t debt = larger(0, growth(pacing) - pacing->allowance - pacing->paid) + STEP_BYTES;
@@ -174,7 +175,7 @@ bool shs_lua_collect_fully(lua_State *L) {
   struct shs_pacing *pacing = pacing_of(L);
   if (!lua_gc(L, LUA_GCISRUNNING, 0))
     return false;
-  /* The second cycle takes what only the first one's finalizers let go of. */
+  /* A second cycle frees the objects that the first one's finalizers released. */
   collect(L, pacing, LUA_GCCOLLECT, 0);
   collect(L, pacing, LUA_GCCOLLECT, 0);
   note_collection(L, pacing);

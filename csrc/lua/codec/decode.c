@@ -77,8 +77,8 @@ static bool open_storages(struct decoder *decoder) {
   decoder->status = shs_incoming_open(decoder->incoming);
   if (decoder->status < 0 && shs_lua_collect_for(decoder->L, decoder->status))
     decoder->status = shs_incoming_open(decoder->incoming);
-  /* Not before the opening: memory that comes in every message would be collected and counted as
-   * new each time. */
+  /* Pacing waits until the storages are open. Otherwise it could collect this process's last view
+   * of a memory that comes in every message, which would then count as new each time. */
   decoder->is_open = decoder->status == 0;
   if (decoder->is_open)
     shs_lua_pace(decoder->L);

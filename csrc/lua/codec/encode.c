@@ -79,7 +79,7 @@ bool shs_encode_storage(struct encoder *encoder, const struct shs_storage *stora
   return true;
 }
 
-/* Lets the quick walk know storages by this one's metatable. */
+/* Records this storage's metatable, by which the quick walk recognises storages. */
 static void note_metatable(lua_State *L, struct shs_codec *codec, int index) {
   lua_getmetatable(L, index);
   const void *metatable = lua_topointer(L, -1);

@@ -49,7 +49,8 @@ static bool put_closure(struct encoder *encoder, int index, const struct shs_cod
 bool shs_encode_function(struct encoder *encoder, int index, const void *address) {
   struct shs_code code;
   bool is_new = shs_codec_find_code(encoder->L, encoder->codec, index, &code);
-  /* Known code with no upvalues needs no scan: it behaves the same by name or by value. */
+  /* A scan of the loaded modules finds the functions that can go by name. Known code with no
+   * upvalues skips it, since it behaves the same by name or by value. */
   if (is_new || code.upvalue_count > 0)
     shs_encoder_scan(encoder, is_new);
   enum outcome outcome = shs_encode_name(encoder, index, address);

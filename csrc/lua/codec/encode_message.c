@@ -94,7 +94,7 @@ static int walk_with_policy(struct encoder *encoder, int first, int count) {
 struct shs_workspace *shs_encode_in_workspace(lua_State *L, int first, int count,
                                               const struct shs_encoding *encoding) {
   struct shs_workspace *workspace = shs_workspace_take(L);
-  /* Not an initialiser, which would spend time on clearing the path. */
+  /* The fields are set one by one, since an initialiser would also clear the large `path`. */
   struct encoder encoder;
   encoder.L = L;
   encoder.encoding = encoding;

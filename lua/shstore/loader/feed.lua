@@ -62,7 +62,8 @@ function feeds.new(loader, epoch, from)
   }, Feed)
 end
 
---- Has the reader forget its epoch. With no workers that runs here, and its error is the caller's.
+--- Tells the reader to drop its epoch. With no workers that job runs in the caller, so an error in
+--- it is raised here.
 ---@param pool shstore.Pool
 ---@return shstore.Future? future none if the reader died with its supervisor
 function feeds.stop_reader(pool)

@@ -144,7 +144,7 @@ function Plan:has(number)
   return number <= self.batches
 end
 
---- Lets go of its memory. Only its counts remain of use.
+--- Releases the plan's memory. Its counts can still be read.
 function Plan:release()
   if self.chosen then
     self.chosen:release()

@@ -30,7 +30,8 @@ end
 ---@return any
 function seeds.run_sampler(sampler, seed, epoch)
   local callers = random.save()
-  -- The stream is put back inside the `pcall` too, as Ctrl-C may come just after the sampler.
+  -- The caller's stream is restored both inside and after the `pcall`, since Ctrl-C may interrupt
+  -- either.
   local ok, result = pcall(function()
     native.seed(seeds.generator, seed, seeds.SAMPLER, epoch)
     local chosen = seeds.seeded(sampler)(epoch)

@@ -12,7 +12,7 @@ local NONE, TASK_KEYS, UNZEROED = {}, 8, { zero = false }
 -- When a worker dies outside any sample, the job is queued again, up to this many times.
 local MOST_BLAMELESS_DEATHS = 2
 
---- A task gets most of its keys only after a failure, since small batches make many tasks.
+--- The optional fields are set only after a failure, which keeps the usual task cheap to make.
 ---@class shstore.Task
 ---@field run shstore.Epoch
 ---@field number integer

@@ -217,7 +217,8 @@ local function take_fields(job, ...)
   for i = 1, #fixed do
     local field = select(i, ...)
     local view = recipe.sample and field:row(1) or field:slice()
-    -- The cursor revives a view that a sample has released, so it must not lose its finalizer.
+    -- `keep`, because the cursor refills this view even if a sample has released it, and only a
+    -- kept storage may be refilled.
     job.storages[i], job.views[i] = field, view:keep()
     rawset(job.out, fixed[i].name, view)
   end
