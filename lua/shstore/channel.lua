@@ -1,28 +1,31 @@
 --- Channels: bounded queues of Lua values between any processes.
 local native = require "shstore.native.channel"
 
----@class shstore.ObjectOptions where a channel, mutex, condition or string list is made
----@field shared? "heap"|"name"
----@field name? string
----@field persist? boolean
+---@class shstore.ObjectOptions: shstore.NameOptions
+---@field shared? "heap"|"name" where it is made; the default is "heap"
 
----@class shstore.Object what channels, mutexes, conditions and string lists have in common
----@field share fun(self, method?: "heap"|"name", options?: table): string?, string?, string?
+---@class shstore.Object what every shared object but a storage has
+--- A handle for `shstore.open`. With "name", the object first moves to a name.
+---@field share fun(self, method?: "heap"|"name", options?: shstore.NameOptions): string, ...
+--- How it is shared.
 ---@field sharing fun(self): "heap"|"name"
+--- Lets go now instead of at collection. Other processes are unaffected.
 ---@field release fun(self): self
 
 ---@class shstore.Channel: shstore.Object
+--- Waits for room, and queues the value. Fails with "ETIMEDOUT", or "EPIPE" if it is closed.
 ---@field send fun(self, value: any, timeout?: number): shstore.Channel?, string?, string?
+--- Waits for the oldest value. Fails with "ETIMEDOUT", or "EPIPE" if it is closed and empty.
 ---@field receive fun(self, timeout?: number): any, string?, string?
+--- Refuses further sends in every process. What is queued can still be received.
 ---@field close fun(self): shstore.Channel
+--- Whether any process has closed it.
 ---@field is_closed fun(self): boolean
+--- How many messages it can hold.
 ---@field capacity fun(self): integer
 ---@operator len: integer
 local methods = native.metatable.__index
 
 methods.share = require("shstore.native.sharing").share
 
-return {
-  ---@type fun(capacity?: integer, options?: shstore.ObjectOptions): shstore.Channel
-  channel = native.new,
-}
+return { channel = native.new }

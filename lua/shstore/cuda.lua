@@ -4,12 +4,14 @@ local methods = require("shstore.native.storage").methods
 local native = require "shstore.native.cuda"
 
 ---@class shstore.Storage
----@field to fun(self: shstore.Storage, device: string): shstore.Storage
----@field pin fun(self: shstore.Storage): shstore.Storage
----@field is_pinned fun(self: shstore.Storage): boolean
+--- A copy on "cpu", "cuda" or "cuda:N", even if the storage is there already.
+---@field to fun(self, device: string): shstore.Storage
+--- Page-locks the whole host memory behind it, for faster copies to a device.
+---@field pin fun(self): shstore.Storage
+--- Whether `pin` is in force.
+---@field is_pinned fun(self): boolean
 
---- A copy on `device`, even if the storage is there already.
----@param device string "cpu", "cuda" or "cuda:N"
+---@param device string
 function methods.to(self, device)
   return methods.clone(self, { device = check.type(device, "device", "string") })
 end
@@ -25,15 +27,22 @@ methods.is_pinned = native.is_pinned
 ---@field cached_bytes integer kept for later storages
 ---@field blocks integer the allocations that hold those three
 ---@field imported_blocks integer other processes' allocations that are open here
----@field imported_bytes integer
+---@field imported_bytes integer in those
 
 ---@class shstore.cuda
+--- True, or false and the reason. It loads and starts the runtime.
 ---@field available fun(): boolean, string?
+--- How many devices there are; 0 if CUDA is not available.
 ---@field device_count fun(): integer
+--- Waits for all the work that this process has queued on the device.
 ---@field synchronize fun(device: shstore.Device?)
+--- Frees every block that no storage, message or importer needs.
 ---@field empty_cache fun()
+--- The allocator's figures, for one device or all.
 ---@field stats fun(device: shstore.Device?): shstore.CudaStats
+--- For raw CUDA IPC: the device, the block's handle and size, and the storage's offset in it.
 ---@field export fun(storage: shstore.Storage): integer, string, integer, integer
+--- A storage on a block that another process has exported.
 ---@field open fun(type, device, handle: string, count, offset?): shstore.Storage?, string?, string?
 local cuda = {
   available = native.available,

@@ -4,6 +4,20 @@ local ffi = require "ffi"
 local native = require "shstore.native.mapping"
 local storage = require "shstore.storage"
 
+---@class shstore.MapOptions
+---@field mode? "read"|"private"|"shared" "private" copies on write; "shared" writes reach the file
+---@field count? integer elements; the default is all that follow `offset`
+---@field offset? integer in bytes
+---@field create? boolean false never makes the file
+---@field exclusive? boolean the file must be new
+---@field unlink? boolean removes the path once it is mapped
+---@field keep_fd? boolean keeps a descriptor for `s:fd()`
+---@field shm? boolean the path is a POSIX shared-memory name
+
+---@class shstore.Storage
+--- Writes this part of a shared mapping to its disk, and waits for that.
+---@field flush fun(self): shstore.Storage?, string?, string?
+
 require("shstore.native.storage").methods.flush = native.flush
 
 local mapping = { map = native.map }
@@ -14,6 +28,7 @@ local mapping = { map = native.map }
 ---@param shared? boolean
 ---@param count? integer
 ---@param shm? boolean
+---@return shstore.Storage
 local function from_file(element_type, path, shared, count, shm)
   shared = check.optional(shared, "shared", "boolean", false)
   local mapped, message = native.map(element_type, path, {
@@ -21,7 +36,10 @@ local function from_file(element_type, path, shared, count, shm)
     count = count ~= 0 and count or nil,
     shm = check.optional(shm, "shm", "boolean", false) and shared,
   })
-  return mapped or check.raise("%s", message)
+  if not mapped then
+    check.raise("%s", message)
+  end
+  return mapped
 end
 
 --- Torch7's storages have no shape, so `first` and `count` are in elements whatever the source's.
@@ -29,6 +47,7 @@ end
 ---@param source shstore.Storage
 ---@param first? integer
 ---@param count? integer
+---@return shstore.Storage
 local function from_storage(element_type, source, first, count)
   if source:type() ~= element_type then
     check.raise("storage must be of type %s, got %s", element_type, source:type())
@@ -39,9 +58,9 @@ local function from_storage(element_type, source, first, count)
   return ok and view or error(view, 0)
 end
 
----@param element_type string
----@return function
-local function constructor(element_type)
+---@param element_type shstore.Type
+---@return fun(size_or_source?: any, ...): shstore.Storage
+function mapping.constructor(element_type)
   return function(source, second, third, fourth)
     local made
     if type(source) == "string" then
@@ -61,19 +80,6 @@ local function constructor(element_type)
     -- Not a tail call, which would hide the caller's line from an error.
     return made
   end
-end
-
-for name, element_type in pairs {
-  ByteStorage = "uint8",
-  CharStorage = "int8",
-  ShortStorage = "int16",
-  IntStorage = "int32",
-  LongStorage = "int64",
-  HalfStorage = "float16",
-  FloatStorage = "float32",
-  DoubleStorage = "float64",
-} do
-  mapping[name] = constructor(element_type)
 end
 
 return mapping

@@ -7,6 +7,15 @@ local peek = require "shstore.luajit.peek"
 local policy = require "shstore.serializer.policy"
 local registry = require "shstore.serializer.registry"
 
+---@class shstore.EncodeOptions
+---@field copy? boolean puts the contents of shared storages in the message, and not references
+---@field functions? boolean allows Lua functions, any metatable, and modules
+---@field fds? boolean also returns a list of the descriptors to pass along with the message
+
+---@class shstore.DecodeOptions
+---@field functions? boolean allows the message to load code and require modules
+---@field fds? integer[] the descriptors that came with it, in the sender's order
+
 --- A module and a key in it, a module alone, nil and a registered name, or nothing.
 local function name_of(value, functions_allowed)
   local name = registry.names[value]

@@ -7,6 +7,44 @@ local random = require "shstore.luajit.random"
 local running = require "shstore.luajit.running"
 local serializer = require "shstore.native.serializer"
 
+---@alias shstore.Opened
+---| shstore.Storage
+---| shstore.Strings
+---| shstore.Channel
+---| shstore.Mutex
+---| shstore.Condition
+
+---@alias shstore.Method "heap"|"fd"|"name"|"file"|"cuda"
+
+---@class shstore.OpenOptions
+---@field type? shstore.Type the element type that it must have
+---@field readonly? boolean gives a read-only storage
+---@field timeout? number seconds to wait for a name to appear; the default is 0
+
+---@class shstore.Weak
+--- A new storage on the same memory, or nil once this process has no other.
+---@field lock fun(self): shstore.Storage?
+--- Whether this process's last storage on the memory is gone.
+---@field expired fun(self): boolean
+--- Ends the weak reference.
+---@field release fun(self): shstore.Weak
+
+---@class shstore.Storage
+--- A handle: one line of text by which `shstore.open` finds it. Another method moves the memory.
+---@field share fun(self, method?: shstore.Method, options?: shstore.NameOptions): string, ...
+--- Whether another process can reach the memory.
+---@field is_shared fun(self): boolean
+--- How the memory is shared, or nil if it is private.
+---@field sharing fun(self): shstore.Method?
+--- The descriptor of an "fd" storage, or of a mapping made with `keep_fd`. Do not close it.
+---@field fd fun(self): integer
+--- Adds a reference that belongs to no process.
+---@field incref fun(self): shstore.Storage
+--- Drops a reference that `incref` added.
+---@field decref fun(self): shstore.Storage
+--- A reference that does not keep the memory alive.
+---@field weak fun(self): shstore.Weak
+
 methods.share = native.share
 methods.is_shared = native.is_shared
 methods.sharing = native.sharing

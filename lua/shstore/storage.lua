@@ -13,38 +13,87 @@ local methods, try = native.methods, require("shstore.native.guard").try
 
 ---@alias shstore.Size integer|integer[] a count or a shape
 
+---@alias shstore.Type
+---| "int8"|"uint8"|"int16"|"uint16"|"int32"|"uint32"|"int64"|"uint64"
+---| "float16"|"bfloat16"|"float32"|"float64"
+---| string Torch7's name for one of those, such as "float"
+
+---@class shstore.NameOptions
+---@field name? string the name by which other processes open it
+---@field persist? boolean the name stays until `shstore.unlink`
+
+---@class shstore.NewOptions: shstore.NameOptions
+---@field shared? "heap"|"fd"|"name"|boolean the default is "heap"; false gives private memory
+---@field zero? boolean false leaves the contents unspecified
+---@field device? string "cpu" (the default), "cuda" or "cuda:N"
+
+---@class shstore.BufferOptions: shstore.NewOptions
+---@field offset? integer the first byte, from 0
+---@field count? integer elements; the default is all that follow `offset`
+---@field order? "native"|"little"|"big" the byte order of the source
+
+--- A flat, typed, contiguous array with a shape. `s[i]` counts from 1, over all dimensions.
 ---@class shstore.Storage
 ---@field [integer] number
 ---@operator len: integer
----@field size fun(self: shstore.Storage, dim?: integer): integer
----@field shape fun(self: shstore.Storage): integer[]
----@field type fun(self: shstore.Storage): string
----@field element_size fun(self: shstore.Storage): integer
----@field nbytes fun(self: shstore.Storage): integer
----@field device fun(self: shstore.Storage): string
----@field fill fun(self: shstore.Storage, value: number|ffi.cdata*): shstore.Storage
+--- The number of elements, or the length of one dimension.
+---@field size fun(self, dim?: integer): integer
+--- The length of each dimension, in a new table.
+---@field shape fun(self): integer[]
+--- The element type, such as "float32".
+---@field type fun(self): shstore.Type
+--- The bytes of one element.
+---@field element_size fun(self): integer
+--- The bytes of all the elements.
+---@field nbytes fun(self): integer
+--- "cpu" or "cuda:N".
+---@field device fun(self): string
+--- Sets every element.
+---@field fill fun(self, value: number|ffi.cdata*): shstore.Storage
+--- `s[i] = src[i] * scale + bias`, between any two types. Integers saturate.
 ---@field copy fun(self, src: shstore.Storage, scale?: number, bias?: number): shstore.Storage
+--- Row `k` becomes row `rows[k]` of `src`, converted as by `copy`.
 ---@field gather fun(self, src, rows, scale?: number, bias?: number): shstore.Storage
----@field slice fun(self: shstore.Storage, first?: integer, count?: integer): shstore.Storage
----@field row fun(self: shstore.Storage, index: integer): shstore.Storage
----@field reshape fun(self: shstore.Storage, size: shstore.Size): shstore.Storage
----@field reinterpret fun(self: shstore.Storage, type: string): shstore.Storage
----@field readonly fun(self: shstore.Storage): shstore.Storage
----@field clone fun(self: shstore.Storage, options?: table): shstore.Storage
----@field new fun(self: shstore.Storage, count?: shstore.Size): shstore.Storage
----@field resize fun(self: shstore.Storage, size: shstore.Size): shstore.Storage
----@field set fun(self: shstore.Storage, other: shstore.Storage): shstore.Storage
----@field totable fun(self: shstore.Storage): number[]
----@field bytes fun(self: shstore.Storage): string
----@field data fun(self: shstore.Storage, ctype?: string|ffi.ctype*): ffi.cdata*
----@field release fun(self: shstore.Storage): shstore.Storage
----@field keep fun(self: shstore.Storage): shstore.Storage
----@field is_shared fun(self: shstore.Storage): boolean
----@field atomic_load fun(self: shstore.Storage, index: integer): integer
----@field atomic_store fun(self: shstore.Storage, index: integer, value: integer): shstore.Storage
----@field atomic_add fun(self: shstore.Storage, index: integer, amount: integer): integer
+--- A view of `count` steps along the first dimension, by default all from `first` on.
+---@field slice fun(self, first?: integer, count?: integer): shstore.Storage
+--- A view of one step along the first dimension, without that dimension.
+---@field row fun(self, index: integer): shstore.Storage
+--- A view of the same elements in another shape.
+---@field reshape fun(self, size: shstore.Size): shstore.Storage
+--- A view of the same bytes as another type.
+---@field reinterpret fun(self, type: shstore.Type): shstore.Storage
+--- A view through which no process can write.
+---@field readonly fun(self): shstore.Storage
+--- A writable copy with the same shape.
+---@field clone fun(self, options?: shstore.NewOptions): shstore.Storage
+--- A zero-filled storage of the same type and device, empty by default.
+---@field new fun(self, size?: shstore.Size): shstore.Storage
+--- Moves to new memory of that size, with the common prefix and then zeros.
+---@field resize fun(self, size: shstore.Size): shstore.Storage
+--- Makes this storage refer to the memory of `other`, with its shape.
+---@field set fun(self, other: shstore.Storage): shstore.Storage
+--- The elements, in a flat table.
+---@field totable fun(self): number[]
+--- The raw bytes, as a string.
+---@field bytes fun(self): string
+--- An FFI pointer to the elements, or of the pointer type `ctype`. It does not keep them alive.
+---@field data fun(self, ctype?: string|ffi.ctype*): ffi.cdata*
+--- Lets go now instead of at collection. Views and other processes are unaffected.
+---@field release fun(self): shstore.Storage
+--- No scope will release this storage.
+---@field keep fun(self): shstore.Storage
+--- Reads a 32-bit or 64-bit integer atomically.
+---@field atomic_load fun(self, index: integer): integer
+--- Writes a 32-bit or 64-bit integer atomically.
+---@field atomic_store fun(self, index: integer, value: integer): shstore.Storage
+--- Adds atomically, and gives the new value.
+---@field atomic_add fun(self, index: integer, amount: integer): integer
+--- Stores `new` if the element is `old`. Gives whether it did, and the value that it found.
+---@field atomic_cas fun(self, index: integer, old: integer, new: integer): boolean, integer
+--- Sleeps while a 32-bit element is `old`.
 ---@field wait fun(self, index: integer, old: integer, timeout?: number): true?, string?, string?
----@field notify fun(self: shstore.Storage, index: integer): shstore.Storage
+--- Makes all who wait on the element look at it again.
+---@field notify fun(self, index: integer): shstore.Storage
 
 for name, metatable in pairs(native.metatables) do
   metatable.__index = elements.reader(elements.access[name])
@@ -124,7 +173,7 @@ local function hold_memory_of(owner)
 end
 
 --- Borrows foreign memory, and keeps `owner` alive for as long as any view of it.
----@param element_type string
+---@param element_type shstore.Type
 ---@param pointer ffi.cdata*|lightuserdata
 ---@param size shstore.Size
 ---@param owner? any
@@ -139,6 +188,7 @@ local function wrap(element_type, pointer, size, owner)
   return (native.wrap(element_type, address, size, { owner, pointer, hold }, known_bytes(pointer)))
 end
 
+--- True for a storage, even a released one.
 ---@param value any
 ---@return boolean
 local function is_storage(value)

@@ -33,7 +33,4 @@ function metatable.__len(self)
   return length >= 0 and length or native.length(self)
 end
 
-return {
-  ---@type fun(list: string[]|function, options?: shstore.ObjectOptions): shstore.Strings
-  strings = native.new,
-}
+return { strings = native.new }

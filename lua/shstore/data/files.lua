@@ -57,7 +57,7 @@ end
 ---@return shstore.Storage
 local function load_npy(file, _, mode)
   local storage, message, code = shstore.load(file.path, { mode = mode })
-  return storage or failure.raise(code, "%s", failure.cause(message, file.path))
+  return storage or failure.raise(assert(code), "%s", failure.cause(assert(message), file.path))
 end
 
 ---@param file shstore.data.Input

@@ -163,7 +163,7 @@ local function map_file(file, text, mode)
   local options = mode == "shared" and { mode = mode, create = false } or { mode = mode }
   local mapped, message, code = shstore.map("uint8", file.path, options)
   if not mapped then
-    failure.raise(code, "%s", failure.cause(message, file.path))
+    return failure.raise(assert(code), "%s", failure.cause(assert(message), file.path))
   elseif #mapped ~= file.size or mapped:slice(LENGTH_BYTES + 1, #text):bytes() ~= text then
     failure.raise("ESTALE", "it was replaced while it was being mapped")
   end

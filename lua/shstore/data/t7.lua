@@ -272,8 +272,9 @@ function Reader:object(index)
   if code == "ENODATA" then
     self.file:read(1, "a storage") -- which fails as any cut does
   elseif not storage then
-    failure.raise(code, "%s: %s", self:path(), failure.cause(message))
+    failure.raise(assert(code), "%s: %s", self:path(), failure.cause(assert(message)))
   end
+  ---@cast storage -nil
   self.storages[storage] = true
   return storage
 end

@@ -230,9 +230,10 @@ local function short_shape(size)
   end
 end
 
----@param element_type string
+--- A zero-filled storage, in shared memory unless the options say otherwise.
+---@param element_type shstore.Type
 ---@param size shstore.Size
----@param options? table
+---@param options? shstore.NewOptions
 ---@return shstore.Storage
 ---@return string? message when the first result is nil, for a name that is taken
 ---@return string? code
