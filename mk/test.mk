@@ -1,7 +1,8 @@
 # The specs. `make test SPECS=spec/pool` runs some of them.
 
 # The specs of these directories need another build or take long, and have targets of their own.
-SPECS_APART := spec/probes/ spec/interruptions/ spec/install/ spec/models/ spec/soak/ spec/large/
+SPECS_APART := spec/probes/ spec/interruptions/ spec/install/ spec/models/ spec/soak/ spec/large/ \
+  spec/editors/
 SPECS ?= $(filter-out $(SPECS_APART),$(sort $(dir $(wildcard spec/*/*_spec.lua)))) \
   $(wildcard spec/*_spec.lua)
 

@@ -149,6 +149,21 @@ function Child:read_line(timeout)
   return line
 end
 
+--- The next `count` bytes that it prints. Raises if it ends first.
+---@return string
+function Child:read(count)
+  wait.wait_until(function()
+    self:take_output()
+    return #self.output >= count or not self.fds.stdout
+  end, count .. " bytes from process " .. self.pid)
+  if #self.output < count then
+    error("too few bytes came: " .. describe_end(self:wait()), 2)
+  end
+  local bytes = self.output:sub(1, count)
+  self.output = self.output:sub(count + 1)
+  return bytes
+end
+
 --- Writes to the standard input of a script or command.
 function Child:write(text)
   posix.write(self.fds.stdin, text)
