@@ -32,8 +32,15 @@ enum shs_content {
   SHS_MUTEX,
   SHS_CONDITION,
   SHS_STRINGS,
+  SHS_TOPIC,
+  SHS_DICT,
   SHS_CONTENT_COUNT
 };
+
+/* Whether it keeps messages, which may hold other memory: see core/message/stored.h. */
+static inline bool shs_content_stores_messages(enum shs_content content) {
+  return content == SHS_CHANNEL || content == SHS_TOPIC || content == SHS_DICT;
+}
 
 struct shs_type_info {
   const char *name;

@@ -30,13 +30,14 @@ static int parse(struct shs_reader *reader, struct reference *reference) {
 }
 
 /* A ticket can be tied only to a named queue, since other processes must be able to check that it
- * exists. A channel's ticket never is: two channels that held each other would stay for ever. */
+ * exists. The ticket of a queue never is: two that held each other would stay for ever. */
 static struct shs_ticket_terms terms_for(const struct shs_held_segment *segment,
                                          const struct shs_custody *custody) {
   shs_segment_renew_grace(segment);
   if (custody->keeper != SHS_KEEPER_QUEUE)
     return (struct shs_ticket_terms){.keeper = custody->keeper};
-  if (custody->queue->kind != &shs_name_kind || segment->header->content == SHS_CHANNEL)
+  if (custody->queue->kind != &shs_name_kind ||
+      shs_content_stores_messages(segment->header->content))
     return (struct shs_ticket_terms){.keeper = SHS_KEEPER_MESSAGE};
   const struct shs_held_segment *queue = shs_name_segment(custody->queue);
   queue->header->flags |= SHS_SEGMENT_KEEPS_OTHERS;

@@ -1,8 +1,7 @@
 /* The life of a channel's memory: making it, checking it, moving it to a name and leaving it. */
 #include "core/base/error.h"
 #include "core/heap.h"
-#include "core/message.h"
-#include "core/name.h"
+#include "core/message/stored.h"
 #include "ipc/channel/queue.h"
 #include "ipc/channel/unread.h"
 
@@ -41,16 +40,10 @@ static int make_image(uint32_t capacity, enum shs_method method, struct shs_queu
   return 0;
 }
 
-static bool is_last_holder(const struct shs_memory *memory) {
-  return memory->kind->method == SHS_HEAP ? shs_heap_holds(memory) == 1 : shs_name_is_last(memory);
-}
-
-/* Holds on memory of the channel's own kind go with it in any case. The others would last as long
- * as their senders. */
 static void empty_if_last(struct shs_memory *memory) {
   struct shs_queue *queue = shs_queue_of(memory);
   shs_queue_tidy(memory);
-  if (shs_queue_length(queue) == 0 || !is_last_holder(memory) ||
+  if (shs_queue_length(queue) == 0 || !shs_stored_is_last_holder(memory) ||
       shs_queue_lock(memory, &queue->receivers, 0) < 0)
     return;
   for (uint32_t left = shs_queue_length(queue); left > 0; left--)
@@ -131,13 +124,12 @@ static int append(struct shs_queue *image, const struct shs_incoming *incoming) 
 
 /* Its holds are cut loose from the old channel now, while a failure can still stop the move. */
 static int copy_message(struct shs_queue *from, uint32_t number, struct shs_queue *image) {
-  static const struct shs_custody loose = {.keeper = SHS_KEEPER_MESSAGE};
   struct shs_incoming incoming;
   int status = shs_slot_read(from, number, &incoming);
   if (status == 0)
     status = append(image, &incoming);
   if (status == 0)
-    (void)shs_message_transfer(incoming.bytes, incoming.length, &loose);
+    shs_stored_loosen(incoming.bytes, incoming.length);
   shs_incoming_abort(&incoming);
   return status;
 }

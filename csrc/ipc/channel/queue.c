@@ -1,9 +1,7 @@
 #include "ipc/channel/queue.h"
 
 #include "core/base/error.h"
-#include "core/heap.h"
-#include "core/message.h"
-#include "core/name.h"
+#include "core/message/stored.h"
 #include "os/assert.h"
 #include "os/probe.h"
 
@@ -30,11 +28,9 @@ static void drop_holds(struct shs_memory *memory, uint32_t number) {
   const struct shs_slot *slot = shs_queue_slot(queue, number);
   struct shs_incoming incoming;
   if (shs_slot_read(queue, number, &incoming) == 0)
-    (void)shs_message_discard(incoming.bytes, incoming.length);
-  else if (memory->kind->method == SHS_HEAP)
-    shs_heap_drop_queued(memory, number);
+    shs_stored_drop(incoming.bytes, incoming.length);
   else
-    shs_name_drop_queued(memory, number);
+    shs_stored_drop_tagged(memory, number);
   SHS_STEP("channel.discarded");
   shs_slot_drop_spill(slot);
   shs_incoming_abort(&incoming);
@@ -99,7 +95,7 @@ void shs_queue_adopt(struct shs_memory *memory, uint32_t number, const void *mes
   struct shs_custody custody = {.keeper = SHS_KEEPER_QUEUE, .queue = memory, .tag = number};
   shs_slot_transfer_spill(shs_queue_slot(shs_queue_of(memory), number), &custody);
   SHS_STEP("channel.adopting");
-  (void)shs_message_transfer(message, length, &custody);
+  shs_stored_keep(memory, number, message, length);
 }
 
 static bool has_room(struct shs_queue *queue, uint32_t number) {
