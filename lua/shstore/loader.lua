@@ -73,7 +73,7 @@ function Loader:epoch(number)
   if number == nil then
     number = next_epoch(core.place)
   end
-  local plan = plan_for(core, check.integer(number, "epoch", 1))
+  local plan = plan_for(core, check.integer(number, "epoch", 0))
   if core.place.run then
     core.place.run:abandon()
   end

@@ -41,6 +41,17 @@ describe("a loader's state", function()
     assert.equal(3, #drain(new_loader({ resume = loader:state() }):epoch(3)))
   end)
 
+  it("may be in epoch 0, for a caller that counts from there", function()
+    local loader = new_loader { shuffle = true }
+    local whole, first = drain(loader:epoch(0)), drain(loader:epoch())
+    assert.are_not.same(whole, first)
+    assert.same(first, (drain(loader:epoch(1))))
+    loader:epoch(0)()
+    assert.same({ 0, 2 }, place(loader))
+    local resumed = new_loader { shuffle = true, resume = loader:state() }
+    assert.same({ unpack(whole, 2) }, (drain(resumed:epoch())))
+  end)
+
   it("resumes a random sampler in a new process", function()
     local options = [[
       local helpers, shstore = require "spec.loader.helpers", require "shstore"

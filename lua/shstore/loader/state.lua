@@ -97,7 +97,8 @@ function state.check(given)
     local is_count = key == "offset" or type(key) == "string" and key:find "^cut_%d+$"
     saved[key] = is_count and check.integer(value, "resume." .. key, 0) or value
   end
-  for _, key in ipairs { "epoch", "batch", "batch_size", "world" } do
+  check.integer(saved.epoch, "resume.epoch", 0)
+  for _, key in ipairs { "batch", "batch_size", "world" } do
     check.integer(saved[key], "resume." .. key, 1)
   end
   check.type(saved.seed, "resume.seed", "number")
