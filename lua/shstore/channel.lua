@@ -1,16 +1,18 @@
 --- Channels: bounded queues of Lua values between any processes.
 local native = require "shstore.native.channel"
 
+---@alias shstore.ObjectMethod "heap"|"name"
+
 ---@class shstore.ObjectOptions: shstore.NameOptions
----@field shared? "heap"|"name" where it is made; the default is "heap"
+---@field shared? shstore.ObjectMethod where it is made; the default is "heap"
 
 ---@class shstore.Object what every shared object but a storage has
 --- A handle for `shstore.open`. With "name", the object first moves to a name.
----@field share fun(self, method?: "heap"|"name", options?: shstore.NameOptions): string, ...
+---@field share fun(self, how?: shstore.ObjectMethod, options?: shstore.NameOptions): string, ...
 --- How it is shared.
----@field sharing fun(self): "heap"|"name"
+---@field sharing fun(self): shstore.ObjectMethod
 --- Lets go now instead of at collection. Other processes are unaffected.
----@field release fun(self): self
+---@field release fun<T>(self: T): T
 
 ---@class shstore.Channel: shstore.Object
 --- Waits for room, and queues the value. Fails with "ETIMEDOUT", or "EPIPE" if it is closed.
@@ -24,8 +26,7 @@ local native = require "shstore.native.channel"
 --- How many messages it can hold.
 ---@field capacity fun(self): integer
 ---@operator len: integer
-local methods = native.metatable.__index
 
-methods.share = require("shstore.native.sharing").share
+native.metatable.__index.share = require("shstore.native.sharing").share
 
 return { channel = native.new }

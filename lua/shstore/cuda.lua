@@ -35,9 +35,9 @@ methods.is_pinned = native.is_pinned
 --- How many devices there are; 0 if CUDA is not available.
 ---@field device_count fun(): integer
 --- Waits for all the work that this process has queued on the device.
----@field synchronize fun(device: shstore.Device?)
+---@field synchronize fun(device: shstore.Device?): nil
 --- Frees every block that no storage, message or importer needs.
----@field empty_cache fun()
+---@field empty_cache fun(): nil
 --- The allocator's figures, for one device or all.
 ---@field stats fun(device: shstore.Device?): shstore.CudaStats
 --- For raw CUDA IPC: the device, the block's handle and size, and the storage's offset in it.

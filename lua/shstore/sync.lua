@@ -9,7 +9,6 @@ local share = require("shstore.native.sharing").share
 ---@field unlock fun(self): shstore.Mutex
 --- Calls `fn(...)` with the mutex locked, and unlocks it even if `fn` raises.
 ---@field with fun(self, fn: function, ...): ...
-local mutex = native.mutex_metatable.__index
 
 ---@class shstore.Condition: shstore.Object
 --- Unlocks the mutex, waits for a later signal or broadcast, and locks it again.
@@ -18,8 +17,8 @@ local mutex = native.mutex_metatable.__index
 ---@field signal fun(self): shstore.Condition
 --- Releases every waiter.
 ---@field broadcast fun(self): shstore.Condition
-local condition = native.condition_metatable.__index
 
-mutex.share, condition.share = share, share
+native.mutex_metatable.__index.share = share
+native.condition_metatable.__index.share = share
 
 return { mutex = native.mutex, condition = native.condition }

@@ -11,27 +11,29 @@ local state = require "shstore.loader.state"
 
 ---@class shstore.LoaderOptions: shstore.PoolOptions
 ---@field size? integer samples in the data set; only a sampler can do without it
----@field batch_size? integer
----@field drop_last? boolean
----@field shuffle? boolean
+---@field batch_size? integer the default is 1
+---@field drop_last? boolean drops a short last batch
+---@field shuffle? boolean a new order each epoch
 ---@field fields? table<string, string|any[]> a type, or a type and then one sample's shape
----@field sample? fun(index: any, out: shstore.Out, epoch: integer): any
+---@field sample? fun(index: any, out: shstore.Out, epoch: integer): any fills one row
+--- Fills a whole batch, in place of `sample`.
 ---@field batch? fun(indices: shstore.Storage|any[], out: shstore.Out, epoch: integer): any
----@field zero? boolean
----@field sampler? fun(epoch: integer): any
----@field sources? any[]
----@field stream? fun(source: any, epoch: integer): ...
----@field shuffle_buffer? integer
----@field batches? integer
----@field ordered? boolean
----@field prefetch? integer
+---@field zero? boolean false leaves unspecified what `sample` or `batch` does not write
+---@field sampler? fun(epoch: integer): any gives an epoch's indices, or a list for each batch
+---@field sources? any[] what a stream reads
+---@field stream? fun(source: any, epoch: integer): ... gives an iterator over one source's items
+---@field shuffle_buffer? integer a shuffled stream draws each item from this many (1,000)
+---@field batches? integer every epoch of a stream has exactly this many
+---@field ordered? boolean false delivers batches as they are finished
+---@field prefetch? integer the batches made ahead of the one in use
+--- What becomes of a sample that fails. A function runs in the caller, and then it is skipped.
 ---@field on_error? "raise"|"skip"|fun(index: any, message: string)
----@field shard? integer[]|"auto"
----@field even? boolean
----@field resume? shstore.LoaderState
----@field elastic? boolean
----@field progress? boolean
----@field pinned? boolean
+---@field shard? integer[]|"auto" `{ rank, world }` with the rank from 0, or the launcher's
+---@field even? boolean whether every rank gets the same number of batches; the default is true
+---@field resume? shstore.LoaderState a value from `loader:state()`
+---@field elastic? boolean lets `resume` take another `world` or `batch_size`
+---@field progress? boolean shows a bar on standard error, if that is a terminal
+---@field pinned? boolean page-locks the batches, for faster copies to a device
 
 ---@class shstore.LoaderSettings: shstore.LoaderOptions
 ---@field batch_size integer

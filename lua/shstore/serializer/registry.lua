@@ -18,6 +18,10 @@ registry.names = {}
 --- In the order of their adding, and by module.
 local extensions, extension_of = {}, {}
 
+---@class shstore.Hooks
+---@field encode? fun(object: any): any gives what is sent in place of an object with this metatable
+---@field decode? fun(plain: any): any makes the object from that
+
 local function check_hooks(value, hooks)
   hooks = check.options(hooks, { "encode", "decode" })
   if hooks.encode ~= nil or hooks.decode ~= nil then
@@ -32,7 +36,7 @@ end
 --- and a value with several names is sent under the last.
 ---@param name string
 ---@param value table|function
----@param hooks? { encode: (fun(object: any): any), decode: (fun(plain: any): any) }
+---@param hooks? shstore.Hooks
 ---@return table|function value
 function registry.register(name, value, hooks)
   check.type(name, "name", "string")
