@@ -13,6 +13,10 @@ LUAJIT_CFLAGS := $(LUAJIT_HEADER:%/luajit.h=-I%)
 endif
 LUAJIT_LIBS ?= $(shell pkg-config --libs luajit)
 
+# The system to build for. A folder that is named for another one is left out.
+SYSTEM := linux
+OTHER_SYSTEMS := $(filter-out $(SYSTEM),linux windows)
+
 # A variant is the same build with other flags, in a directory of its own: `make VARIANT=asan`.
 VARIANT ?=
 BUILD ?= build$(VARIANT:%=/%)
@@ -31,7 +35,8 @@ COMPILE = $(call say,CC) $(CC) $(SHS_CFLAGS) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c -
 LINK = $(call say,LINK) $(CC) -pthread $(FLAGS_$(VARIANT)) $(CFLAGS) $(LDFLAGS) -o $@ \
   $(filter %.o,$^) $(filter %.a,$^) $(SHS_LDLIBS)
 
-objects_in = $(patsubst %.c,$(BUILD)/%.o,$(sort $(wildcard $(1:%=%/*.c) $(1:%=%/*/*.c))))
+objects_in = $(patsubst %.c,$(BUILD)/%.o, \
+  $(sort $(shell find $(1) $(OTHER_SYSTEMS:%=-name % -prune -o) -name '*.c' -print)))
 CORE_OBJECTS := $(call objects_in,$(addprefix csrc/,os core ipc cuda api))
 BINDING_OBJECTS := $(call objects_in,csrc/lua) $(BUILD)/csrc/lua/embedded.o
 C_SOURCES := $(sort $(shell find csrc -name '*.[ch]'))
@@ -63,7 +68,8 @@ include $(sort $(wildcard mk/*.mk))
 $(BUILD)/%.o: %.c | $(BUILD)/.ready
 	$(COMPILE)
 
-$(BUILD)/csrc/lua/%.o: SHS_CFLAGS += $(LUAJIT_CFLAGS) -include csrc/lua/weak_symbols.h
+BINDING_CFLAGS_linux := -include csrc/lua/weak_symbols.h
+$(BUILD)/csrc/lua/%.o: SHS_CFLAGS += $(LUAJIT_CFLAGS) $(BINDING_CFLAGS_$(SYSTEM))
 $(BUILD)/spec/%.o $(BUILD)/bench/%.o: SHS_CFLAGS += $(LUAJIT_CFLAGS)
 
 $(BUILD)/csrc/lua/embedded.o: $(BUILD)/embedded.c | $(BUILD)/.ready

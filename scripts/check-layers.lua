@@ -206,7 +206,8 @@ for index = 2, #arg do
     complain(path, "csrc/%s has no level in scripts/check-layers.lua", folder)
   elseif folder then
     check_includes(path, folder)
-    if path:find "%.c$" then
+    -- This build has no objects of the code for Windows.
+    if path:find "%.c$" and not path:find "/windows/" then
       check_directory(path:match "^(.*)/")
       if folder ~= "os" then
         check_calls(path, folder, ours)

@@ -36,6 +36,7 @@
 #ifndef SHSTORE_H
 #define SHSTORE_H
 
+#include <errno.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -44,7 +45,18 @@
 extern "C" {
 #endif
 
+#ifdef _WIN32
+#define SHSTORE_API
+#else
 #define SHSTORE_API __attribute__((visibility("default")))
+#endif
+
+/* Codes that Windows' errno.h lacks, with the values that Winsock gives them. */
+#ifndef ESTALE
+#define EUSERS 10068
+#define EDQUOT 10069
+#define ESTALE 10070
+#endif
 
 #define SHSTORE_VERSION "0.1.0"
 #define SHSTORE_MAX_DIMS 8

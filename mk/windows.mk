@@ -1,0 +1,82 @@
+# Windows: cross-built with mingw, and tested under wine.
+
+MINGW := x86_64-w64-mingw32
+# Where scripts/windows-tools builds LuaJIT for Windows. Checkouts can share one.
+WINDOWS_TOOLS ?= $(CURDIR)/build/windows-tools
+FOR_WINDOWS = SYSTEM=windows CC=$(MINGW)-gcc AR=$(MINGW)-ar
+# The specs run in one build, which has assertions and probes.
+WINDOWS_TEST_BUILD = $(FOR_WINDOWS) VARIANT=probes BUILD=$(BUILD)/windows-test CFLAGS='-O1 -g1'
+
+.PHONY: windows test-windows windows-specs windows-test-build
+
+windows: ## cross-build build/windows/shstore-VERSION-win64.zip
+	@scripts/need build windows
+	@$(MAKE) $(FOR_WINDOWS) BUILD=$(BUILD)/windows zip
+
+test-windows: ## install mingw and wine, then run the specs under wine (SPECS=... picks some)
+	@scripts/need build windows wine
+	@$(MAKE) windows-specs
+
+windows-specs: windows-test-build
+	@$(WINE_ENV) $(LUAJIT) scripts/run-specs.lua $(SPECS)
+
+windows-test-build: $(WINDOWS_TOOLS)/.complete
+	@$(MAKE) $(WINDOWS_TEST_BUILD) binaries
+
+$(WINDOWS_TOOLS)/.complete:
+	@echo "Building LuaJIT for Windows in $(@D)"
+	@scripts/windows-tools $(@D)
+
+WINE_ENV = SHSTORE_BUILD=$(abspath $(BUILD))/windows-test \
+  SPEC_LUAJIT='scripts/wine $(WINDOWS_TOOLS)/bin/luajit.exe'
+
+WINDOWS_CFLAGS := -include csrc/os/windows/prelude.h -D_WIN32_WINNT=0x0A00 -DWIN32_LEAN_AND_MEAN
+WINDOWS_SOURCES := $(shell find csrc spec -path '*/windows/*.c')
+$(WINDOWS_SOURCES:%=$(BUILD)/lint/%.tidy): SHS_CFLAGS += --target=$(MINGW) $(WINDOWS_CFLAGS) \
+  -isystem /usr/$(MINGW)/include
+
+ifeq ($(SYSTEM),windows)
+
+# Windows keeps the stack aligned to 16 bytes only, and gcc spills AVX registers as if to 32.
+SHS_CFLAGS := $(filter-out -fPIC -pthread,$(SHS_CFLAGS)) $(WINDOWS_CFLAGS) \
+  -Wa,-muse-unaligned-vector-move
+SHS_LDLIBS = -ladvapi32 -lbcrypt -lntdll -lsynchronization
+# libgcc goes inside, so that no file of the compiler's has to be shipped.
+LINK = $(call say,LINK) $(CC) -static-libgcc $(CFLAGS) $(LDFLAGS) -o $@ \
+  $(filter %.o,$^) $(filter %.a %/lua51.dll,$^) $(SHS_LDLIBS)
+LINK_DLL = $(LINK) -shared -Wl,--export-all-symbols,--version-script=csrc/exports.map \
+  -Wl,--out-implib,$(BUILD)/$(basename $(@F)).lib
+
+BINARIES := $(addprefix $(BUILD)/bin/,shstore.dll shstore-core.dll shstore.exe)
+PACKAGE := shstore-$(VERSION)-win64
+
+.PHONY: binaries zip
+
+binaries: $(BINARIES)
+	@:
+
+# The library is the Lua module too.
+$(BUILD)/bin/shstore.dll: $(CORE_OBJECTS) $(BINDING_OBJECTS) $(BUILD)/lua51.a csrc/exports.map
+	$(LINK_DLL)
+
+# A DLL cannot leave its imports unresolved, so a program with no Lua needs one with no binding.
+$(BUILD)/bin/shstore-core.dll: $(CORE_OBJECTS) csrc/exports.map
+	$(LINK_DLL)
+
+$(BUILD)/bin/shstore.exe: $(CLI_OBJECTS) $(CORE_OBJECTS)
+	$(LINK)
+
+# An import library for the functions that the binding calls, so that building needs no LuaJIT DLL.
+$(BUILD)/lua51.a: $(BINDING_OBJECTS)
+	$(call say,GEN) { echo EXPORTS; $(MINGW)-nm -uj $^ | grep '^lua' | sort -u; } >$(@:.a=.def) && \
+	  $(MINGW)-dlltool -D lua51.dll -d $(@:.a=.def) -l $@
+
+# Laid out as LuaJIT searches, so that it works when unpacked beside luajit.exe.
+zip: $(BINARIES)
+	@cd $(BUILD) && rm -rf $(PACKAGE) $(PACKAGE).zip && mkdir -p $(PACKAGE)/lib
+	@cp -r $(BINARIES) lua csrc/include LICENSE $(BUILD)/$(PACKAGE)
+	@cd $(BUILD)/$(PACKAGE) && cp ../*.lib lib && $(MINGW)-strip $(notdir $(BINARIES)) && \
+	  zip -qr ../$(PACKAGE).zip .
+	@echo "Made $(BUILD)/$(PACKAGE).zip"
+
+endif
