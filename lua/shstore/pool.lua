@@ -66,14 +66,15 @@ end
 
 ---@param view shstore.PoolView
 ---@param id integer
----@param ... any a function and its arguments
+---@param fn function
+---@param ... any
 ---@return shstore.Future
-local function submit(view, id, ...)
+local function submit(view, id, fn, ...)
   local state = view.pool
   if not state.inline then
-    return jobs.queue(view, futures.new(state), id, nil, ...)
+    return jobs.queue(view, futures.new(state, fn), id, nil, fn, ...)
   end
-  local future = jobs.queue(view, futures.new(state), id, nil, ...)
+  local future = jobs.queue(view, futures.new(state), id, nil, fn, ...)
   futures.leave_for_poll(state, 1)
   return future
 end
@@ -103,6 +104,7 @@ end
 ---@return any ...
 local function end_call(state, future, returned, ...)
   if returned then
+    future[1] = nil
     state.spare = future
     return ...
   end
@@ -121,15 +123,17 @@ function Pool:call(fn, ...)
   end
   local future = state.spare or futures.new(state)
   state.spare = nil
+  future[1] = fn
   return end_call(state, future, native.call(state.handle, future, 0, view.timeout, nil, fn, ...))
 end
 
---- `fn(item)` for each item, in order. Items travel in batches.
----@param fn fun(item: any): any
+--- The first result of `fn(item, ...)` for each item, in order. Items travel in batches.
+---@param fn fun(item: any, ...): any
 ---@param list any[]
+---@param ... any
 ---@return any[]
-function Pool:map(fn, list)
-  return (batches.map(open_view_of(self, fn), fn, list))
+function Pool:map(fn, list, ...)
+  return (batches.map(open_view_of(self, fn), fn, list, ...))
 end
 
 --- An iterator over `index, fn(item)` that draws only `prefetch` items ahead.

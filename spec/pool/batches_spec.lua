@@ -226,3 +226,28 @@ helpers.each_start(describe, "a pool's batches", function(new_pool, start)
     assert.is_true(added < 40)
   end)
 end)
+
+for name, workers in pairs { ["with workers"] = 2, ["with none"] = 0 } do
+  describe("map's extra arguments, " .. name, function()
+    local new_pool = helpers.maker()
+
+    it("follow each item, nils included", function()
+      for _, scoped in ipairs { false, true } do
+        local pool, seen = new_pool { workers = workers, scoped = scoped }, shstore.new("int32", 50)
+        local counts = pool:map(function(item, storage, settings, ...)
+          storage[item] = item * settings.scale
+          return select("#", ...)
+        end, support.sequence(50), seen, { scale = 2 }, nil, nil)
+        for i = 1, 50 do
+          assert.same({ 2, 2 * i }, { counts[i], seen[i] })
+        end
+      end
+    end)
+
+    it("are named when they cannot be sent", function()
+      local pool, bad = new_pool { workers = workers }, { co = coroutine.create(print) }
+      local problem = support.error_of(pool.map, pool, print, { 1 }, 0, bad)
+      assert.matches("cannot send: argument 2.co is a coroutine", problem)
+    end)
+  end)
+end

@@ -19,6 +19,60 @@ helpers.each_start(describe, "futures", function(new_pool)
     assert.same({ true, 3, 3 }, { future:wait(0), future:get(), future:get() })
   end)
 
+  it("raise from get after a timeout, and leave the job running", function()
+    local gate = helpers.gate()
+    local future = new_pool():submit(helpers.pass, gate, 3)
+    local expected = ": timed out: the job is still pending after 0.01 s; "
+      .. "the job's function is defined at .*helpers.lua:%d+$"
+    assert.matches(expected, error_of(future.get, future, 0.01))
+    assert.matches("after 0 s", error_of(future.get, future, 0))
+    assert.matches("timeout must be a number", error_of(future.get, future, -1))
+    helpers.open(gate)
+    assert.same({ 3, 3 }, { future:get(30), future:get(0) })
+  end)
+
+  it("keep no job's function alive once it has ended", function()
+    local pool, alive = new_pool(), setmetatable({}, { __mode = "k" })
+    local function watched(action)
+      local function job()
+        action()
+      end
+      alive[job] = true
+      return job
+    end
+    local futures = { pool:submit(watched(nothing)), pool:submit(watched(helpers.crash)) }
+    assert(futures[1]:wait() and futures[2]:wait())
+    pool:call(watched(nothing))
+    jit.flush()
+    support.collect()
+    assert.is_nil(next(alive))
+    assert.same({ "done", "died" }, { futures[1]:status(), futures[2]:status() })
+  end)
+
+  it("say where the function of a job that crashed or timed out was defined", function()
+    local pool = new_pool()
+    local function fail(_, _, gate)
+      return gate and helpers.pass(gate) or helpers.crash()
+    end
+    local place = "; the job's function is defined at [^ ]*futures_spec.lua:"
+      .. debug.getinfo(fail).linedefined
+      .. "$"
+    local future = pool:submit(fail)
+    for _, call in ipairs {
+      { future.get, future },
+      { pool.call, pool, fail },
+      { pool.map, pool, fail, { 1 } },
+      { pool:imap(fail, { 1 }) },
+      { pool.broadcast, pool, fail },
+      { pool.parallel_for, pool, 1, fail },
+    } do
+      assert.matches("died: killed by SIGSEGV.*" .. place, error_of(unpack(call)))
+    end
+    local brief = pool:with { timeout = 0.01 }
+    assert.matches("timed out.*" .. place, error_of(brief.call, brief, fail, 1, 1, helpers.gate()))
+    assert.matches("exit status 3$", error_of(pool.call, pool, os.exit, 3))
+  end)
+
   it("drop a waiting job when cancelled, with its arguments", function()
     local pool, gate, ran = new_pool { workers = 1 }, helpers.gate(), shstore.new("int32", 1)
     local argument = shstore.new("int8", 1)

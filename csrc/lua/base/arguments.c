@@ -21,16 +21,20 @@ static bool is_stack_floor(lua_State *L, lua_Debug *frame) {
   return is_floor;
 }
 
-void shs_lua_push_caller(lua_State *L) {
+bool shs_lua_is_library_source(lua_State *L, const char *source) {
   shs_lua_push_slot(L, SHS_SLOT_SOURCE_PREFIX);
   size_t length = 0;
   const char *prefix = lua_tolstring(L, -1, &length);
   lua_pop(L, 1); /* the slot keeps the string */
+  return prefix != NULL && strncmp(source, prefix, length) == 0;
+}
+
+void shs_lua_push_caller(lua_State *L) {
   lua_Debug frame;
   for (int level = 1; lua_getstack(L, level, &frame) && lua_getinfo(L, "Sl", &frame); level++) {
     if (is_stack_floor(L, &frame))
       break;
-    if (frame.currentline > 0 && (prefix == NULL || strncmp(frame.source, prefix, length) != 0)) {
+    if (frame.currentline > 0 && !shs_lua_is_library_source(L, frame.source)) {
       lua_pushfstring(L, "%s:%d: ", frame.short_src, frame.currentline);
       return;
     }

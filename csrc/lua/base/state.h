@@ -94,6 +94,8 @@ void shs_lua_unbox(lua_State *L, int index);
 
 /* Pushes "file:line: " for the nearest line outside the library's own Lua modules. */
 void shs_lua_push_caller(lua_State *L);
+/* Whether a chunk's name is that of one of shstore's own modules. */
+bool shs_lua_is_library_source(lua_State *L, const char *source);
 /* Pushes and returns a short description of a value, for a message. */
 const char *shs_lua_describe(lua_State *L, int index);
 

@@ -130,6 +130,22 @@ static void make_due(lua_State *L, int future) {
   shs_pool_set_readable(shs_lua_check_pool(L));
 }
 
+/* A pending future has its job's function at index 1. Only the place of its definition is kept, so
+ * that a failed future does not keep the function's upvalues alive. */
+static void note_definition(lua_State *L, int future) {
+  lua_Debug function;
+  lua_rawgeti(L, future, 1);
+  if (!lua_isfunction(L, -1)) {
+    lua_pop(L, 1);
+    return;
+  }
+  lua_getinfo(L, ">S", &function);
+  if (function.linedefined < 0 || shs_lua_is_library_source(L, function.source))
+    return;
+  lua_pushfstring(L, "%s:%d", function.short_src, function.linedefined);
+  lua_setfield(L, future, "defined_at");
+}
+
 /* Moves the values above `future` into it. Its state is set last, in a step that cannot raise. */
 static void settle(lua_State *L, int future, enum shs_outcome outcome, uint32_t worker) {
   static const char *const states[] = {[SHS_JOB_RAISED] = "error",
@@ -138,7 +154,11 @@ static void settle(lua_State *L, int future, enum shs_outcome outcome, uint32_t 
                                        [SHS_JOB_TIMED_OUT] = "timeout",
                                        [SHS_JOB_CANCELLED] = "cancelled"};
   int count = lua_gettop(L) - future;
-  for (int i = count; i > 0; i--)
+  if (outcome == SHS_JOB_DIED || outcome == SHS_JOB_TIMED_OUT)
+    note_definition(L, future);
+  if (count == 0)
+    lua_pushnil(L); /* in place of the function */
+  for (int i = lua_gettop(L) - future; i > 0; i--)
     lua_rawseti(L, future, i);
   lua_pushinteger(L, count);
   set_field(L, future, KEY_COUNT);
@@ -298,6 +318,7 @@ static int is_waiting(lua_State *L) {
 static int cancel(lua_State *L) {
   const char *how = lua_tostring(L, 3);
   lua_settop(L, 3);
+  lua_rawgeti(L, FUTURE, 1);
   lua_pushliteral(L, "cancelled");
   lua_pushliteral(L, "the job was cancelled");
   struct shs_job *job = job_of_future(L);
@@ -311,8 +332,8 @@ static int cancel(lua_State *L) {
     if (!shs_pool_withdraw(pool, job) && strcmp(how, "kill") == 0)
       shs_pool_kill_job(pool, job);
   } else if (!shs_pool_withdraw(pool, job)) {
-    lua_pushnil(L);
-    lua_rawseti(L, FUTURE, 1);
+    lua_pop(L, 1);
+    lua_rawseti(L, FUTURE, 1); /* the job's function again */
     return 0;
   }
   set_field(L, FUTURE, KEY_STATE);

@@ -73,6 +73,8 @@ int shs_lua_parallel_for(lua_State *L) {
   if (shs_loop_failure(loop) == NULL)
     return 0;
   lua_newtable(L);
+  lua_pushvalue(L, FUNCTION);
+  lua_rawseti(L, -2, 1);
   shs_lua_settle(L, shs_loop_failure(loop));
   return 1;
 }

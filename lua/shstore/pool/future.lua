@@ -7,7 +7,10 @@ local scope = require "shstore.scope"
 
 ---@alias shstore.Status "pending"|"done"|"error"|"died"|"timeout"|"cancelled"
 
---- The binding settles a future: it puts the values at 1..count, and then sets `state`.
+-- While a future is pending, index 1 has its job's function, for error messages. The binding
+-- settles it by putting the values at 1..count, and then setting `state`.
+
+--- A job's outcome, which may be yet to come.
 ---@class shstore.Future
 ---@field pool shstore.PoolState
 ---@field state shstore.Status
@@ -15,7 +18,8 @@ local scope = require "shstore.scope"
 ---@field count integer
 ---@field members? shstore.Members the storages among the values, until they are handed out
 ---@field worker? integer the worker that failed it, or 0 for none
----@field callbacks? { called: integer, [integer]: function }
+---@field defined_at? string the file and line of the job's function, after a death or a timeout
+---@field callbacks? { called: integer, [integer]: function|thread } a thread is one in `await`
 ---@field items? integer for `map`, how many it stands for
 ---@field index? integer for `map` and `imap`, the first item that it stands for
 ---@field item? any for `imap`, until it is queued
@@ -26,13 +30,50 @@ Future.__index = Future
 local futures = {}
 
 ---@param pool shstore.PoolState
+---@param fn? function the program's function that the job runs
 ---@return shstore.Future
-function futures.new(pool)
-  return setmetatable({ nil, pool = pool, state = "pending", job = false, count = 0 }, Future)
+function futures.new(pool, fn)
+  return setmetatable({ fn, pool = pool, state = "pending", job = false, count = 0 }, Future)
 end
 
---- Runs the callbacks of settled futures. Each is counted first, so that one which raises, yields
---- or waits on the pool is not run again.
+---@param value any
+---@return boolean
+function futures.is_future(value)
+  return getmetatable(value) == Future
+end
+
+local function do_nothing() end
+
+--- Resumes a coroutine that is in `await`, and passes on its error.
+---@param thread thread
+local function resume(thread)
+  local ok, problem = coroutine.resume(thread)
+  if not ok then
+    error(type(problem) == "string" and debug.traceback(thread, problem) or problem, 0)
+  end
+end
+
+--- A function is counted as called first, so that one which raises, yields or waits on the pool is
+--- not run again. A coroutine removes itself once it runs, so that no interruption can strand it.
+---@param future shstore.Future
+---@param callbacks table
+---@return boolean has_run false for a coroutine that has not reached its yield yet
+local function run_next_callback(future, callbacks)
+  local place = callbacks.called + 1
+  local callback = callbacks[place]
+  if type(callback) == "function" then
+    guard.commit(callbacks, "called", place, callback)(future)
+  elseif coroutine.status(callback) == "suspended" then
+    resume(callback)
+  elseif coroutine.status(callback) == "dead" then
+    callbacks.called = place
+  else
+    return false
+  end
+  return true
+end
+
+--- Runs the callbacks of settled futures.
 ---@param pool shstore.PoolState
 local function run_callbacks(pool)
   local due = pool.due
@@ -43,11 +84,13 @@ local function run_callbacks(pool)
     local place = pool.next_due
     local future = due[place]
     local callbacks = future and future.callbacks
-    local callback = callbacks and callbacks[callbacks.called + 1]
-    if callbacks and callback then
+    if future and callbacks and callbacks[callbacks.called + 1] then
       pool.is_calling_back = true
-      guard.commit(callbacks, "called", callbacks.called + 1, callback)(future)
+      local has_run = run_next_callback(future, callbacks)
       pool.is_calling_back = false
+      if not has_run then
+        return
+      end
     else
       due[place] = false
       pool.next_due = place + 1
@@ -113,7 +156,7 @@ end
 ---@param pool shstore.PoolState
 ---@param is_over fun(subject: T): boolean
 ---@param subject T
-function futures.await(pool, is_over, subject)
+function futures.wait_until(pool, is_over, subject)
   while not is_over(subject) and native.outstanding(pool.handle) > 0 do
     native.wait(pool.handle, math.huge)
     local due_before = #pool.due
@@ -124,7 +167,7 @@ end
 
 -- Ctrl-C raises through a hook, which compiled code never calls.
 jit.off(futures.collect_until)
-jit.off(futures.await)
+jit.off(futures.wait_until)
 
 --- Whether no worker has taken the job yet.
 ---@param future shstore.Future
@@ -169,7 +212,10 @@ function futures.failure(future)
   local problem = future[1]
   if future.state == "pending" then
     return "the job's result is being decoded by the code that this call has interrupted"
-  elseif type(problem) == "table" or (future.worker or 0) == 0 then
+  elseif future.defined_at then
+    problem = ("%s; the job's function is defined at %s"):format(problem, future.defined_at)
+  end
+  if type(problem) == "table" or (future.worker or 0) == 0 then
     return problem
   end
   return ("worker %d%s %s"):format(future.worker, future.state == "error" and ":" or "", problem)
@@ -189,20 +235,77 @@ function futures.raise(future)
   error(futures.error_for(future), 0)
 end
 
---- Waits, and gives the job's results or raises its error.
+---@param future shstore.Future
 ---@return any ...
-function Future:get()
-  Future.wait(self)
-  if self.state ~= "done" then
-    futures.raise(self)
+local function results_of(future)
+  if future.state ~= "done" then
+    futures.raise(future)
   end
-  scope.adopt(self.members)
-  if self.count == 1 then
-    return self[1]
+  scope.adopt(future.members)
+  if future.count == 1 then
+    return future[1]
   end
-  return unpack(self, 1, self.count)
+  return unpack(future, 1, future.count)
 end
 
+--- Waits, and gives the job's results or raises its error.
+---@param timeout? number seconds after which to raise if the job is still pending; the job goes on
+---@return any ...
+function Future:get(timeout)
+  if not Future.wait(self, timeout) and timeout then
+    local fn = type(self[1]) == "function" and debug.getinfo(self[1], "S")
+    local place = fn and fn.what ~= "C" and ("%s:%d"):format(fn.short_src, fn.linedefined)
+    local ending = place and "; the job's function is defined at " .. place or ""
+    check.raise("timed out: the job is still pending after %g s%s", timeout, ending)
+  end
+  return results_of(self)
+end
+
+--- Yields until the job has ended. The program may resume the coroutine earlier, too.
+---@param future shstore.Future
+---@param thread thread
+local function yield_until_ended(future, thread)
+  native.add_callback(future.pool.handle, future, thread)
+  repeat
+    coroutine.yield()
+  until Future.status(future) ~= "pending"
+end
+
+--- Keeps the pool from resuming a coroutine that has left `await`. Repeatable.
+---@param callbacks table
+---@param thread thread
+local function withdraw_waiter(callbacks, thread)
+  for i = #callbacks, 1, -1 do
+    if callbacks[i] == thread then
+      callbacks[i] = do_nothing
+      return
+    end
+  end
+end
+
+--- As `get`. In a coroutine it yields instead of blocking, and the pool's `poll` resumes it.
+---@return any ...
+function Future:await()
+  check_future(self)
+  ---@diagnostic disable-next-line: deprecated
+  if not coroutine.isyieldable() then
+    return Future.get(self)
+  elseif self.state == "pending" then
+    local thread, callbacks = coroutine.running(), self.callbacks or { called = 0 }
+    self.callbacks = callbacks
+    local ok, problem = xpcall(function()
+      yield_until_ended(self, thread)
+      withdraw_waiter(callbacks, thread)
+    end, guard.note)
+    if not ok then
+      withdraw_waiter(callbacks, thread)
+      guard.rethrow(problem)
+    end
+  end
+  return results_of(self)
+end
+
+--- How the job has ended, or "pending". It neither waits nor runs callbacks.
 ---@return shstore.Status
 function Future:status()
   check_future(self)

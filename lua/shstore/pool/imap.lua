@@ -77,7 +77,7 @@ end
 ---@param index integer
 ---@return shstore.Future
 local function add_future(imap, index)
-  local future = futures.new(imap.view.pool)
+  local future = futures.new(imap.view.pool, imap.fn)
   future.index, future.item = index, UNDRAWN
   imap.window[index] = future
   return future
@@ -143,7 +143,7 @@ local function take_next(imap)
   if imap.latest.count == imap.queued then
     return nil
   end
-  futures.await(imap.view.pool, has_next, imap)
+  futures.wait_until(imap.view.pool, has_next, imap)
   local front = imap.latest.count + 1
   local place = find_next(imap) or futures.raise(imap.window[front])
   local future = imap.window[place]

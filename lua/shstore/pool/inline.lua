@@ -69,7 +69,7 @@ end
 ---@param outcome table
 ---@return shstore.Future
 local function settle(future, ok, outcome)
-  table.move(outcome, 1, outcome.count, 1, future)
+  table.move(outcome, 1, math.max(outcome.count, 1), 1, future)
   future.count, future.members, future.worker = outcome.count, outcome.members, not ok and 1 or nil
   return guard.commit(future, "state", ok and "done" or "error", future)
 end

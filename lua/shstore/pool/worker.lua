@@ -119,20 +119,22 @@ function worker.run_for_one(fn, ...)
 end
 
 --- The job behind `pool:map`.
----@param fn fun(item: any): any
+---@param fn fun(item: any, ...): any
 ---@param items any[]
 ---@param count integer
 ---@param is_scoped boolean whether each item's call is a scope
+---@param ... any more arguments for `fn`
 ---@return any[]
-function worker.run_items(fn, items, count, is_scoped)
-  local results = {}
+function worker.run_items(fn, items, count, is_scoped, ...)
+  -- A loop that uses `...` itself cannot be compiled.
+  local results, extras, extra_count = {}, { ... }, select("#", ...)
   for i = 1, count do
     worker.restart_clock()
     if is_scoped then
       local depth = scope.open()
-      results[i] = scope.close(depth, (fn(items[i])))
+      results[i] = scope.close(depth, (fn(items[i], unpack(extras, 1, extra_count))))
     else
-      results[i] = fn(items[i])
+      results[i] = fn(items[i], unpack(extras, 1, extra_count))
     end
   end
   return results
