@@ -1,12 +1,12 @@
 /* A pool of worker processes that run jobs made of bytes. One thread at a time may use a pool.
  *
- * The caller starts a supervisor, which forks the workers, reaps and replaces them, and enforces
+ * The caller starts a supervisor, which starts the workers, reaps and replaces them, and enforces
  * the time limit. Jobs and results pass through the shared heap. */
 #ifndef SHS_IPC_POOL_H
 #define SHS_IPC_POOL_H
 
 #include "core/message/incoming.h"
-#include "os/socket.h"
+#include "os/link.h"
 
 #define SHS_POOL_MAX_WORKERS 1024
 #define SHS_POOL_MAX_KEPT_FDS 1024
@@ -25,7 +25,7 @@ struct shs_pool_settings {
   uint64_t max_jobs, seed;
   bool scoped; /* each job is a scope */
   struct shs_outgoing init;
-  const int *kept_fds;
+  const struct shs_os_handle *kept_fds;
   size_t kept_count;
 };
 
@@ -83,10 +83,11 @@ int shs_pool_spawn(struct shs_pool *pool, const char *const arguments[]);
 /* Waits for that program to accept. -EINTR when it is time to look for signals. If the program ends
  * instead, the message has what it wrote to standard error. */
 int shs_pool_await_acceptance(struct shs_pool *pool);
-/* Returns only if it fails. */
+/* Becomes the supervisor, or a worker if the supervisor ran this program. Returns only if it
+ * fails. */
 int shs_pool_accept(const char *invitation, shs_worker_main *run, void *context);
-/* Ends the workers, by SIGKILL or by letting idle ones flush their output, and waits for that. Jobs
- * that had not finished are then collected as cancelled. Repeatable. */
+/* Ends the workers, by killing them or by letting idle ones flush their output, and waits for that.
+ * Jobs that had not finished are then collected as cancelled. Repeatable. */
 void shs_pool_stop(struct shs_pool *pool, bool kills);
 /* Kills the pool if it is this process's, and lets go of everything. */
 void shs_pool_free(struct shs_pool *pool);

@@ -1,17 +1,19 @@
-/* A notifier is a descriptor that is readable from when it is set until it is cleared. */
+/* Things that a thread, or the host's event loop, can wait on together with others. */
 #ifndef SHS_OS_NOTIFIER_H
 #define SHS_OS_NOTIFIER_H
 
-#include <stdbool.h>
+#include "os/handle.h"
 
-int shs_os_notifier_open(void);
-void shs_os_notifier_set(int notifier);
+/* A notifier is readable from when it is set until it is cleared. */
+int shs_os_notifier_open(struct shs_os_handle *notifier);
+void shs_os_notifier_set(struct shs_os_handle notifier);
 /* Returns whether it was set. */
-bool shs_os_notifier_clear(int notifier);
+bool shs_os_notifier_clear(struct shs_os_handle notifier);
 
-/* A descriptor for event loops. It is readable while the notifier is set, and from when the other
- * end of `socket` (-1 for none) is closed until shs_os_listener_forget. */
-int shs_os_listener_open(int notifier, int socket);
-void shs_os_listener_forget(int listener, int socket);
+/* A listener is readable while the notifier is set. If it is given a link, it is also readable from
+ * when the other end of that is closed until shs_os_listener_forget. */
+int shs_os_listener_open(struct shs_os_handle notifier, struct shs_os_handle link,
+                         struct shs_os_handle *listener);
+void shs_os_listener_forget(struct shs_os_handle listener, struct shs_os_handle link);
 
 #endif

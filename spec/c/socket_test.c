@@ -5,14 +5,15 @@
 #include <unistd.h>
 
 #include "check.h"
+#include "os/link.h"
 #include "os/memory.h"
-#include "os/socket.h"
 #include "os/system.h"
 
 /* More than two packets' worth, and few enough for the usual limit of 1,024. */
 enum { MANY = 600 };
 
-static int sockets[2], files[3], sent[MANY];
+static struct shs_os_handle sockets[2];
+static int files[3], sent[MANY];
 
 static uint64_t inode_of(int fd) {
   struct shs_file_info info;
@@ -28,7 +29,7 @@ static int count_open(void) {
 }
 
 static void set_up(void) {
-  CHECK_EQUAL(shs_os_socket_pair(sockets), 0);
+  CHECK_EQUAL(shs_os_link_open(&sockets[0], &sockets[1]), 0);
   for (int i = 0; i < 3; i++)
     CHECK((files[i] = shs_os_anonymous_file("batch")) >= 0);
   for (int i = 0; i < MANY; i++)
@@ -117,7 +118,7 @@ TEST(a_closed_peer_raises_no_signal_and_what_it_sent_still_arrives) {
   struct shs_os_fd_batch batch = {0};
   CHECK_EQUAL(shs_os_fd_batch_send(sockets[1], &batch), 0);
   CHECK_EQUAL(send_batch(7, 2), 0);
-  close(sockets[0]);
+  shs_os_handle_close(&sockets[0]);
   CHECK_EQUAL(shs_os_fd_batch_receive(sockets[1], &batch), 0);
   CHECK(batch.tag == 7 && batch.count == 2);
   shs_os_fd_batch_close(&batch);

@@ -2,7 +2,6 @@
 #include "ipc/pool/caller.h"
 #include "core/base/error.h"
 #include "core/heap.h"
-#include "os/descriptor.h"
 
 /* How long the caller waits for a lock of the heap's in order to tidy up. A stopped process may
  * have it, and the next sweep does what is left. */
@@ -44,15 +43,19 @@ int shs_pool_explain_stop(const struct shs_pool *pool) {
 }
 
 void shs_pool_poke_supervisor(const struct shs_pool *pool) {
-  /* A full socket means that it has pokes enough to read. */
-  struct shs_os_fd_batch poke = {0};
-  shs_os_fd_batch_send(pool->socket, &poke);
+  shs_os_link_poke(pool->socket);
 }
 
-void shs_pool_close_fd(int *fd) {
-  shs_usage.descriptors -= *fd >= 0;
-  shs_os_close(*fd);
-  *fd = -1;
+void shs_pool_count_handles(struct shs_pool *pool) {
+  const struct shs_os_child *child = &pool->supervisor;
+  const struct shs_os_handle all[] = {pool->socket,     pool->far_socket, pool->notifier,
+                                      pool->listener,   child->process,   child->group,
+                                      child->transcript};
+  int count = 0;
+  for (size_t i = 0; i < sizeof all / sizeof *all; i++)
+    count += shs_os_handle_is_set(all[i]);
+  shs_usage.descriptors += count - pool->handles;
+  pool->handles = count;
 }
 
 void shs_pool_release(struct shs_memory *memory) {

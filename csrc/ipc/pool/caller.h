@@ -61,11 +61,11 @@ struct shs_pool {
   struct control *control;
   struct shs_holding init_holding;
   struct shs_os_child supervisor;
-  int socket, far_socket;
-  int transcript; /* a spawned supervisor's standard error, until it accepts */
+  struct shs_os_handle socket, far_socket;
   int start_failure;
 
-  int notifier, listener;
+  struct shs_os_handle notifier, listener;
+  int handles; /* how many of the above are open, as far as `shs_usage` knows */
   bool set_by_caller, has_stopped, lost_supervisor;
   uint64_t submitted, outstanding, outstanding_in_common;
   struct shs_spin spin, crowded_spin;
@@ -89,8 +89,8 @@ uint64_t shs_pool_forks_behind(void);
 void shs_pool_poke_supervisor(const struct shs_pool *pool);
 /* Sets the message that says why a stopped pool takes no jobs. */
 int shs_pool_explain_stop(const struct shs_pool *pool);
-/* Closes a descriptor that `shs_usage` counts, unless it is -1, and sets it to -1. */
-void shs_pool_close_fd(int *fd);
+/* Brings `shs_usage` up to date, after the pool has opened or closed handles. */
+void shs_pool_count_handles(struct shs_pool *pool);
 /* As shs_memory_release and shs_heap_sweep, but a stopped process cannot hold them up. */
 void shs_pool_release(struct shs_memory *memory);
 void shs_pool_sweep(void);

@@ -6,6 +6,8 @@
 #include "os/notifier.h"
 #include "os/probe.h"
 
+struct shs_os_handle shs_pool_notifier;
+
 /* The caller moves the head on before it frees a segment, so a reader that finds the next one
  * gone has fallen behind, and the head is ahead. */
 static bool enter_next_segment(struct cursor *cursor) {
@@ -133,7 +135,7 @@ void shs_pool_wake_worker(struct control *control, uint32_t worker) {
 void shs_pool_wake_caller(struct control *control) {
   if (control->notifier_armed && atomic_exchange(&control->notifier_armed, false)) {
     SHS_STEP("pool.notifier_disarmed");
-    shs_os_notifier_set(control->notifier);
+    shs_os_notifier_set(shs_pool_notifier);
     control->notifier_was_set = true;
   }
   if (control->caller_sleeps && atomic_exchange(&control->caller_sleeps, false)) {

@@ -7,7 +7,7 @@
 #include "core/heap/glimpse.h"
 #include "os/probe.h"
 #include "os/process.h"
-#include "os/watch.h"
+#include "os/supervisor.h"
 
 /* The caller keeps the segment until the job has finished. So the cell may be written if its worker
  * is dead, and otherwise only under a hold. */
@@ -91,7 +91,7 @@ int64_t shs_running_enforce(struct shs_memory *control, uint32_t worker, int64_t
     *overdue = job.number;
   SHS_STEP("pool.job_policed");
   if (job.state == CELL_CANCELLED || job.number == *overdue)
-    shs_os_watch_kill(info->pid);
+    shs_os_worker_kill(info->pid);
   shs_glimpse_end(&job.segment);
   return is_late ? SHS_FOREVER : due;
 }

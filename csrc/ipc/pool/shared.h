@@ -127,10 +127,10 @@ struct control {
   int64_t job_timeout;
   uint64_t max_jobs, seed, init_block;
   bool scoped;
-  int notifier, socket; /* as the supervisor and workers know them */
-  int error_stream; /* the caller's standard error, or -1, for a spawned supervisor to take back */
+  /* The caller's handles. A forked process has them under the same numbers. */
+  struct shs_os_handle notifier, socket, error_stream;
   uint32_t kept_count;
-  int kept_fds[SHS_POOL_MAX_KEPT_FDS + 1];
+  struct shs_os_handle kept_fds[SHS_POOL_MAX_KEPT_FDS];
 
   /* The supervisor holds this for life, from when it sets `is_supervised`. */
   struct shs_os_robust life;
@@ -233,12 +233,17 @@ int shs_cell_read(const struct cell *cell, struct shs_incoming *message);
 void shs_pool_notify_worker(struct control *control, uint32_t worker);
 /* The same, and it takes the worker out of `asleep`, so that the next job wakes another. */
 void shs_pool_wake_worker(struct control *control, uint32_t worker);
+/* In a supervisor or a worker: its own handle for the caller's notifier. */
+extern struct shs_os_handle shs_pool_notifier;
 /* After a cell has finished. */
 void shs_pool_wake_caller(struct control *control);
 /* `asker` is a worker, or 0 for the caller. */
 void shs_pool_ask_for_garbage(struct control *control, uint32_t asker);
 
-_Noreturn void shs_pool_supervise(struct shs_memory *control, shs_worker_main *run, void *context);
+_Noreturn void shs_pool_supervise(struct shs_memory *control, struct shs_os_handle link,
+                                  shs_worker_main *run, void *context);
+/* The life of a worker that the supervisor ran as a program. Returns only if this is none. */
+void shs_pool_enlist(struct shs_memory *control, shs_worker_main *run, void *context);
 _Noreturn void shs_pool_work(struct shs_memory *control, uint32_t id, shs_worker_main *run,
                              void *context);
 

@@ -6,11 +6,9 @@
 #include "core/base/error.h"
 #include "core/heap.h"
 #include "ipc/pool/caller.h"
-#include "os/descriptor.h"
-#include "os/memory.h"
 #include "os/notifier.h"
 
-/* The longest that the end of a program which never accepts goes unnoticed. */
+/* How often to check whether a spawned supervisor has ended without accepting. */
 #define ACCEPTANCE_NAP (10 * SHS_MILLISECOND)
 
 static int keep_init(struct shs_pool *pool, const struct shs_outgoing *init) {
@@ -37,7 +35,6 @@ static void write_settings(struct shs_pool *pool, const struct shs_pool_settings
   control->socket = pool->far_socket;
   for (size_t i = 0; i < settings->kept_count; i++)
     control->kept_fds[control->kept_count++] = settings->kept_fds[i];
-  control->kept_fds[control->kept_count++] = pool->far_socket;
   shs_os_robust_init(&control->life);
   shs_os_robust_init(&control->socket_lock);
   for (uint32_t worker = 1; worker <= settings->workers; worker++)
@@ -45,13 +42,9 @@ static void write_settings(struct shs_pool *pool, const struct shs_pool_settings
 }
 
 static int prepare_for_workers(struct shs_pool *pool, const struct shs_pool_settings *settings) {
-  int sockets[2];
-  int status = shs_os_socket_pair(sockets);
+  int status = shs_os_link_open(&pool->socket, &pool->far_socket);
   if (status < 0)
     return shs_fail_system(status, "cannot make a pool");
-  shs_usage.descriptors += 2;
-  pool->socket = sockets[0];
-  pool->far_socket = sockets[1];
   size_t bytes = sizeof(struct control) + settings->workers * sizeof(struct worker_info);
   status = shs_heap_alloc(bytes, true, &pool->block);
   if (status < 0)
@@ -71,12 +64,12 @@ int shs_pool_create(const struct shs_pool_settings *settings, struct shs_pool **
   pool->cpus = (uint32_t)shs_os_cpus_allowed();
   pool->crowded_spin.is_brief = true;
   pool->birth = shs_pool_forks_behind();
-  pool->socket = pool->far_socket = pool->transcript = pool->listener = pool->supervisor.fd = -1;
-  pool->notifier = shs_os_notifier_open();
-  shs_usage.descriptors += pool->notifier >= 0;
-  int status = pool->notifier < 0 ? shs_fail_system(pool->notifier, "cannot make a pool") : 0;
+  int status = shs_os_notifier_open(&pool->notifier);
+  if (status < 0)
+    shs_error_set_system(status, "cannot make a pool");
   if (status == 0 && settings->workers > 0)
     status = prepare_for_workers(pool, settings);
+  shs_pool_count_handles(pool);
   if (status < 0)
     shs_pool_free(pool);
   else
@@ -85,8 +78,9 @@ int shs_pool_create(const struct shs_pool_settings *settings, struct shs_pool **
 }
 
 static void note_start(struct shs_pool *pool) {
-  shs_pool_close_fd(&pool->far_socket);
-  shs_usage.descriptors += pool->supervisor.fd >= 0;
+  shs_os_handle_close(&pool->far_socket);
+  shs_os_handle_close(&pool->supervisor.transcript);
+  shs_pool_count_handles(pool);
 }
 
 int shs_pool_fork(struct shs_pool *pool, shs_worker_main *run, void *context,
@@ -99,62 +93,49 @@ int shs_pool_fork(struct shs_pool *pool, shs_worker_main *run, void *context,
     return status;
   }
   if (pool->supervisor.pid == 0) {
-    /* From here they are the workers', whatever becomes of this copy of the pool. */
-    pool->far_socket = pool->notifier = -1;
+    /* The workers need these two, so freeing this copy of the pool must not close them. */
+    shs_pool_notifier = pool->notifier;
+    pool->far_socket = pool->notifier = SHS_NO_HANDLE;
+    pool->handles -= 2;
     pool->control->start_failure = disown != NULL ? disown(pool->block) : 0;
     if (pool->control->start_failure < 0)
       shs_os_leave(1);
-    shs_pool_supervise(shs_memory_retain(pool->block), run, context);
+    shs_pool_supervise(shs_memory_retain(pool->block), pool->control->socket, run, context);
   }
   note_start(pool);
   return 0;
 }
 
+/* The caller's pid, its handle for the heap, and the control block's id. */
 int shs_pool_invite(const struct shs_pool *pool, char invitation[SHS_POOL_INVITATION_ROOM]) {
   int fd = shs_heap_descriptor(pool->block);
-  (void)snprintf(invitation, SHS_POOL_INVITATION_ROOM, "%d:%" PRIu64, fd,
+  (void)snprintf(invitation, SHS_POOL_INVITATION_ROOM, "%" PRId32 ":%d:%" PRIu64, shs_os_pid(), fd,
                  shs_heap_block_id(pool->block));
   return fd < 0 ? fd : 0;
-}
-
-static int spawn_with(struct shs_pool *pool, const char *const arguments[], int heap) {
-  const struct control *control = pool->control;
-  int fds[SHS_POOL_MAX_KEPT_FDS + 4] = {heap, pool->notifier};
-  size_t count = 2 + control->kept_count;
-  memcpy(fds + 2, control->kept_fds, control->kept_count * sizeof *fds);
-  if (control->error_stream >= 0)
-    fds[count++] = control->error_stream;
-  int status = shs_os_child_spawn(&pool->supervisor, arguments, fds, count, pool->transcript);
-  if (status < 0)
-    return shs_fail_system(status, "cannot run %s for a pool (the option luajit gives its path)",
-                           arguments[0]);
-  note_start(pool);
-  return 0;
 }
 
 int shs_pool_spawn(struct shs_pool *pool, const char *const arguments[]) {
   int heap = shs_heap_descriptor(pool->block);
   if (heap < 0)
     return heap;
-  int transcript = shs_os_anonymous_file("shstore-transcript");
-  if (transcript < 0)
-    return shs_fail_system(transcript, "cannot start a pool");
-  pool->transcript = transcript;
-  shs_usage.descriptors++;
-  int stream = shs_os_duplicate(SHS_STANDARD_ERROR);
-  if (stream < 0 && stream != -EBADF)
-    return shs_fail_system(stream, "cannot start a pool");
-  pool->control->error_stream = stream < 0 ? -1 : stream;
-  int status = spawn_with(pool, arguments, heap);
-  shs_os_close(stream);
-  return status;
+  struct control *control = pool->control;
+  struct shs_os_handle shared[3 + SHS_POOL_MAX_KEPT_FDS] = {shs_os_handle_from_number(heap),
+                                                            pool->notifier, pool->far_socket};
+  memcpy(shared + 3, control->kept_fds, control->kept_count * sizeof *shared);
+  int status = shs_os_child_spawn(&pool->supervisor, arguments, shared, 3 + control->kept_count,
+                                  &control->error_stream);
+  if (status < 0)
+    return shs_fail_system(status, "cannot run %s for a pool (the option luajit gives its path)",
+                           arguments[0]);
+  shs_pool_count_handles(pool);
+  return 0;
 }
 
 static int explain_refusal(const struct shs_pool *pool) {
   if (shs_os_child_was_killed(&pool->supervisor))
     return shs_fail(ECHILD, "the pool's supervisor died as it started: a signal ended it");
   char said[SHS_ERROR_ROOM];
-  shs_os_read_transcript(pool->transcript, said, sizeof said);
+  shs_os_child_read_transcript(&pool->supervisor, said, sizeof said);
   char *traceback = strstr(said, "\nstack traceback:");
   size_t length = traceback != NULL ? (size_t)(traceback - said) : strlen(said);
   length -= length > 0 && said[length - 1] == '\n';
@@ -170,22 +151,39 @@ int shs_pool_await_acceptance(struct shs_pool *pool) {
   if (!*is_supervised && !has_ended)
     return -EINTR;
   int status = *is_supervised ? 0 : explain_refusal(pool);
-  shs_pool_close_fd(&pool->transcript);
+  note_start(pool);
   return status;
 }
 
-int shs_pool_accept(const char *invitation, shs_worker_main *run, void *context) {
+static int join(const char *invitation, struct shs_memory **block) {
   char *rest = NULL;
-  int fd = (int)strtol(invitation, &rest, 10);
+  int32_t caller = (int32_t)strtol(invitation, &rest, 10);
+  int32_t number = *rest == ':' ? (int32_t)strtol(rest + 1, &rest, 10) : -1;
   if (*rest != ':')
     return shs_fail(EINVAL, "that is no invitation to a pool");
-  shs_os_close_on_exec(fd);
+  struct shs_os_handle heap;
+  int status = shs_os_inherit(caller, shs_os_handle_from_number(number), &heap);
+  if (status < 0)
+    return shs_fail_system(status, "cannot reach the heap of the pool's caller");
+  return shs_heap_join(shs_os_handle_number(heap), strtoull(rest + 1, NULL, 10), block);
+}
+
+int shs_pool_accept(const char *invitation, shs_worker_main *run, void *context) {
   struct shs_memory *block = NULL;
-  int status = shs_heap_join(fd, strtoull(rest + 1, NULL, 10), &block);
+  int status = join(invitation, &block);
   if (status < 0)
     return status;
-  shs_os_close_on_exec(control_in(block)->notifier);
-  shs_os_close_on_exec(control_in(block)->socket);
-  shs_os_end_transcript(control_in(block)->error_stream);
-  shs_pool_supervise(block, run, context);
+  struct control *control = control_in(block);
+  status = shs_os_inherit(control->caller_pid, control->notifier, &shs_pool_notifier);
+  if (status == 0 && control->is_supervised) {
+    shs_pool_enlist(block, run, context);
+    return shs_fail(EINVAL, "that pool has a supervisor already");
+  }
+  struct shs_os_handle link;
+  if (status == 0)
+    status = shs_os_inherit(control->caller_pid, control->socket, &link);
+  if (status < 0)
+    return shs_fail_system(status, "cannot reach the pool's caller");
+  shs_os_end_transcript(control->caller_pid, control->error_stream);
+  shs_pool_supervise(block, link, run, context);
 }

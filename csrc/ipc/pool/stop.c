@@ -11,9 +11,8 @@ void shs_pool_let_go(struct shs_pool *pool) {
     shs_os_free(early);
   }
   shs_os_fd_batch_close(&pool->arriving);
-  shs_pool_close_fd(&pool->socket);
-  shs_pool_close_fd(&pool->far_socket);
-  shs_pool_close_fd(&pool->transcript);
+  shs_os_handle_close(&pool->socket);
+  shs_os_handle_close(&pool->far_socket);
   shs_holding_release(&pool->init_holding);
   shs_pool_release(pool->init_block);
   shs_pool_release(pool->block);
@@ -21,21 +20,22 @@ void shs_pool_let_go(struct shs_pool *pool) {
   pool->control = NULL;
   /* An event loop may be watching the descriptor of a pool that stopped by itself. */
   if (!pool->lost_supervisor) {
-    shs_pool_close_fd(&pool->listener);
-    shs_pool_close_fd(&pool->notifier);
+    shs_os_handle_close(&pool->listener);
+    shs_os_handle_close(&pool->notifier);
   }
+  shs_pool_count_handles(pool);
 }
 
 static void end_supervisor(struct shs_pool *pool, bool kills) {
   pool->control->order = kills ? ORDER_KILL : ORDER_CLOSE;
   shs_pool_poke_supervisor(pool);
-  /* One that has not begun reads no orders, and has no workers. */
+  /* A supervisor that is still starting reads no orders, and has no workers yet. */
   if (!pool->control->is_supervised)
     shs_os_child_kill(&pool->supervisor);
-  shs_usage.descriptors -= pool->supervisor.fd >= 0;
   shs_os_child_reap(&pool->supervisor);
+  shs_pool_count_handles(pool);
   pool->start_failure = pool->control->start_failure;
-  if (pool->listener >= 0)
+  if (shs_pool_is_watched(pool))
     shs_os_listener_forget(pool->listener, pool->socket);
   shs_pool_sweep();
 }
@@ -71,10 +71,12 @@ bool shs_pool_notice_loss(struct shs_pool *pool) {
 }
 
 void shs_pool_free(struct shs_pool *pool) {
-  if (shs_pool_is_inherited(pool))
-    shs_pool_close_fd(&pool->supervisor.fd);
-  else
+  if (shs_pool_is_inherited(pool)) {
+    shs_os_handle_close(&pool->supervisor.process);
+    shs_os_handle_close(&pool->supervisor.transcript);
+  } else {
     shs_pool_stop(pool, true);
+  }
   pool->lost_supervisor = false;
   shs_pool_let_go(pool);
   shs_os_free(pool);

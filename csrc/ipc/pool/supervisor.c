@@ -1,19 +1,17 @@
 /* The process between the caller and its workers. It has one thread and runs none of the host's
- * code, so every worker that it forks starts from the same state.
+ * code, so every worker that it starts begins from the same state.
  *
  * It never waits long for a lock of the heap's, since a stopped process may have one. What needs
  * such a lock is put off, so that killing and time limits go on meanwhile. */
-#include <signal.h>
 #include <stdio.h>
 
 #include "core/base/error.h"
 #include "core/heap.h"
 #include "ipc/pool/running.h"
-#include "os/inherited.h"
 #include "os/notifier.h"
 #include "os/probe.h"
 #include "os/process.h"
-#include "os/watch.h"
+#include "os/supervisor.h"
 
 /* How long idle workers get to write out their files when the pool closes. */
 #define CLOSING_TIME (5 * SHS_SECOND)
@@ -38,27 +36,16 @@ struct supervisor {
   struct control *control;
   shs_worker_main *run;
   void *context;
-  struct shs_os_watch watch;
-  struct shs_os_own_files files;
   struct cursor common;
   struct vacancy *vacancies;
   int64_t continued_at;
   bool needs_sweep, has_put_off;
 };
 
-static void describe_ending(char *text, size_t room, const char *when, int ending) {
-  const char *name = ending < 0 ? shs_os_signal_name(-ending) : NULL;
-  if (ending >= 0)
-    (void)snprintf(text, room, "died%s: exit status %d", when, ending);
-  else
-    (void)snprintf(text, room, "died%s: killed by %s%s (signal %d)%s", when,
-                   name ? "SIG" : "a signal", name ? name : "", -ending,
-                   ending == -SIGKILL ? "; the out-of-memory killer is a likely cause" : "");
-}
-
-/* Unconditional, since a worker may have died between clearing a flag and acting on it. */
+/* This ignores the flags that say whether the caller needs waking, since a worker may have died
+ * between clearing one and acting on it. */
 static void always_wake_caller(struct control *control) {
-  shs_os_notifier_set(control->notifier);
+  shs_os_notifier_set(shs_pool_notifier);
   control->notifier_was_set = true;
   control->caller_sleeps = false;
   shs_os_wake(&control->caller_sleeps, 1);
@@ -77,39 +64,51 @@ void shs_pool_fail_start(const char *why) {
   shs_os_leave(1);
 }
 
-_Noreturn static void become_worker(const struct supervisor *supervisor, uint32_t worker) {
-  own_info = info_of(supervisor->control, worker);
-  own_info->pid = shs_os_pid();
+_Noreturn static void become_worker(struct shs_memory *control, uint32_t worker,
+                                    shs_worker_main *run, void *context) {
+  own_info = info_of(control_in(control), worker);
   shs_heap_set_patience(SHS_FOREVER);
-  shs_os_reopen_own_files(&supervisor->files);
-  shs_pool_work(supervisor->block, worker, supervisor->run, supervisor->context);
+  shs_pool_work(control, worker, run, context);
 }
 
-/* `status` is that of shs_heap_expect_fork. */
-static void fork_worker(const struct supervisor *supervisor, uint32_t worker, int status) {
+void shs_pool_enlist(struct shs_memory *control, shs_worker_main *run, void *context) {
+  for (uint32_t worker = 1; worker <= control_in(control)->workers; worker++) {
+    if (info_of(control_in(control), worker)->pid == shs_os_pid()) {
+      shs_os_worker_begin();
+      become_worker(control, worker, run, context);
+    }
+  }
+}
+
+/* A forked worker needs a seat on the heap beforehand. Any other takes one for itself. */
+static int reserve_for_worker(void) {
+  return shs_os_can_fork() ? shs_heap_expect_fork() : 0;
+}
+
+/* `status` is that of reserve_for_worker. */
+static void launch_worker(const struct supervisor *supervisor, uint32_t worker, int status) {
   struct worker_info *info = info_of(supervisor->control, worker);
-  int32_t pid = status;
-  if (status == 0 && (pid = shs_os_watch_fork(&supervisor->watch)) < 0)
-    shs_error_set_system(pid, "cannot fork (see ulimit -u)");
-  if (pid == 0)
-    become_worker(supervisor, worker);
+  if (status == 0 && (status = shs_os_worker_start(&info->pid)) < 0)
+    shs_error_set_system(status, shs_os_can_fork() ? "cannot fork (see ulimit -u)"
+                                                   : "cannot start a process");
+  if (status == SHS_IN_WORKER)
+    become_worker(supervisor->block, worker, supervisor->run, supervisor->context);
   SHS_STEP("pool.worker_forked");
-  info->pid = pid > 0 ? pid : 0;
-  if (pid < 0) {
+  if (status < 0) {
     shs_heap_cancel_fork();
     describe_failed_start(info, shs_error_message());
     set_add(&supervisor->control->vacant, worker);
   }
 }
 
-/* Leaves the vacancy due if that needs a lock which it cannot get. */
+/* If this needs a lock that it cannot get, the vacancy stays due and is tried again later. */
 static void start_worker(struct supervisor *supervisor, uint32_t worker) {
   struct worker_info *info = info_of(supervisor->control, worker);
   struct vacancy *vacancy = &supervisor->vacancies[worker - 1];
   if (vacancy->undropped != 0 &&
       shs_heap_drop_queued(supervisor->block, (uint32_t)vacancy->undropped) != -EAGAIN)
     vacancy->undropped = 0;
-  int status = vacancy->undropped != 0 ? -EAGAIN : shs_heap_expect_fork();
+  int status = vacancy->undropped != 0 ? -EAGAIN : reserve_for_worker();
   set_remove(&supervisor->control->vacant, worker);
   vacancy->is_due = status == -EAGAIN;
   if (vacancy->is_due) {
@@ -121,24 +120,25 @@ static void start_worker(struct supervisor *supervisor, uint32_t worker) {
   info->failure[0] = '\0';
   info->restarts += vacancy->was_started;
   vacancy->was_started = true;
-  fork_worker(supervisor, worker, status);
+  launch_worker(supervisor, worker, status);
 }
 
 /* A worker that never got to work is replaced only when a job comes, so that an init which always
- * fails costs one fork for each job and not a loop of them. */
-static void replace_worker(struct supervisor *supervisor, uint32_t worker, int ending) {
+ * fails costs one process for each job and not a loop of them. */
+static void replace_worker(struct supervisor *supervisor, uint32_t worker,
+                           const struct shs_os_ending *ending) {
   struct vacancy *vacancy = &supervisor->vacancies[worker - 1];
   struct worker_info *info = info_of(supervisor->control, worker);
   enum worker_phase phase = info->phase;
   vacancy->early_kills = phase == PHASE_STARTING ? vacancy->early_kills + 1 : 0;
-  if (phase == PHASE_WORKING || (phase == PHASE_STARTING && ending == -SIGKILL &&
+  if (phase == PHASE_WORKING || (phase == PHASE_STARTING && ending->was_killed &&
                                  vacancy->early_kills <= EARLY_KILLS_FORGIVEN)) {
     vacancy->is_due = true;
     return;
   }
   if ((phase == PHASE_STARTING && info->failure[0] == '\0') || phase == PHASE_IN_INIT)
-    describe_ending(info->failure, sizeof info->failure,
-                    phase == PHASE_IN_INIT ? " in init" : " while starting", ending);
+    (void)snprintf(info->failure, sizeof info->failure, "died %s: %s",
+                   phase == PHASE_IN_INIT ? "in init" : "while starting", ending->text);
   set_add(&supervisor->control->vacant, worker);
 }
 
@@ -153,7 +153,8 @@ static void sweep(struct supervisor *supervisor) {
   supervisor->has_put_off |= supervisor->needs_sweep;
 }
 
-static void handle_death(struct supervisor *supervisor, uint32_t worker, int ending) {
+static void handle_death(struct supervisor *supervisor, uint32_t worker,
+                         const struct shs_os_ending *ending) {
   struct control *control = supervisor->control;
   struct worker_info *info = info_of(control, worker);
   info->pid = 0;
@@ -163,7 +164,7 @@ static void handle_death(struct supervisor *supervisor, uint32_t worker, int end
   sweep(supervisor);
   struct vacancy *vacancy = &supervisor->vacancies[worker - 1];
   char why[SHS_POOL_INLINE_BYTES];
-  describe_ending(why, sizeof why, "", ending);
+  (void)snprintf(why, sizeof why, "died: %s", ending->text);
   vacancy->undropped = shs_running_fail(supervisor->block, worker, vacancy->overdue, why);
   info->time_limit = 0;
   if (control->order != ORDER_NONE)
@@ -176,11 +177,11 @@ static void handle_death(struct supervisor *supervisor, uint32_t worker, int end
 }
 
 static bool reap_one(struct supervisor *supervisor) {
-  int ending = 0;
-  int32_t pid = shs_os_watch_reap(&supervisor->watch, &ending);
+  struct shs_os_ending ending;
+  int32_t pid = shs_os_worker_reap(&ending);
   for (uint32_t worker = 1; pid != 0 && worker <= supervisor->control->workers; worker++) {
     if (info_of(supervisor->control, worker)->pid == pid) {
-      handle_death(supervisor, worker, ending);
+      handle_death(supervisor, worker, &ending);
       break;
     }
   }
@@ -250,16 +251,12 @@ static int64_t enforce_time_limits(struct supervisor *supervisor) {
   return next;
 }
 
-/* False once the caller has ended or closed its socket. */
+/* False once the caller has ended or closed its link. */
 static bool await_news(struct supervisor *supervisor, int64_t deadline) {
-  int socket = supervisor->control->socket, status;
-  unsigned news = shs_os_watch_wait(&supervisor->watch, socket, deadline);
+  unsigned news = shs_os_supervisor_wait(deadline);
   if (news & SHS_NEWS_CONTINUED)
     supervisor->continued_at = shs_os_now();
-  struct shs_os_fd_batch poke = {0};
-  while ((status = shs_os_fd_batch_receive(socket, &poke)) == 0)
-    shs_os_fd_batch_close(&poke);
-  return !(news & SHS_NEWS_PARENT_ENDED) && status != -EPIPE;
+  return !(news & SHS_NEWS_PARENT_GONE);
 }
 
 /* Returns whether any worker is left. */
@@ -269,7 +266,7 @@ static bool kill_workers(struct control *control, bool spares_working) {
     const struct worker_info *info = info_of(control, worker);
     any |= info->pid != 0;
     if (info->pid != 0 && !(spares_working && info->phase == PHASE_WORKING))
-      shs_os_watch_kill(info->pid);
+      shs_os_worker_kill(info->pid);
   }
   return any;
 }
@@ -283,10 +280,10 @@ static void end_workers(struct supervisor *supervisor) {
     while (reap_one(supervisor)) {
     }
   kill_workers(control, false);
-  shs_os_watch_reap_all(&supervisor->watch);
+  shs_os_worker_reap_all();
 }
 
-/* Returns when to do so again, unless there is news before that. */
+/* Sweeps, starts workers and enforces time limits. Returns when that is next needed. */
 static int64_t make_rounds(struct supervisor *supervisor) {
   struct control *control = supervisor->control;
   supervisor->has_put_off = false;
@@ -309,7 +306,7 @@ static void look_after_workers(struct supervisor *supervisor) {
   }
 }
 
-static int prepare(struct supervisor *supervisor) {
+static int prepare(struct supervisor *supervisor, struct shs_os_handle link) {
   struct control *control = supervisor->control;
   supervisor->vacancies = shs_os_alloc_zeroed(control->workers, sizeof *supervisor->vacancies);
   if (supervisor->vacancies == NULL)
@@ -317,13 +314,18 @@ static int prepare(struct supervisor *supervisor) {
   for (uint32_t worker = 1; worker <= control->workers; worker++)
     supervisor->vacancies[worker - 1] =
         (struct vacancy){.own = {.control = supervisor->block, .queue = worker}, .is_due = true};
-  shs_heap_lend();
+  if (shs_os_can_fork())
+    shs_heap_lend();
   shs_heap_set_patience(LOCK_PATIENCE);
-  int status = shs_os_part_from_parent(control->kept_fds, control->kept_count, &supervisor->files);
-  return status < 0 ? status : shs_os_watch_open(&supervisor->watch, control->caller_pid);
+  return shs_os_supervisor_begin(&(struct shs_os_supervision){.parent = control->caller_pid,
+                                                              .link = link,
+                                                              .most_workers = control->workers,
+                                                              .kept = control->kept_fds,
+                                                              .kept_count = control->kept_count});
 }
 
-void shs_pool_supervise(struct shs_memory *control, shs_worker_main *run, void *context) {
+void shs_pool_supervise(struct shs_memory *control, struct shs_os_handle link, shs_worker_main *run,
+                        void *context) {
   struct supervisor supervisor = {.block = control,
                                   .control = control_in(control),
                                   .run = run,
@@ -334,7 +336,7 @@ void shs_pool_supervise(struct shs_memory *control, shs_worker_main *run, void *
   SHS_STEP("pool.supervisor_locked");
   supervisor.control->is_supervised = true;
   shs_os_wake(&supervisor.control->is_supervised, 1);
-  supervisor.control->start_failure = prepare(&supervisor);
+  supervisor.control->start_failure = prepare(&supervisor, link);
   if (supervisor.control->start_failure == 0) {
     look_after_workers(&supervisor);
     end_workers(&supervisor);

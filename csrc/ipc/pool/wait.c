@@ -39,27 +39,27 @@ int shs_pool_wait(struct shs_pool *pool, int64_t deadline) {
 }
 
 int shs_pool_descriptor(struct shs_pool *pool) {
-  if (pool->listener >= 0)
-    return pool->listener;
-  if (pool->notifier < 0)
+  if (shs_pool_is_watched(pool))
+    return shs_os_handle_number(pool->listener);
+  if (pool->has_stopped && !shs_os_handle_is_set(pool->notifier))
     return shs_pool_explain_stop(pool);
-  int listener = shs_os_listener_open(pool->notifier, pool->has_stopped ? -1 : pool->socket);
-  if (listener < 0)
-    return shs_fail_system(listener, "cannot make the pool's descriptor");
-  shs_usage.descriptors++;
-  pool->listener = listener;
+  int status = shs_os_listener_open(
+      pool->notifier, pool->has_stopped ? SHS_NO_HANDLE : pool->socket, &pool->listener);
+  if (status < 0)
+    return shs_fail_system(status, "cannot make the pool's descriptor");
+  shs_pool_count_handles(pool);
   if (pool->control != NULL)
     pool->control->notifier_armed = true;
   shs_pool_clear_readable_if_idle(pool);
-  return listener;
+  return shs_os_handle_number(pool->listener);
 }
 
 bool shs_pool_is_watched(const struct shs_pool *pool) {
-  return pool->listener >= 0;
+  return shs_os_handle_is_set(pool->listener);
 }
 
 void shs_pool_set_readable(struct shs_pool *pool) {
-  if (pool->listener >= 0 && !pool->set_by_caller) {
+  if (shs_os_handle_is_set(pool->listener) && !pool->set_by_caller) {
     shs_os_notifier_set(pool->notifier);
     pool->set_by_caller = true;
   }
@@ -70,7 +70,7 @@ void shs_pool_set_readable(struct shs_pool *pool) {
  * Otherwise a late one would leave the descriptor readable, with no flag to say so. */
 void shs_pool_clear_readable(struct shs_pool *pool) {
   struct control *control = pool->control;
-  if (pool->listener < 0)
+  if (!shs_os_handle_is_set(pool->listener))
     return;
   bool was_set = control != NULL && control->notifier_was_set &&
                  atomic_exchange(&control->notifier_was_set, false);
@@ -83,6 +83,6 @@ void shs_pool_clear_readable(struct shs_pool *pool) {
 
 void shs_pool_clear_readable_if_idle(struct shs_pool *pool) {
   shs_pool_clear_readable(pool);
-  if (pool->listener >= 0 && pool->outstanding > 0 && has_finished_job(pool))
+  if (shs_os_handle_is_set(pool->listener) && pool->outstanding > 0 && has_finished_job(pool))
     shs_pool_set_readable(pool);
 }

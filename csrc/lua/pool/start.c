@@ -7,7 +7,6 @@
 #include "lua/luajit/forked.h"
 #include "lua/pool/fresh.h"
 #include "lua/pool/pool.h"
-#include "os/descriptor.h"
 #include "os/library.h"
 #include "os/process.h"
 #include "os/system.h"
@@ -46,16 +45,19 @@ static uint64_t read_seed(lua_State *L) {
   return seed;
 }
 
-static size_t read_kept_fds(lua_State *L, int fds[SHS_POOL_MAX_KEPT_FDS]) {
+static size_t read_kept_fds(lua_State *L, struct shs_os_handle fds[SHS_POOL_MAX_KEPT_FDS]) {
   lua_getfield(L, 1, "keep_fds");
   size_t count = lua_objlen(L, -1);
   if (count > SHS_POOL_MAX_KEPT_FDS)
     shs_lua_raise(L, "keep_fds has %zu entries, and the limit is %d", count, SHS_POOL_MAX_KEPT_FDS);
   for (size_t i = 0; i < count; i++) {
     lua_rawgeti(L, -1, (int)i + 1);
-    fds[i] = (int)shs_lua_check_integer(L, -1, "an entry of keep_fds", 0, INT_MAX);
-    if (!shs_os_is_open(fds[i]))
-      shs_lua_raise(L, "keep_fds has %d, which is not an open descriptor", fds[i]);
+    int fd = (int)shs_lua_check_integer(L, -1, "an entry of keep_fds", 0, INT_MAX);
+    int status = shs_os_shareable_descriptor(fd, &fds[i]);
+    if (status == -ENOTSUP)
+      shs_lua_raise(L, "keep_fds cannot work on this system: have init open the files instead");
+    if (status < 0)
+      shs_lua_raise(L, "keep_fds has %d, which is not an open descriptor", fd);
     lua_pop(L, 1);
   }
   lua_pop(L, 1);
@@ -64,7 +66,7 @@ static size_t read_kept_fds(lua_State *L, int fds[SHS_POOL_MAX_KEPT_FDS]) {
 
 /* create(checked options, environment): a handle with no process yet. */
 static int create(lua_State *L) {
-  int kept_fds[SHS_POOL_MAX_KEPT_FDS];
+  struct shs_os_handle kept_fds[SHS_POOL_MAX_KEPT_FDS];
   lua_Number timeout = number_field(L, "job_timeout");
   struct shs_pool_settings settings = {
       .workers = (uint32_t)number_field(L, "workers"),
@@ -122,7 +124,7 @@ static void be_forked_worker(struct shs_worker *worker, void *L) {
   live_in(shs_lua_abandon_context(L), worker, false);
 }
 
-/* The new state cannot know which C libraries the caller has used. */
+/* The caller may have used OpenMP, whose threads a forked process lacks. */
 static void be_fresh_worker(struct shs_worker *worker, void *L) {
   shs_os_limit_openmp();
   live_in(L, worker, true);
@@ -134,7 +136,7 @@ static int is_floor(lua_State *L) {
   return 1;
 }
 
-/* accept(invitation, child module): becomes the supervisor of the pool that ran this program. */
+/* accept(invitation, child module): becomes a process of the pool that ran this program. */
 static int accept(lua_State *L) {
   const char *invitation = luaL_checkstring(L, 1);
   lua_settop(L, 2);
@@ -168,10 +170,22 @@ static int invitation(lua_State *L) {
   return 1;
 }
 
-/* spawn(handle, luajit, script). -E keeps LUA_INIT out of the workers. */
+/* spawn(handle, luajit or nil, script) */
 static int spawn_supervisor(lua_State *L) {
-  const char *arguments[] = {shs_lua_check_string(L, 2, "luajit"), "-E", "-e", lua_tostring(L, 3),
-                             NULL};
+  struct shs_os_command command = {0};
+  if (!lua_isnil(L, 2))
+    command.words[0] = shs_lua_check_string(L, 2, "luajit");
+  else if (shs_os_interpreter(&command) < 0)
+    shs_lua_raise(L, "cannot find the shstore program, which runs this host's workers: put it "
+                     "beside the library, or give the path of luajit as the option luajit");
+  const char *arguments[sizeof command.words / sizeof *command.words + 3] = {0};
+  size_t count = 0;
+  for (; command.words[count] != NULL; count++)
+    arguments[count] = command.words[count];
+  /* -E keeps LUA_INIT out of the workers. */
+  arguments[count++] = "-E";
+  arguments[count++] = "-e";
+  arguments[count] = lua_tostring(L, 3);
   shs_lua_check(L, shs_pool_spawn(shs_lua_check_pool(L), arguments));
   int status;
   while ((status = shs_pool_await_acceptance(shs_lua_check_pool(L))) == -EINTR)
@@ -191,11 +205,9 @@ static int usable_cpus(lua_State *L) {
   return 1;
 }
 
-static int program_path(lua_State *L) {
-  char path[PATH_MAX];
-  shs_os_program_path(path, sizeof path);
-  lua_pushstring(L, path);
-  return 1;
+/* leave(status): a worker's os.exit. */
+static int leave(lua_State *L) {
+  shs_os_leave(lua_isboolean(L, 1) ? !lua_toboolean(L, 1) : (int)luaL_optinteger(L, 1, 0));
 }
 
 static int is_collecting(lua_State *L) {
@@ -213,7 +225,7 @@ SHS_LUA_MODULE(start) {
                                        {"spawn", spawn_supervisor},
                                        {"accept", accept},
                                        {"usable_cpus", usable_cpus},
-                                       {"program_path", program_path},
+                                       {"leave", leave},
                                        {"is_collecting", is_collecting},
                                        {NULL, NULL}};
   shs_lua_note_main_thread(L);
@@ -222,6 +234,8 @@ SHS_LUA_MODULE(start) {
   lua_setfield(L, -2, "__gc");
   lua_newtable(L);
   shs_lua_set_number(L, "MAX_WORKERS", SHS_POOL_MAX_WORKERS);
+  lua_pushboolean(L, shs_os_can_fork());
+  lua_setfield(L, -2, "CAN_FORK");
   luaL_register(L, NULL, functions);
   return 1;
 }

@@ -9,13 +9,15 @@
 #include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "os/descriptor.h"
+#include "os/linux/inherited.h"
+#include "os/linux/process.h"
 #include "os/probe.h"
-#include "os/socket.h"
 #include "os/system.h"
 
 #define STACK_BYTES ((size_t)256 << 10)
@@ -60,7 +62,7 @@ static int run_go_between(struct launch *launch, char *stack) {
     pid = unwatched_clone(spawn_and_leave, stack + STACK_BYTES, CLONE_VM | CLONE_VFORK | SIGCHLD,
                           launch);
   int status = pid < 0 ? -errno : 0, ending = 0;
-  if (pid > 0 && TEMP_FAILURE_RETRY(waitpid(pid, &ending, __WALL)) == pid && WIFEXITED(ending))
+  if (pid > 0 && shs_os_await_child(pid, &ending, __WALL) == pid && WIFEXITED(ending))
     status = -WEXITSTATUS(ending);
   pthread_sigmask(SIG_SETMASK, &before, NULL);
   return status;
@@ -98,7 +100,7 @@ static int launch_with_output(const char *const arguments[], int output) {
 
 int shs_os_daemon_start(const char *const arguments[]) {
   int ends[2];
-  int status = shs_os_socket_stream_pair(ends);
+  int status = shs_os_socket_pair(SOCK_STREAM, ends);
   if (status < 0)
     return status;
   status = launch_with_output(arguments, ends[1]);
@@ -111,7 +113,7 @@ int shs_os_daemon_start(const char *const arguments[]) {
 
 void shs_os_daemon_settle(const char *title) {
   struct rlimit limit;
-  closefrom(3);
+  shs_os_close_inherited();
   prctl(PR_SET_NAME, title);
   umask(077);
   (void)signal(SIGPIPE, SIG_IGN);

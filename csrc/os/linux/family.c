@@ -1,23 +1,23 @@
-/* A family is mostly a process group. A session would also cover programs that make groups of their
- * own, as timeout(1) does, but the scheduler gives each session its own share of the CPUs, whatever
- * its niceness. So members are recognised by a mark that they inherit. */
-#include "os/family.h"
+/* A family is a process group, plus any program that has made a group of its own, as timeout(1)
+ * does. Those are recognised by a mark that they inherit. A session would cover them with no mark,
+ * but the scheduler gives each session its own share of the CPUs, whatever its niceness. */
+#include "os/linux/family.h"
 
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "os/descriptor.h"
+#include "os/linux/process.h"
 #include "os/procfs.h"
-#include "os/socket.h"
 
-/* The mark is the value of this limit, which Linux does not enforce and other processes can read.
- */
+/* The mark is the value of this limit. Linux does not enforce it, and others can read it. */
 #define MARK RLIMIT_LOCKS
 
-/* A pair of sockets that only the head has. */
+/* A pair of sockets that only the head has, whose closing kills its process group. */
 static struct {
   pid_t head;
   int ends[2];
@@ -44,7 +44,7 @@ static void leave_terminal(void) {
 /* The kernel closes one end of the pair when this process dies, and the other end then sends its
  * signal. That works even if the parent is killed at the same moment. */
 static void set_tripwire(void) {
-  if (shs_os_socket_stream_pair(tripwire.ends) < 0)
+  if (shs_os_socket_pair(SOCK_STREAM, tripwire.ends) < 0)
     return;
   tripwire.head = getpid();
   for (int i = 0; i < 2; i++) {

@@ -1,4 +1,4 @@
-#include "os/inherited.h"
+#include "os/linux/inherited.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "os/descriptor.h"
+#include "os/linux/handle.h"
 #include "os/probe.h"
 #include "os/system.h"
 
@@ -64,25 +65,34 @@ static int part_with(int fd, int dead, struct shs_os_own_files *files) {
   return 0;
 }
 
-static bool is_among(int fd, const int *fds, size_t count) {
+static bool is_among(int fd, const struct shs_os_handle *handles, size_t count) {
   for (size_t i = 0; i < count; i++)
-    if (fds[i] == fd)
+    if (shs_fd_of(handles[i]) == fd)
       return true;
   return false;
 }
 
-int shs_os_part_from_parent(const int *kept, size_t count, struct shs_os_own_files *files) {
+/* The next descriptor above 2 in a listing of them, apart from the listing's own; or -1. */
+static int next_descriptor(DIR *listing) {
+  for (const struct dirent *entry; (entry = readdir(listing)) != NULL;) {
+    int fd = (int)strtol(entry->d_name, NULL, 10);
+    if (fd > 2 && fd != dirfd(listing))
+      return fd;
+  }
+  return -1;
+}
+
+int shs_os_part_from_parent(const struct shs_os_handle *kept, size_t count,
+                            struct shs_os_handle link, struct shs_os_own_files *files) {
   if (SHS_FAULT("opendir"))
     return -EMFILE;
   DIR *listing = opendir(SHS_OWN_DESCRIPTORS);
   if (listing == NULL)
     return shs_os_proc_failure(-errno);
   int dead = shs_os_lift(open("/", O_PATH | O_CLOEXEC)), status = dead < 0 ? dead : 0;
-  for (const struct dirent *entry; status == 0 && (entry = readdir(listing)) != NULL;) {
-    int fd = (int)strtol(entry->d_name, NULL, 10);
-    if (fd > 2 && fd != dirfd(listing) && !is_among(fd, kept, count))
+  for (int fd; status == 0 && (fd = next_descriptor(listing)) >= 0;)
+    if (fd != shs_fd_of(link) && !is_among(fd, kept, count))
       status = part_with(fd, dead, files);
-  }
   closedir(listing);
   shs_os_close(dead);
   return status;
@@ -91,4 +101,16 @@ int shs_os_part_from_parent(const int *kept, size_t count, struct shs_os_own_fil
 void shs_os_reopen_own_files(const struct shs_os_own_files *files) {
   for (size_t i = 0; i < files->count; i++)
     reopen_in_place(files->fds[i]);
+}
+
+void shs_os_close_inherited(void) {
+  DIR *listing = opendir(SHS_OWN_DESCRIPTORS);
+  if (listing == NULL) {
+    for (uint64_t fd = shs_os_descriptor_limit(); fd > 3; fd--)
+      close((int)fd - 1);
+    return;
+  }
+  for (int fd; (fd = next_descriptor(listing)) >= 0;)
+    close(fd);
+  closedir(listing);
 }

@@ -6,33 +6,37 @@
 #include <sys/eventfd.h>
 
 #include "os/descriptor.h"
-#include "os/poller.h"
+#include "os/linux/handle.h"
 #include "os/probe.h"
 
-int shs_os_notifier_open(void) {
-  return SHS_FAULT("eventfd") ? -EMFILE : shs_os_lift(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+int shs_os_notifier_open(struct shs_os_handle *notifier) {
+  int fd = SHS_FAULT("eventfd") ? -EMFILE : shs_os_lift(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+  return shs_adopt_fd(fd, notifier);
 }
 
-void shs_os_notifier_set(int notifier) {
-  eventfd_write(notifier, 1);
+void shs_os_notifier_set(struct shs_os_handle notifier) {
+  eventfd_write(shs_fd_of(notifier), 1);
 }
 
-bool shs_os_notifier_clear(int notifier) {
+bool shs_os_notifier_clear(struct shs_os_handle notifier) {
   eventfd_t count;
-  return eventfd_read(notifier, &count) == 0;
+  return eventfd_read(shs_fd_of(notifier), &count) == 0;
 }
 
-int shs_os_listener_open(int notifier, int socket) {
-  int listener = shs_os_poller_open();
-  if (listener < 0)
-    return listener;
-  struct epoll_event readable = {.events = EPOLLIN}, hanging_up = {.events = EPOLLHUP};
-  if (epoll_ctl(listener, EPOLL_CTL_ADD, notifier, &readable) == 0 &&
-      (socket < 0 || epoll_ctl(listener, EPOLL_CTL_ADD, socket, &hanging_up) == 0))
-    return listener;
-  return shs_os_close_after_failure(listener);
+static bool watch(int epoll, struct shs_os_handle watched, uint32_t events) {
+  struct epoll_event event = {.events = events};
+  return !shs_os_handle_is_set(watched) ||
+         epoll_ctl(epoll, EPOLL_CTL_ADD, shs_fd_of(watched), &event) == 0;
 }
 
-void shs_os_listener_forget(int listener, int socket) {
-  epoll_ctl(listener, EPOLL_CTL_DEL, socket, NULL);
+int shs_os_listener_open(struct shs_os_handle notifier, struct shs_os_handle link,
+                         struct shs_os_handle *listener) {
+  int epoll = SHS_FAULT("epoll_create") ? -EMFILE : shs_os_lift(epoll_create1(EPOLL_CLOEXEC));
+  if (epoll >= 0 && !(watch(epoll, notifier, EPOLLIN) && watch(epoll, link, EPOLLHUP)))
+    epoll = shs_os_close_after_failure(epoll);
+  return shs_adopt_fd(epoll, listener);
+}
+
+void shs_os_listener_forget(struct shs_os_handle listener, struct shs_os_handle link) {
+  epoll_ctl(shs_fd_of(listener), EPOLL_CTL_DEL, shs_fd_of(link), NULL);
 }

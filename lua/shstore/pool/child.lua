@@ -40,14 +40,13 @@ function child.begin(id, restarts, seed)
     repair_on_loading(seed)
   end
   unfinished.inherit(child.unfinished)
-  -- Closing the state would run the finalizers of the caller's objects.
-  local exit = os.exit
+  -- The real one may close the state, which would run the finalizers of the caller's objects.
   rawset(os, "exit", function(status)
-    exit(status)
+    native.leave(status)
   end)
 end
 
---- The whole script of a spawned supervisor.
+--- The whole script of a spawned supervisor or worker.
 ---@param loading shstore.Unfinished
 ---@param invitation string
 function child.accept(loading, invitation)

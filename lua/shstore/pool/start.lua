@@ -10,6 +10,7 @@ local start = {}
 ---@field workers? integer the default is the number of usable CPUs; 0 runs jobs in the caller
 ---@field init? fun(id: integer) runs in each worker and each replacement
 ---@field start? "fork"|"fresh"|"spawn" the default is SHSTORE_START, or else "fork"
+--- ("spawn" on Windows)
 ---@field luajit? string the program that `start = "spawn"` runs
 ---@field seed? number makes the workers' `math.random` streams repeatable
 ---@field job_timeout? number seconds that a job may run
@@ -31,11 +32,18 @@ start.usable_cpus = native.usable_cpus
 ---@param given any
 ---@return string
 local function choose_method(given)
-  if given ~= nil then
-    return check.choice(given, "start", METHODS)
+  local name = "start"
+  if given == nil then
+    given, name = os.getenv "SHSTORE_START" or "", "SHSTORE_START"
+    if given == "" then
+      return native.CAN_FORK and "fork" or "spawn"
+    end
   end
-  local usual = os.getenv "SHSTORE_START" or ""
-  return usual == "" and "fork" or check.choice(usual, "SHSTORE_START", METHODS)
+  local method = check.choice(given, name, METHODS)
+  if method ~= "spawn" and not native.CAN_FORK then
+    check.raise('%s is "%s", but this system cannot fork: use "spawn"', name, method)
+  end
+  return method
 end
 
 --- The options with their defaults, in a new table.
@@ -132,10 +140,11 @@ function start.when_needed(make, options)
   return stand_in --[[@as shstore.Pool]]
 end
 
+--- A command line need not keep bytes that are not ASCII as they are.
+---@param byte string
 ---@return string
-local function find_luajit()
-  local own = native.program_path()
-  return own:match "/luajit[^/ ]*$" and own or "luajit"
+local function escape(byte)
+  return "\\" .. byte:byte()
 end
 
 --- A script for a new state, which gives it this one's paths and calls a function of `child`.
@@ -150,13 +159,9 @@ local function script_for(name, loading, argument)
   end
   local script =
     'package.path, package.cpath = %q, %q return require("shstore.pool.child").%s({%s}, %q)'
-  return script:format(
-    package.path,
-    package.cpath,
-    name,
-    table.concat(entries, ","),
-    argument or ""
-  )
+  script =
+    script:format(package.path, package.cpath, name, table.concat(entries, ","), argument or "")
+  return (script:gsub("[\128-\255]", escape))
 end
 
 --- Starts the supervisor, which starts the workers.
@@ -172,7 +177,7 @@ function start.supervisor(handle, options)
     native.fresh(handle, script_for("open_fresh", loading))
   else
     local script = script_for("accept", loading, native.invitation(handle))
-    native.spawn(handle, options.luajit or find_luajit(), script)
+    native.spawn(handle, options.luajit, script)
   end
 end
 

@@ -1,4 +1,4 @@
-#include "os/socket.h"
+#include "os/link.h"
 
 #include <errno.h>
 #include <stdbool.h>
@@ -7,6 +7,8 @@
 #include <unistd.h>
 
 #include "os/descriptor.h"
+#include "os/linux/handle.h"
+#include "os/linux/process.h"
 #include "os/probe.h"
 #include "os/system.h"
 
@@ -29,7 +31,7 @@ static size_t count_in(const struct packet *packet) {
   return left < MOST_IN_PACKET ? left : MOST_IN_PACKET;
 }
 
-static int open_pair(int type, int sockets[2]) {
+int shs_os_socket_pair(int type, int sockets[2]) {
   if (SHS_FAULT("socketpair"))
     return -EMFILE;
   if (socketpair(AF_UNIX, type | SOCK_CLOEXEC, 0, sockets) != 0)
@@ -43,12 +45,13 @@ static int open_pair(int type, int sockets[2]) {
   return sockets[0] < 0 ? sockets[0] : sockets[1];
 }
 
-int shs_os_socket_pair(int sockets[2]) {
-  return open_pair(SOCK_SEQPACKET, sockets);
-}
-
-int shs_os_socket_stream_pair(int sockets[2]) {
-  return open_pair(SOCK_STREAM, sockets);
+int shs_os_link_open(struct shs_os_handle *near_end, struct shs_os_handle *far_end) {
+  int sockets[2] = {-1, -1};
+  int status = shs_os_socket_pair(SOCK_SEQPACKET, sockets);
+  if (status < 0)
+    return status;
+  shs_adopt_fd(sockets[0], near_end);
+  return shs_adopt_fd(sockets[1], far_end);
 }
 
 static int last_error(void) {
@@ -74,16 +77,22 @@ static int send_packet(int socket, struct packet *packet, const int *fds) {
   return sendmsg(socket, &message, MSG_NOSIGNAL | MSG_DONTWAIT) < 0 ? last_error() : 0;
 }
 
-int shs_os_fd_batch_send(int socket, struct shs_os_fd_batch *batch) {
+int shs_os_fd_batch_send(struct shs_os_handle link, struct shs_os_fd_batch *batch) {
   for (;;) {
     struct packet packet = {batch->tag, (uint32_t)batch->count, (uint32_t)batch->done};
-    int status = send_packet(socket, &packet, batch->fds);
+    int status = send_packet(shs_fd_of(link), &packet, batch->fds);
     if (status < 0)
       return status;
     batch->done += count_in(&packet);
     if (batch->done == batch->count)
       return 0;
   }
+}
+
+/* A poke is an empty batch. If the socket is full, the supervisor has pokes enough to read. */
+void shs_os_link_poke(struct shs_os_handle near_end) {
+  struct shs_os_fd_batch poke = {0};
+  shs_os_fd_batch_send(near_end, &poke);
 }
 
 /* A packet as it came: `count` falls short when the descriptor table was full. */
@@ -178,10 +187,10 @@ static bool add_packet(struct shs_os_fd_batch *batch, struct arrival *arrival) {
   return batch->done == batch->count;
 }
 
-int shs_os_fd_batch_receive(int socket, struct shs_os_fd_batch *batch) {
+int shs_os_fd_batch_receive(struct shs_os_handle link, struct shs_os_fd_batch *batch) {
   for (;;) {
     struct arrival arrival;
-    int status = receive_packet(socket, &arrival);
+    int status = receive_packet(shs_fd_of(link), &arrival);
     if (status == 0 && add_packet(batch, &arrival))
       return batch->loss;
     if (status < 0)

@@ -1,7 +1,7 @@
-/* A family is a process, its head, with the programs that it runs and those that they run. One that
- * starts a session of its own has left it. Families with the same `label` belong together. */
-#ifndef SHS_OS_FAMILY_H
-#define SHS_OS_FAMILY_H
+/* A family is a worker, its head, with the programs that it runs and those that they run. A program
+ * that starts a session of its own has left it. The families of one pool have the same `label`. */
+#ifndef SHS_OS_LINUX_FAMILY_H
+#define SHS_OS_LINUX_FAMILY_H
 
 #include <stdint.h>
 
