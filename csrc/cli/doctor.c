@@ -11,11 +11,10 @@
 #include "core/base/error.h"
 #include "core/convert/kernels.h"
 #include "core/heap.h"
-#include "core/name/manager.h"
+#include "core/name/linux/manager.h"
 #include "cuda/load.h"
-#include "os/beacon.h"
+#include "os/linux/shm.h"
 #include "os/procfs.h"
-#include "os/shm.h"
 #include "os/sync.h"
 
 #define LABEL "shstore-doctor"
@@ -45,26 +44,29 @@ static struct finding lacks(enum verdict verdict, const char *feature, int statu
   return found(verdict, "%s", shs_error_message());
 }
 
-static int try_beacon(int fd) {
-  int beacon = shs_os_beacon_light(fd, 0);
-  bool was_lit = beacon >= 0 && shs_os_beacon_is_lit(fd, 0);
-  shs_os_close(beacon);
-  if (beacon < 0)
-    return beacon;
-  return was_lit && !shs_os_beacon_is_lit(fd, 0) ? 0 : -EOPNOTSUPP;
+static int try_liveness(const struct shs_os_region *region) {
+  struct shs_os_liveness lock;
+  int status = shs_os_liveness_acquire(region, 0, &lock);
+  if (status < 0)
+    return status;
+  bool was_held = shs_os_liveness_is_held(region, 0);
+  shs_os_liveness_release(&lock);
+  return was_held && !shs_os_liveness_is_held(region, 0) ? 0 : -EOPNOTSUPP;
 }
 
-static int try_punching(int fd) {
-  int status = shs_os_reserve(fd, 0, shs_os_page_size());
-  return status < 0 ? status : shs_os_punch(fd, 0, shs_os_page_size());
+static int try_punching(const struct shs_os_region *region) {
+  int status = shs_os_region_commit(region, 0, shs_os_page_size());
+  return status < 0 ? status : shs_os_region_discard(region, 0, shs_os_page_size());
 }
 
 static struct finding check_heap(void) {
-  int fd = shs_os_anonymous_file(LABEL);
-  if (fd < 0)
-    return lacks(FAILED, "sealed anonymous files (memfd_create)", fd);
-  int status = try_beacon(fd), punched = try_punching(fd);
-  shs_os_close(fd);
+  struct shs_os_region region;
+  int status = shs_os_region_create(LABEL, SHS_OS_REGION_ALIGNMENT, &region);
+  if (status < 0)
+    return lacks(FAILED, "sealed anonymous files (memfd_create)", status);
+  status = try_liveness(&region);
+  int punched = try_punching(&region);
+  shs_os_region_close(&region);
   if (status < 0)
     return lacks(FAILED, "open file description locks", status);
   if (punched < 0)
@@ -76,10 +78,12 @@ static struct finding check_heap(void) {
 }
 
 static struct finding check_handles(void) {
-  int fd = shs_os_anonymous_file(LABEL);
-  int opened = fd < 0 ? fd : shs_os_open_anonymous_file(shs_os_pid(), fd, LABEL);
-  shs_os_close(fd);
-  shs_os_close(opened);
+  struct shs_os_region region = {0}, again = {0};
+  int opened = shs_os_region_create(LABEL, 0, &region);
+  if (opened == 0)
+    opened = shs_os_region_attach(LABEL, shs_os_pid(), shs_os_handle_number(region.handle), &again);
+  shs_os_region_close(&region);
+  shs_os_region_close(&again);
   if (opened < 0)
     return lacks(WARNING, "share by name, since /proc/PID/fd does not work", opened);
   return found(GOOD, "/proc/PID/fd reaches anonymous memory");
@@ -91,7 +95,7 @@ static int try_lock_in_mapping(int fd) {
   int other = shs_os_file_reopen(fd, SHS_OPEN_WRITE);
   int status = other < 0 ? other : shs_os_file_lock(fd, SHS_LOCK_SHARED);
   if (status == 0)
-    status = shs_os_map(fd, 0, 1, SHS_MAP_SHARED, &mapping);
+    status = shs_os_map(shs_handle_of(fd), 0, 1, SHS_MAP_SHARED, &mapping);
   shs_os_close(fd);
   if (status == 0) {
     bool was_kept = shs_os_file_lock(other, SHS_LOCK_EXCLUSIVE) == -EAGAIN;
@@ -104,7 +108,7 @@ static int try_lock_in_mapping(int fd) {
 
 static struct finding check_names(void) {
   uint64_t total, available;
-  int status = shs_os_shm_draft();
+  int status = shs_os_shm_create_unnamed();
   if (status < 0)
     return lacks(FAILED, "unnamed files (O_TMPFILE) in " SHS_SHM_MOUNT, status);
   if ((status = try_lock_in_mapping(status)) < 0)

@@ -1,22 +1,22 @@
 /* shstore manager: removes names whose holders died, serves PyTorch, and exits when idle. It never
  * waits for a client, so one that stalls or talks nonsense harms only itself. */
-#include "core/name/manager.h"
+#include "core/name/linux/manager.h"
 
 #include <stdio.h>
 
 #include "cli/commands.h"
 #include "cli/registry.h"
 #include "core/base/error.h"
-#include "core/name/holding.h"
+#include "core/name/linux/holding.h"
 #include "os/daemon.h"
+#include "os/linux/shm.h"
 #include "os/poller.h"
 #include "os/probe.h"
-#include "os/shm.h"
 
 #define SWEEP_INTERVAL (200 * SHS_MILLISECOND)
 /* With very many names, sweeps are spaced out to this many times their length. */
 #define REST_FACTOR 5
-#define ELECTION_PATIENCE (3 * SHS_SECOND)
+#define ELECTION_TIMEOUT (3 * SHS_SECOND)
 #define BREATHER (2 * SHS_MILLISECOND)
 
 struct client {
@@ -70,7 +70,7 @@ static int stand(struct manager *manager) {
 
 /* 1 if this process is now the manager, and 0 if another is. */
 static int elect(struct manager *manager) {
-  for (int64_t deadline = shs_os_now() + ELECTION_PATIENCE;; pause_briefly()) {
+  for (int64_t deadline = shs_os_now() + ELECTION_TIMEOUT;; pause_briefly()) {
     int status = stand(manager);
     if (status == 0)
       return 1;

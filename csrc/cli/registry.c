@@ -3,10 +3,10 @@
 #include <errno.h>
 #include <stdio.h>
 
-#include "core/name/holding.h"
-#include "core/name/manager.h"
+#include "core/name/linux/holding.h"
+#include "core/name/linux/manager.h"
+#include "os/linux/shm.h"
 #include "os/probe.h"
-#include "os/shm.h"
 
 /* More than a process can map, so only a client that has gone wrong gets here. */
 #define MOST_REGISTRATIONS (1 << 20)

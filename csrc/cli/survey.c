@@ -88,14 +88,16 @@ static struct heap_entry *heap_called(struct survey *survey, const char *id) {
 
 static int add_heap(int32_t pid, int their_fd, const char *label, void *context) {
   const char *id = label + strlen(SHS_HEAP_LABEL);
-  int fd = strlen(id) == 16 ? shs_os_open_anonymous_file(pid, their_fd, label) : -EINVAL;
-  if (fd < 0)
-    return fd == -EMFILE || fd == -ENFILE ? fd : 0;
+  struct shs_os_region region;
+  int status = strlen(id) == 16 ? shs_os_region_attach(label, pid, their_fd, &region) : -EINVAL;
+  if (status != 0)
+    return status == -EMFILE || status == -ENFILE ? status : 0;
   struct heap_entry *heap = heap_called(context, id);
   add_holder(&heap->holders, pid);
-  if (!heap->measured)
-    heap->measured = shs_heap_inspect(fd, &heap->stats) == 0;
-  shs_os_close(fd);
+  if (heap->measured)
+    shs_os_region_close(&region);
+  else
+    heap->measured = shs_heap_inspect(&region, &heap->stats) == 0;
   return 0;
 }
 

@@ -3,7 +3,7 @@
 #define SHS_CLI_SURVEY_H
 
 #include "core/heap.h"
-#include "core/name/holding.h"
+#include "core/name/linux/holding.h"
 
 struct holders {
   int32_t *pids;

@@ -5,6 +5,7 @@
 #define SHS_CORE_HEAP_H
 
 #include "core/memory.h"
+#include "os/region.h"
 
 /* A heap's file is labelled with this and its id in 16 hexadecimal digits. */
 #define SHS_HEAP_LABEL "shstore-heap-"
@@ -88,8 +89,8 @@ bool shs_heap_sweep(void);
 void shs_heap_sweep_for(const void *bytes, size_t length);
 /* Sweeps, then measures this process's heap; zeros if it has none. */
 int shs_heap_stats(struct shs_heap_stats *stats);
-/* Measures the heap behind a descriptor without attaching to it or changing it. */
-int shs_heap_inspect(int fd, struct shs_heap_stats *stats);
+/* Measures the heap in a region without joining it or changing it. Closes the region. */
+int shs_heap_inspect(struct shs_os_region *region, struct shs_heap_stats *stats);
 /* The cap on this process's heap, or the one that it would get. Cheap after the first call. */
 uint64_t shs_heap_limit(void);
 /* Has this process's heap keep the pages of at least this much freed memory, from now on. */

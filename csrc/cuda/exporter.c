@@ -5,15 +5,14 @@
 
 #include "core/base/error.h"
 #include "core/memory.h"
-#include "os/beacon.h"
-#include "os/memory.h"
 #include "os/sync.h"
 #include "os/system.h"
 
-#define BEACON 0
+#define LOCK_NUMBER 0
 #define LABEL_ROOM 32
 
-/* The process lock guards both, so that no child is forked while the beacon is a descriptor. */
+/* The process lock guards both, so that no child is forked while it would inherit the liveness
+ * lock. */
 static struct shs_cuda_address self;
 static struct shs_cuda_exporter *watched;
 
@@ -22,29 +21,26 @@ static const char *label_of(uint64_t id, char label[static LABEL_ROOM]) {
   return label;
 }
 
-static int light_for_good(int fd) {
-  int beacon = shs_os_beacon_light(fd, BEACON);
-  if (beacon < 0)
-    return beacon;
-  void *keeper;
-  int status = shs_os_beacon_keep(beacon, &keeper);
-  if (status < 0)
-    shs_os_close(beacon);
+static int lock_for_good(const struct shs_os_region *region) {
+  struct shs_os_liveness lock;
+  int status = shs_os_liveness_acquire(region, LOCK_NUMBER, &lock);
+  if (status == 0 && (status = shs_os_liveness_bind(&lock)) < 0)
+    shs_os_liveness_release(&lock);
   return status;
 }
 
 static int become_exporter(void) {
   char label[LABEL_ROOM];
   uint64_t id = shs_os_random();
-  int fd = shs_os_anonymous_file(label_of(id, label));
-  int status = fd < 0 ? fd : light_for_good(fd);
-  if (status < 0) {
-    shs_os_close(fd);
+  struct shs_os_region region = {0};
+  int status = shs_os_region_create(label_of(id, label), 0, &region);
+  if (status < 0 || (status = lock_for_good(&region)) < 0) {
+    shs_os_region_close(&region);
     return shs_fail_system(status, "cannot make the file that shows importers this process lives");
   }
   shs_usage.descriptors++;
   shs_usage.mappings++;
-  self = (struct shs_cuda_address){id, shs_os_pid(), fd};
+  self = (struct shs_cuda_address){id, shs_os_pid(), shs_os_handle_number(region.handle)};
   return 0;
 }
 
@@ -66,17 +62,19 @@ static int gone(const struct shs_cuda_address *address) {
 static int add_watched(const struct shs_cuda_address *address,
                        struct shs_cuda_exporter **exporter) {
   char label[LABEL_ROOM];
-  int fd = shs_os_open_anonymous_file(address->pid, address->fd, label_of(address->id, label));
-  if (fd == -ESTALE)
+  struct shs_os_region region = {0};
+  int status =
+      shs_os_region_attach(label_of(address->id, label), address->pid, address->fd, &region);
+  if (status == -ESTALE)
     return gone(address);
-  *exporter = fd >= 0 ? shs_os_alloc(sizeof **exporter) : NULL;
+  *exporter = status == 0 ? shs_os_alloc(sizeof **exporter) : NULL;
   if (*exporter == NULL) {
-    shs_os_close(fd);
-    return shs_fail_system(fd < 0 ? fd : -ENOMEM,
+    shs_os_region_close(&region);
+    return shs_fail_system(status < 0 ? status : -ENOMEM,
                            "cannot reach process %d, which exported the device memory",
                            address->pid);
   }
-  **exporter = (struct shs_cuda_exporter){*address, fd, 0, watched};
+  **exporter = (struct shs_cuda_exporter){*address, region, 0, watched};
   watched = *exporter;
   shs_usage.descriptors++;
   return 0;
@@ -98,7 +96,7 @@ int shs_cuda_exporter_watch(const struct shs_cuda_address *address,
 }
 
 int shs_cuda_exporter_check(const struct shs_cuda_exporter *exporter) {
-  return shs_os_beacon_is_lit(exporter->fd, BEACON) ? 0 : gone(&exporter->address);
+  return shs_os_liveness_is_held(&exporter->region, LOCK_NUMBER) ? 0 : gone(&exporter->address);
 }
 
 void shs_cuda_exporter_release(struct shs_cuda_exporter *exporter) {
@@ -108,7 +106,7 @@ void shs_cuda_exporter_release(struct shs_cuda_exporter *exporter) {
     while (*link != exporter)
       link = &(*link)->next;
     *link = exporter->next;
-    shs_os_close(exporter->fd);
+    shs_os_region_close(&exporter->region);
     shs_usage.descriptors--;
     shs_os_free(exporter);
   }

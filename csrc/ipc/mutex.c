@@ -72,7 +72,7 @@ static int move(struct shs_memory *memory, const struct shs_placement *to) {
 __attribute__((constructor)) static void define_mutexes(void) {
   static const struct shs_content_ops ops = {
       .name = "mutex",
-      .header = {"SHSMUTX", 1, sizeof(pthread_mutex_t)},
+      .header = {"SHSMUTX", 1, SHS_OS_ROBUST_FORMAT},
       .min_bytes = sizeof(struct mutex),
       .move = move,
   };

@@ -9,7 +9,6 @@
 #include "os/stream.h"
 #include "os/system.h"
 
-#define STANDARD_ERROR 2
 #define ROWS_AHEAD 3
 /* As many as `tostring` and most JSON writers keep. */
 #define FOURTEEN_DIGITS UINT64_C(100000000000000)
@@ -248,7 +247,7 @@ static int fresh_seed(lua_State *L) {
 }
 
 static int errors_go_to_terminal(lua_State *L) {
-  lua_pushboolean(L, shs_os_stream_is_terminal(STANDARD_ERROR));
+  lua_pushboolean(L, shs_os_errors_go_to_terminal());
   return 1;
 }
 

@@ -1,28 +1,18 @@
-/* Opening, measuring and locking files, and telling one from another. */
+/* Opening, measuring and sizing files, and telling one from another. Paths are UTF-8. */
 #ifndef SHS_OS_FILE_H
 #define SHS_OS_FILE_H
 
-#include <stdint.h>
-
-#include "os/descriptor.h"
+#include "os/error.h"
+#include "os/handle.h"
 
 /* Room for any path, and its terminating zero. */
 #define SHS_MAX_PATH 4096
 
 enum shs_open_flag {
   SHS_OPEN_WRITE = 1,
-  /* Makes the file, with mode 0600, or gives -EEXIST. */
+  /* Makes the file, for its user alone, or gives -EEXIST. */
   SHS_OPEN_NEW = 2,
   SHS_OPEN_NO_SYMLINK = 4,
-  /* Only fixes which file is meant. */
-  SHS_OPEN_PIN = 8,
-};
-
-/* Enough to know a file that is in memory, where inode numbers are not soon used again. */
-struct shs_file_info {
-  uint64_t device, inode, size;
-  uint32_t uid, links;
-  bool regular;
 };
 
 /* A disk gives the inode of a removed file to the very next one, so the number is not enough. */
@@ -55,38 +45,44 @@ static inline bool shs_file_is_same(const struct shs_file_id *a, const struct sh
 }
 
 /* Opening never waits, not even for the other end of a pipe. */
-int shs_os_file_open(const char *path, int flags);
-/* A new open file description, with locks of its own, for a descriptor that may be a pinned one. */
-int shs_os_file_reopen(int fd, int flags);
-/* Whether a descriptor was opened for reading and, if asked, for writing. */
-bool shs_os_file_allows(int fd, bool writing);
+int shs_os_file_open(const char *path, int flags, struct shs_os_handle *file);
+/* A new file in memory with no path, to be passed on as a descriptor. -EOPNOTSUPP on a system that
+ * has no such files. */
+int shs_os_file_create_anonymous(const char *label, struct shs_os_handle *file);
+/* Fixes the size of such a file for good. */
+int shs_os_file_seal(struct shs_os_handle file);
+/* Whether it was opened for reading and, if asked, for writing. */
+bool shs_os_file_allows(struct shs_os_handle file, bool writing);
 
-int shs_os_file_info(int fd, struct shs_file_info *info);
-/* A symbolic link is not followed. */
-int shs_os_path_info(const char *path, struct shs_file_info *info);
-int shs_os_file_examine(int fd, struct shs_file_facts *facts);
+int shs_os_file_examine(struct shs_os_handle file, struct shs_file_facts *facts);
 int shs_os_path_examine(const char *path, struct shs_file_facts *facts);
 /* A digest of the file system's own name for the file, which no later file gets; 0 if it
  * has none. */
-uint64_t shs_os_file_serial(int fd);
+uint64_t shs_os_file_serial(struct shs_os_handle file);
+
+/* Examines the file, and gives -ESTALE unless it is a regular one with that id. */
+static inline int shs_os_file_verify(struct shs_os_handle file, const struct shs_file_id *id,
+                                     struct shs_file_facts *facts) {
+  int status = shs_os_file_examine(file, facts);
+  if (status < 0)
+    return status;
+  if (id->serial != 0)
+    facts->id.serial = shs_os_file_serial(file);
+  return facts->regular && shs_file_is_same(&facts->id, id) ? 0 : -ESTALE;
+}
+
 /* The bytes that the file's disk has free; UINT64_MAX if it sets no limit. */
-uint64_t shs_os_file_room(int fd);
-
-/* Whether writing that range is within RLIMIT_FSIZE. Otherwise it would raise SIGXFSZ. */
-bool shs_os_file_may_reach(uint64_t offset, uint64_t bytes);
-int shs_os_file_truncate(int fd, uint64_t size);
-/* Fixes the size of an anonymous file for good. */
-int shs_os_file_seal(int fd);
-/* Writes part of a shared mapping to its disk, and waits. */
-int shs_os_file_flush(void *address, size_t bytes);
-
-enum shs_file_lock { SHS_UNLOCKED, SHS_LOCK_SHARED, SHS_LOCK_EXCLUSIVE };
-/* Never waits: -EAGAIN, after which the descriptor has no lock at all. A lock lasts while any copy
- * of the descriptor, or any mapping made from it, does. */
-int shs_os_file_lock(int fd, enum shs_file_lock lock);
+uint64_t shs_os_file_room(struct shs_os_handle file);
+/* Sets space aside for a range, growing the file to cover it, so that writing to it cannot fault.
+ */
+int shs_os_file_allocate(struct shs_os_handle file, uint64_t offset, uint64_t bytes);
+int shs_os_file_truncate(struct shs_os_handle file, uint64_t size);
 
 /* The path from the root, with no symbolic link in it. */
 int shs_os_path_resolve(const char *path, char resolved[SHS_MAX_PATH]);
+bool shs_os_path_is_absolute(const char *path);
 int shs_os_path_remove(const char *path);
+/* The directory in which shm_open's objects are files; NULL on a system that has none. */
+const char *shs_os_shm_directory(void);
 
 #endif

@@ -26,6 +26,12 @@ static inline struct shs_os_handle shs_os_handle_from_number(int32_t number) {
   return (struct shs_os_handle){number < 0 ? 0 : (uint32_t)number + 1};
 }
 
+/* Between handles and the descriptors of the C library, which the public interface deals in.
+ * Neither makes a copy. The second gives -EOPNOTSUPP on a system whose handles are not descriptors.
+ */
+struct shs_os_handle shs_os_handle_of_descriptor(int descriptor);
+int shs_os_descriptor_of(struct shs_os_handle handle);
+
 /* Closes it, if it is set, and leaves none in its place. */
 void shs_os_handle_close(struct shs_os_handle *handle);
 int shs_os_handle_duplicate(struct shs_os_handle handle, struct shs_os_handle *copy);

@@ -3,25 +3,25 @@
 #ifndef SHS_OS_STREAM_H
 #define SHS_OS_STREAM_H
 
-#include <stdbool.h>
-#include <stdint.h>
 #include <stdio.h>
 
-/* Opens what exists, and for writing empties it. Gives -EAGAIN for a FIFO with no reader yet. */
-int shs_os_stream_open(const char *path, bool writing);
-/* 1 for a regular file, which never makes a caller wait, and otherwise 0. -EBADF unless `fd` is
- * open in that direction. */
-int shs_os_stream_check(int fd, bool writing);
-/* The bytes between a regular file's position and its end; negative if it cannot tell. */
-int64_t shs_os_stream_remaining(int fd);
-bool shs_os_stream_is_terminal(int fd);
+#include "os/handle.h"
 
-/* Waits a short while for `fd` to be ready. Unlike reading and writing, it is never restarted
+/* Opens what exists, and for writing empties it. Gives -EAGAIN for a FIFO with no reader yet. */
+int shs_os_stream_open(const char *path, bool writing, struct shs_os_handle *stream);
+/* 1 for a regular file, which never makes a caller wait, and otherwise 0. -EBADF unless it is
+ * open in that direction. */
+int shs_os_stream_check(struct shs_os_handle stream, bool writing);
+/* The bytes between a regular file's position and its end; negative if it cannot tell. */
+int64_t shs_os_stream_remaining(struct shs_os_handle stream);
+bool shs_os_errors_go_to_terminal(void);
+
+/* Waits a short while for it to be ready. Unlike reading and writing, it is never restarted
  * after a signal handler. */
-int shs_os_stream_wait(int fd, bool writing);
+int shs_os_stream_wait(struct shs_os_handle stream, bool writing);
 /* Each returns the bytes moved, which may be fewer than asked for. Writing raises no signal. */
-int64_t shs_os_stream_read(int fd, void *to, size_t bytes);
-int64_t shs_os_stream_write(int fd, const void *from, size_t bytes);
+int64_t shs_os_stream_read(struct shs_os_handle stream, void *to, size_t bytes);
+int64_t shs_os_stream_write(struct shs_os_handle stream, const void *from, size_t bytes);
 
 int shs_os_stdio_descriptor(FILE *file);
 /* Takes up to `bytes` of the input that `file` has buffered, and never reads more. */

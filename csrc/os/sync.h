@@ -7,12 +7,16 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* A lock among the threads of one process. */
+#include "os/platform.h"
+
+/* A lock among the threads of one process. It starts as zeros. */
 struct shs_os_lock {
-  pthread_mutex_t mutex;
+  uint64_t opaque[6];
 };
 #define SHS_OS_LOCK_INIT                                                                           \
-  { PTHREAD_MUTEX_INITIALIZER }
+  {                                                                                                \
+    { 0 }                                                                                          \
+  }
 void shs_os_lock(struct shs_os_lock *lock);
 bool shs_os_try_lock(struct shs_os_lock *lock);
 void shs_os_unlock(struct shs_os_lock *lock);
@@ -21,7 +25,7 @@ int shs_os_at_fork(void (*before)(void), void (*in_parent)(void), void (*in_chil
 
 /* A lock in shared memory that outlives its owner. It must stay mapped while it is held. */
 struct shs_os_robust {
-  _Alignas(64) pthread_mutex_t mutex;
+  _Alignas(64) uint64_t opaque[8];
 };
 /* The lock is taken, but its last owner died holding it: repair what it guards. Dying during the
  * repair reports this again to the next owner. */
@@ -33,11 +37,13 @@ int shs_os_robust_lock(struct shs_os_robust *lock, int64_t deadline);
 int shs_os_robust_unlock(struct shs_os_robust *lock);
 
 /* Sleeps while the shared `word` holds `expected`: 0 (perhaps spuriously), -ETIMEDOUT or -EINTR.
- * Any handled signal ends it, even one installed with SA_RESTART. */
+ * Any handled signal ends it, even one installed with SA_RESTART. A system whose signals end no
+ * wait gives -EINTR a few times a second instead. */
 int shs_os_wait(_Atomic uint32_t *word, uint32_t expected, int64_t deadline);
 /* Returns how many it woke. */
 int shs_os_wake(_Atomic uint32_t *word, int sleepers);
-/* Clears `bits` (below 2048) and wakes every sleeper, in one step that death cannot split. */
+/* Clears `bits` (below 2048) and wakes every sleeper, in one step that death cannot split. Where
+ * it can, the sleepers' next -EINTR makes up for it. */
 void shs_os_clear_and_wake(_Atomic uint32_t *word, uint32_t bits);
 void shs_os_yield(void);
 

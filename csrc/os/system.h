@@ -1,10 +1,8 @@
-/* Private memory, time and facts about the machine.
- *
- * Throughout the os layer a function that can fail returns a negative errno and sets no message,
- * retries on EINTR unless it says otherwise, and makes descriptors close-on-exec and above 2. */
+/* Private memory, time and facts about the machine. */
 #ifndef SHS_OS_SYSTEM_H
 #define SHS_OS_SYSTEM_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -36,6 +34,9 @@ uint64_t shs_os_random(void);
 int32_t shs_os_pid(void);
 uint32_t shs_os_uid(void);
 size_t shs_os_page_size(void);
+/* Copies a variable of the environment, as UTF-8. False if it is unset, empty or too long, or if
+ * the process has privileges that whoever set it may lack. */
+bool shs_os_trusted_variable(const char *name, char *value, size_t room);
 
 /* The CPUs that this thread may run on. */
 int shs_os_cpus_allowed(void);

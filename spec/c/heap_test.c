@@ -8,7 +8,6 @@
 #include "core/heap.h"
 #include "core/heap/internal.h"
 #include "core/memory/kinds.h"
-#include "os/beacon.h"
 #include "os/system.h"
 
 enum { SLOTS = 256, TURNS = 20000, CONTENDERS = 3 };
@@ -210,7 +209,7 @@ TEST(the_lists_are_whole_after_kills_at_any_instruction) {
     if (turn < KILLS)
       *child = check_fork(churn_for_ever, &seed);
   }
-  /* A beacon outlasts its process while anyone is reading that one's entries in /proc. */
+  /* A liveness lock outlasts its process while anyone is reading that one's entries in /proc. */
   while (measure().processes > 1)
     shs_os_yield();
   shs_heap_trim();
@@ -426,8 +425,7 @@ TEST(a_process_past_the_last_seat_is_refused_and_keeps_what_it_inherited) {
   shs_process_lock();
   for (size_t i = 0; i < sizeof seats / sizeof *seats; i++) {
     CHECK_EQUAL(shs_heap_claim_seat(block_memory(block)->heap, &seats[i]), 0);
-    CHECK_EQUAL(shs_os_beacon_keep(seats[i].beacon_fd, &seats[i].keeper), 0);
-    seats[i].beacon_fd = -1;
+    CHECK_EQUAL(shs_os_liveness_bind(&seats[i].liveness), 0);
   }
   shs_process_unlock();
   CHECK_EQUAL(shs_heap_expect_fork(), -EUSERS);

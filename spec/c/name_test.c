@@ -8,7 +8,7 @@
 #include "check.h"
 #include "core/memory/kinds.h"
 #include "core/name.h"
-#include "core/name/manager.h"
+#include "core/name/linux/manager.h"
 
 enum { THREADS = 4, TURNS = 300 };
 

@@ -6,7 +6,7 @@
 
 #include "check.h"
 #include "os/link.h"
-#include "os/memory.h"
+#include "os/linux/descriptor.h"
 #include "os/system.h"
 
 /* More than two packets' worth, and few enough for the usual limit of 1,024. */

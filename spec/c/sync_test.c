@@ -1,22 +1,29 @@
 #include <errno.h>
-#include <linux/futex.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "check.h"
-#include "os/beacon.h"
-#include "os/memory.h"
+#include "os/region.h"
 #include "os/sync.h"
 #include "os/system.h"
+
+/* Where the C library keeps a mutex's futex, and the kernel's flag in it. */
+#ifdef __GLIBC__
+#define FUTEX_WORD 0
+#else
+#define FUTEX_WORD 1
+#endif
+#define FUTEX_WAITERS 0x80000000
 
 enum { CONTENDERS = 4, TURNS = 20000 };
 
 struct shared {
   struct shs_os_robust lock;
   _Atomic uint32_t word;
-  int total, fd;
+  int total;
+  struct shs_os_region region;
 };
 
 static struct shared *new_shared(void) {
@@ -89,7 +96,7 @@ TEST(a_waiter_gets_the_lock_when_its_wake_up_died_with_another) {
   struct shared *shared = new_shared();
   take_the_lock(shared);
   pid_t waiter = check_fork(take_the_lock, shared);
-  _Atomic int *word = (_Atomic int *)&shared->lock.mutex.__data.__lock;
+  _Atomic int *word = (_Atomic int *)shared->lock.opaque + FUTEX_WORD;
   while (!((unsigned)*word & FUTEX_WAITERS))
     shs_os_yield();
   await_sleep(waiter);
@@ -105,22 +112,23 @@ TEST(a_wait_ends_at_its_deadline) {
   CHECK(shs_os_now() >= deadline);
 }
 
-static void keep_a_beacon_lit(void *argument) {
+static void hold_a_liveness_lock(void *argument) {
   struct shared *shared = argument;
-  void *keeper;
-  CHECK_EQUAL(shs_os_beacon_keep(shs_os_beacon_light(shared->fd, 7), &keeper), 0);
+  struct shs_os_liveness lock;
+  CHECK_EQUAL(shs_os_liveness_acquire(&shared->region, 7, &lock), 0);
+  CHECK_EQUAL(shs_os_liveness_bind(&lock), 0);
   announce(shared);
   pause();
 }
 
-TEST(a_beacon_goes_out_when_its_process_is_killed) {
+TEST(a_liveness_lock_is_released_when_its_process_is_killed) {
   struct shared *shared = new_shared();
-  shared->fd = shs_os_anonymous_file("test");
-  pid_t child = check_fork(keep_a_beacon_lit, shared);
+  CHECK_EQUAL(shs_os_region_create("test", 0, &shared->region), 0);
+  pid_t child = check_fork(hold_a_liveness_lock, shared);
   await_announcement(shared);
-  CHECK(shs_os_beacon_is_lit(shared->fd, 7));
-  CHECK_EQUAL(shs_os_beacon_light(shared->fd, 7), -EAGAIN);
+  CHECK(shs_os_liveness_is_held(&shared->region, 7));
+  CHECK_EQUAL(shs_os_liveness_acquire(&shared->region, 7, &(struct shs_os_liveness){0}), -EAGAIN);
   kill(child, SIGKILL);
   CHECK_EQUAL(check_wait(child), -SIGKILL);
-  CHECK(!shs_os_beacon_is_lit(shared->fd, 7));
+  CHECK(!shs_os_liveness_is_held(&shared->region, 7));
 }

@@ -20,7 +20,7 @@ static void read_route(const uint8_t *bytes, size_t length) {
   shs_route_write(&route, &writer);
   reader = shs_reader_on(written, (size_t)(writer.at - written));
   require(!writer.failed && shs_route_read(&reader, &again) && reader.at == reader.end);
-  require(again.fd == route.fd && again.passed == route.passed);
+  require(again.handle.opaque == route.handle.opaque && again.passed == route.passed);
   require(again.extent.bytes == route.extent.bytes && strcmp(again.path, route.path) == 0);
 }
 

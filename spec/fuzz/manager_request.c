@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/name/manager.h"
+#include "core/name/linux/manager.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   struct shs_manager_request request = {0};

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "core/name/tickets.h"
+#include "core/name/linux/tickets.h"
 
 /* Dropping and transferring look at no process, so nothing that a ticket names is opened. */
 static void use_tickets(struct shs_ticket *tickets, uint64_t choice) {

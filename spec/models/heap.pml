@@ -1,6 +1,6 @@
 /* The holder protocol of csrc/core/heap, for one block: its record's lock and count, its holds, the
  * seats, the undo log and the sweep. Any process, a sweeper too, may be killed between any two
- * steps, and its beacon goes out later than its robust locks are released. A step is one access to
+ * steps, and its liveness lock is released later than its robust locks. A step is one access to
  * shared memory; a scan of what the scanner's lock keeps still is one step too. Caches, queues,
  * anchors and giving up on a lock are left out, and the free lists are just the block's being on
  * them. A process has one place for its hold, and messages have one group with one place.
@@ -346,7 +346,7 @@ active proctype maker() {
 
 active proctype peer() {
 #ifdef FORK
-  /* Until the fork, the child's beacon is a descriptor of its parent's. */
+  /* Until the fork, the child's liveness lock is a descriptor of its parent's. */
   is_forked || (ended & bit_of(MAKER));
   {
 #ifdef BUG_CHILD_HOLDS_FOR_ITSELF

@@ -30,7 +30,7 @@ end
 describe("saving to a path", function()
   for what, old in pairs { ["a new file"] = false, ["an old file"] = "old" } do
     it("leaves " .. what .. " as it was when killed", function()
-      probes.each_step({ prefix = "draft." }, function(probe)
+      probes.each_step({ prefix = "replacement." }, function(probe)
         local path, directory = new_path(old)
         probe:run(function()
           assert(private({ 1, 2 }):save(path))

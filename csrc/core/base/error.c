@@ -5,9 +5,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "os/descriptor.h"
-#include "os/system.h"
-
 static _Thread_local char message[SHS_ERROR_ROOM];
 
 static void set_message(const char *format, va_list arguments) {
@@ -24,29 +21,15 @@ void shs_error_set(const char *format, ...) {
   va_end(arguments);
 }
 
-static void describe_limit(int status, char *text, size_t room) {
-  *text = '\0';
-  if (status == -EMFILE)
-    (void)snprintf(text, room, " (the limit is %" PRIu64 " descriptors; see ulimit -n)",
-                   shs_os_descriptor_limit());
-  else if (status == -ENOMEM)
-    (void)snprintf(text, room, " (the limits are free memory, ulimit -v and vm.max_map_count)");
-  else if (status == -EFBIG)
-    (void)snprintf(text, room, " (see ulimit -f)");
-}
-
 void shs_error_set_system(int status, const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
   set_message(format, arguments);
   va_end(arguments);
-  char cause[96], limit[96];
-  describe_limit(status, limit, sizeof limit);
+  char cause[192];
+  shs_os_describe_error(status, cause, sizeof cause);
   /* The message, which may have a long path in it, is cut short to leave room for the cause. */
-  shs_error_set("%.800s: %s%s", message,
-                status == -SHS_ENOPROC ? "/proc is not mounted"
-                                       : strerror_r(-status, cause, sizeof cause),
-                limit);
+  shs_error_set("%.800s: %s", message, cause);
 }
 
 void shs_error_set_version(const char *what, uint64_t found, uint64_t known) {
@@ -67,6 +50,6 @@ void shs_error_restore(const struct shs_saved_error *saved) {
 }
 
 const char *shs_error_name(int status) {
-  const char *name = strerrorname_np(-status);
+  const char *name = shs_os_error_name(status);
   return name != NULL ? name : "EIO";
 }

@@ -2,8 +2,9 @@
 #ifndef SHS_CORE_BASE_ERROR_H
 #define SHS_CORE_BASE_ERROR_H
 
-#include <errno.h>
 #include <stdint.h>
+
+#include "os/error.h"
 
 #define SHS_ERROR_ROOM 1024
 

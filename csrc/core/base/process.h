@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 #include "os/assert.h"
-#include "os/threads.h"
+#include "os/platform.h"
 
 /* Only for shs_process_lock and shs_process_unlock. A process with one thread skips the mutex, and
  * sets this flag instead. */

@@ -112,7 +112,7 @@ int shs_npy_map(struct shs_stream *stream, enum shs_map_mode mode, struct shs_st
   if (status < 0)
     return status;
   struct shs_file_facts facts;
-  status = shs_file_verify(stream->fd, &shs_backing_of(rest.memory)->extent.file, &facts);
+  status = shs_os_file_verify(stream->handle, &shs_backing_of(rest.memory)->extent.file, &facts);
   if (status < 0)
     shs_error_set_system(status,
                          "cannot tell that the file is still the one whose header was read");

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 
 #include "core/base/error.h"
-#include "os/memory.h"
 #include "os/stream.h"
 #include "os/system.h"
 
@@ -27,45 +26,46 @@ static int fail(const struct shs_stream *stream, int status) {
 
 static int open_path(struct shs_stream *stream) {
   if (stream->writing) {
-    int status = shs_os_draft_begin(stream->path, &stream->draft);
-    stream->drafting = status == 0;
+    int status = shs_os_replacement_begin(stream->path, &stream->replacement);
+    stream->is_replacing = status == 0;
+    if (status == 0)
+      stream->handle = stream->replacement.file;
     if (status != -ESPIPE)
-      return status < 0 ? status : stream->draft.fd;
+      return status;
   }
-  int fd;
-  while (is_transient(fd = shs_os_stream_open(stream->path, stream->writing))) {
+  int status;
+  while (
+      is_transient(status = shs_os_stream_open(stream->path, stream->writing, &stream->handle))) {
     shs_os_sleep_until(shs_os_now() + READER_POLL);
     if (!may_proceed(stream))
       return -EINTR;
   }
-  return fd;
+  return status;
 }
 
 int shs_stream_open(struct shs_stream *stream) {
-  stream->drafting = false;
+  stream->is_replacing = false;
   stream->unsettled = stream->file;
   stream->consumed = 0;
   if (stream->file != NULL)
     stream->fd = shs_os_stdio_descriptor(stream->file);
-  if (stream->path != NULL) {
-    stream->fd = open_path(stream);
-    if (shs_stream_reclaim(stream, stream->fd))
-      stream->fd = open_path(stream);
-    if (stream->fd < 0)
-      return fail(stream, stream->fd);
-  }
-  int status = shs_os_stream_check(stream->fd, stream->writing);
+  stream->handle = stream->path != NULL ? SHS_NO_HANDLE : shs_os_handle_of_descriptor(stream->fd);
+  int status = stream->path != NULL ? open_path(stream) : 0;
+  if (shs_stream_reclaim(stream, status))
+    status = open_path(stream);
+  if (status == 0)
+    status = shs_os_stream_check(stream->handle, stream->writing);
   stream->regular = status == 1;
   return status < 0 ? fail(stream, status) : 0;
 }
 
 int shs_stream_close(struct shs_stream *stream, int status) {
-  if (stream->drafting && status < 0)
-    shs_os_draft_discard(&stream->draft);
-  else if (stream->drafting && (status = shs_os_draft_publish(&stream->draft)) < 0)
+  if (stream->is_replacing && status < 0)
+    shs_os_replacement_abort(&stream->replacement);
+  else if (stream->is_replacing && (status = shs_os_replacement_commit(&stream->replacement)) < 0)
     fail(stream, status);
-  else if (!stream->drafting && stream->path != NULL)
-    shs_os_close(stream->fd);
+  else if (!stream->is_replacing && stream->path != NULL)
+    shs_os_handle_close(&stream->handle);
 
   if (status < 0 && stream->path != NULL)
     shs_error_set("%.500s: %s", stream->path, shs_error_message());
@@ -84,13 +84,13 @@ static int settle(struct shs_stream *stream) {
 /* One read or write, which may give -EAGAIN. The host's `proceed` is called last, since it may move
  * the memory that `to` or `from` points into. */
 static int64_t move(struct shs_stream *stream, void *to, const void *from, size_t bytes) {
-  int64_t result = stream->regular ? 0 : shs_os_stream_wait(stream->fd, stream->writing);
+  int64_t result = stream->regular ? 0 : shs_os_stream_wait(stream->handle, stream->writing);
   /* Flushing may have filled the pipe again, so it calls for another wait. */
   if (result == 0 && stream->unsettled != NULL && (result = settle(stream)) == 0)
     result = -EAGAIN;
   if (result == 0)
-    result = stream->writing ? shs_os_stream_write(stream->fd, from, bytes)
-                             : shs_os_stream_read(stream->fd, to, bytes);
+    result = stream->writing ? shs_os_stream_write(stream->handle, from, bytes)
+                             : shs_os_stream_read(stream->handle, to, bytes);
   if (!may_proceed(stream))
     return -EINTR;
   return is_transient(result) ? -EAGAIN : result;
@@ -138,7 +138,7 @@ int shs_stream_holds(struct shs_stream *stream, uint64_t bytes) {
   int status = settle(stream);
   if (status < 0)
     return fail(stream, status);
-  int64_t remaining = shs_os_stream_remaining(stream->fd);
+  int64_t remaining = shs_os_stream_remaining(stream->handle);
   if (remaining < 0 || (uint64_t)remaining >= bytes)
     return remaining >= 0;
   return shs_fail(EBADMSG,

@@ -6,7 +6,7 @@
 #include <stdint.h>
 #include <stdio.h>
 
-#include "os/draft.h"
+#include "os/replacement.h"
 
 /* Calls back to the program, which may have to handle signals or free memory during a long read or
  * write. */
@@ -26,10 +26,11 @@ struct shs_stream {
   bool writing;
   struct shs_stream_host *host;
 
-  bool regular, drafting;
+  struct shs_os_handle handle;
+  bool regular, is_replacing;
   FILE *unsettled;   /* `file`, until stdio's buffer has been emptied */
   uint64_t consumed; /* bytes read since it was opened */
-  struct shs_draft draft;
+  struct shs_os_replacement replacement;
 };
 
 /* Close a stream even if opening it failed. Closing adds the stream's name to any error message,

@@ -4,7 +4,6 @@
 
 #include "core/base/error.h"
 #include "core/heap/internal.h"
-#include "os/memory.h"
 #include "os/probe.h"
 #include "os/system.h"
 
@@ -131,20 +130,20 @@ static int take_pages(struct heap *heap, uint64_t size) {
   return block;
 }
 
-/* Reserving is slow, so the process lock is released for it. */
+/* Gives 0 or SHS_OS_NOT_ZEROED. Reserving is slow, so the process lock is released for it. */
 static int reserve(struct heap *heap, uint32_t block, uint64_t bytes) {
-  int fd = shs_heap_file(heap);
-  if (fd < 0)
-    return fd;
+  int status = shs_heap_check_region(heap);
+  if (status < 0)
+    return status;
   const struct extent *extent = &record_at(heap, block)->extent;
   uint64_t offset = extent->offset, size = extent->size;
   SHS_ASSERT(!heap->has_seat_lock && !heap->has_allocator_lock);
   shs_process_unlock();
-  int status = shs_os_reserve(fd, offset, size);
+  status = shs_os_region_commit(&heap->region, offset, size);
   shs_process_lock();
   return status < 0
              ? shs_fail_system(status, "out of memory: cannot allocate %" PRIu64 " bytes", bytes)
-             : 0;
+             : status;
 }
 
 /* Puts new pages on the warm lists, and takes this block from them. Cooling comes last, since it
@@ -175,8 +174,10 @@ static int take_fresh(struct heap *heap, uint64_t bytes, bool *is_zero) {
     return status;
   }
   set_state(record_at(heap, pages), RECORD_OWNED);
-  *is_zero = size >= SMALLEST_GROWTH;
-  return *is_zero ? taken : take_from_pages(heap, pages, size);
+  if (size < SMALLEST_GROWTH)
+    return take_from_pages(heap, pages, size);
+  *is_zero = status != SHS_OS_NOT_ZEROED;
+  return taken;
 }
 
 __attribute__((noinline)) static int refuse(const struct heap *heap, uint64_t bytes) {

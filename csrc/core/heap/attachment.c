@@ -9,6 +9,7 @@
 #include "os/system.h"
 
 #define LARGEST_LIMIT (UINT64_C(1) << 52)
+#define ROOM_FOR_TABLES (UINT64_C(1) << 30)
 #define LARGEST_WARM_LIMIT (UINT64_C(512) << 20)
 
 struct heap *shs_heaps;
@@ -25,7 +26,7 @@ void shs_heap_address(const struct heap *heap, struct heap_address *address) {
                                    .creator_pid = heap->header->creator_pid,
                                    .creator_fd = heap->header->creator_fd,
                                    .issuer = identity,
-                                   .issuer_fd = heap->fd};
+                                   .issuer_fd = shs_os_handle_number(heap->region.handle)};
 }
 
 static void forget_postponed(struct heap *heap) {
@@ -42,44 +43,32 @@ void shs_heap_file_close(struct heap *heap) {
   forget_postponed(heap);
   shs_heap_unmap_tables(heap);
   shs_os_unmap(heap->header, HEAP_HEADER_BYTES);
-  struct shs_file_info info;
-  /* If the host closed the descriptor, its number may be another file's by now. */
-  if (shs_os_file_info(heap->fd, &info) < 0 || info.inode == heap->inode)
-    shs_os_close(heap->fd);
+  shs_os_region_close(&heap->region);
   shs_usage.mappings--;
   shs_usage.descriptors--;
   shs_os_free(heap);
 }
 
-static int map_header(int fd, struct heap *heap) {
-  struct shs_file_info info;
-  int status = shs_os_file_info(fd, &info);
-  if (status < 0)
-    return shs_fail_system(status, "cannot measure a heap");
-  /* Only the start of the header is read before the version is checked. */
-  if (info.size < HEAP_CHUNK_ALIGNMENT)
-    return shs_fail(EINVAL, "the file is not a heap");
+static int map_header(const struct shs_os_region *region, struct heap *heap) {
   void *header = NULL;
-  status = shs_os_map(fd, 0, HEAP_HEADER_BYTES, SHS_MAP_SHARED, &header);
+  int status = shs_os_region_map(region, 0, HEAP_HEADER_BYTES, &header);
   if (status < 0)
     return shs_fail_system(status, "cannot map a heap");
   heap->header = header;
-  heap->fd = fd;
-  heap->inode = info.inode;
-  heap->seat.beacon_fd = heap->child_seat.beacon_fd = -1;
+  heap->region = *region;
   shs_usage.mappings++;
   shs_usage.descriptors++;
   return 0;
 }
 
-static int adopt_file(int fd, struct heap **heap) {
+static int adopt_region(struct shs_os_region *region, struct heap **heap) {
   *heap = shs_os_alloc_zeroed(1, sizeof **heap);
   int status = *heap != NULL
-                   ? map_header(fd, *heap)
+                   ? map_header(region, *heap)
                    : shs_fail_system(-ENOMEM, "out of memory: cannot keep track of another heap");
   if (status < 0) {
     shs_os_free(*heap);
-    shs_os_close(fd);
+    shs_os_region_close(region);
   }
   return status;
 }
@@ -92,8 +81,13 @@ static int check_header(const struct heap_header *header) {
   return 0;
 }
 
-int shs_heap_file_open(int fd, struct heap **heap) {
-  int status = adopt_file(fd, heap);
+int shs_heap_file_open(struct shs_os_region *region, struct heap **heap) {
+  /* Only the start of the header is read before the version is checked. */
+  if (region->size < HEAP_CHUNK_ALIGNMENT) {
+    shs_os_region_close(region);
+    return shs_fail(EINVAL, "the file is not a heap");
+  }
+  int status = adopt_region(region, heap);
   if (status < 0)
     return status;
   (*heap)->id = (*heap)->header->id;
@@ -124,15 +118,13 @@ static int format_heap(struct heap *heap) {
   struct heap_header *header = heap->header;
   header->id = heap->id;
   header->creator_pid = shs_os_pid();
-  header->creator_fd = heap->fd;
+  header->creator_fd = shs_os_handle_number(heap->region.handle);
   header->top = HEAP_HEADER_BYTES;
   header->seats_used = 1;
   header->next_lapse = SHS_FOREVER;
   shs_os_robust_init(&header->allocator_lock);
   shs_os_robust_init(&header->seat_lock);
-  uint64_t warm_limit = 0;
-  int status = shs_heap_read_limit(&header->limit, &warm_limit);
-  header->warm_limit = warm_limit;
+  int status = 0;
   for (enum table table = 0; table < TABLE_COUNT && status == 0; table++)
     status = shs_heap_grow_table(heap, table);
   if (status < 0)
@@ -147,20 +139,26 @@ void shs_heap_label(char label[HEAP_LABEL_ROOM], uint64_t id) {
   (void)snprintf(label, HEAP_LABEL_ROOM, SHS_HEAP_LABEL "%016" PRIx64, id);
 }
 
-int shs_heap_file_create(struct heap **heap) {
-  uint64_t id = shs_os_random();
+static int create_region(uint64_t id, uint64_t limit, struct shs_os_region *region) {
   char label[HEAP_LABEL_ROOM];
   shs_heap_label(label, id);
-  int fd = shs_os_anonymous_file(label);
-  int status = fd < 0 ? fd : shs_os_reserve(fd, 0, HEAP_HEADER_BYTES);
-  if (status < 0) {
-    shs_os_close(fd);
-    return shs_fail_system(status, "cannot make the shared heap");
-  }
-  status = adopt_file(fd, heap);
-  if (status < 0)
+  /* Gaps between extents count against the capacity, though not against the limit. */
+  int status = shs_os_region_create(label, 4 * limit + ROOM_FOR_TABLES, region);
+  if (status == 0 && (status = shs_os_region_commit(region, 0, HEAP_HEADER_BYTES)) < 0)
+    shs_os_region_close(region);
+  return status < 0 ? shs_fail_system(status, "cannot make the shared heap") : 0;
+}
+
+int shs_heap_file_create(struct heap **heap) {
+  uint64_t id = shs_os_random(), limit = 0, warm_limit = 0;
+  struct shs_os_region region;
+  int status = shs_heap_read_limit(&limit, &warm_limit);
+  if (status < 0 || (status = create_region(id, limit, &region)) < 0 ||
+      (status = adopt_region(&region, heap)) < 0)
     return status;
   (*heap)->id = id;
+  (*heap)->header->limit = limit;
+  (*heap)->header->warm_limit = warm_limit;
   status = format_heap(*heap);
   if (status < 0)
     shs_heap_file_close(*heap);

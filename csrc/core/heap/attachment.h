@@ -4,6 +4,7 @@
 
 #include "core/heap/format.h"
 #include "core/memory.h"
+#include "os/region.h"
 
 /* Blocks up to 64 KiB are rounded up to their bin's size, and cached by each process. */
 #define LARGEST_CACHED (UINT64_C(64) << 10)
@@ -72,16 +73,14 @@ struct postponed {
 
 struct claimed_seat {
   uint32_t number, occupant; /* 0 for none */
-  int beacon_fd;             /* -1 once `keeper` keeps the beacon lit */
-  void *keeper;
+  struct shs_os_liveness liveness;
 };
 
 /* This process's attachment to a heap. */
 struct heap {
   struct heap_header *header;
   uint64_t id;
-  int fd;
-  uint64_t inode;
+  struct shs_os_region region;
   struct claimed_seat seat, child_seat;
   uint32_t chunk_counts; /* as in the header, of the chunks that are mapped */
   struct local_table tables[TABLE_COUNT];

@@ -1,6 +1,5 @@
 /* The free lists: extents binned by size, newest first, and joined with like neighbours. */
 #include "core/heap/internal.h"
-#include "os/memory.h"
 #include "os/probe.h"
 #include "os/system.h"
 
@@ -282,9 +281,10 @@ bool shs_heap_punch_and_put_back(struct heap *heap, uint32_t block) {
   SHS_ASSERT(heap->has_allocator_lock);
   SHS_ASSERT(is_owned_as(heap, record_at(heap, block), RECORD_UNBACKED));
   const struct extent *extent = extent_at(heap, block);
-  int fd = shs_heap_file(heap);
-  heap->cannot_punch = fd >= 0 && shs_os_punch(fd, extent->offset, extent->size) < 0;
-  if (fd < 0 || heap->cannot_punch)
+  int status = shs_heap_check_region(heap);
+  heap->cannot_punch =
+      status == 0 && shs_os_region_discard(&heap->region, extent->offset, extent->size) < 0;
+  if (status < 0 || heap->cannot_punch)
     return false;
   begin_change(heap);
   heap->header->totals.taken -= extent->size;

@@ -18,24 +18,25 @@ static size_t chunk_bytes(enum table table, uint32_t chunk) {
   return chunk_entries(table, chunk) * entry_size(table);
 }
 
-int shs_heap_file(const struct heap *heap) {
-  struct shs_file_info info;
-  int status = shs_os_file_info(heap->fd, &info);
-  if (status == -EBADF || (status == 0 && (info.inode != heap->inode || info.links != 0)))
-    return shs_fail(EBADF, "the heap's descriptor (%d) was closed by other code", heap->fd);
-  return status < 0 ? shs_fail_system(status, "cannot check the heap's descriptor") : heap->fd;
+int shs_heap_check_region(const struct heap *heap) {
+  int status = shs_os_region_check(&heap->region);
+  if (status == -EBADF)
+    return shs_fail(EBADF, "the heap's descriptor (%d) was closed by other code",
+                    shs_os_handle_number(heap->region.handle));
+  return status < 0 ? shs_fail_system(status, "cannot check the heap's descriptor") : 0;
 }
 
 static int map_chunk(struct heap *heap, enum table table) {
-  int fd = shs_heap_file(heap);
-  if (fd < 0)
-    return fd;
+  int status = shs_heap_check_region(heap);
+  if (status < 0)
+    return status;
   uint32_t chunk = chunk_count(heap->chunk_counts, table);
   void *entries = NULL;
-  int status = shs_os_map(fd, heap->header->chunk_offsets[table][chunk], chunk_bytes(table, chunk),
-                          SHS_MAP_SHARED, &entries);
+  status = shs_os_region_map(&heap->region, heap->header->chunk_offsets[table][chunk],
+                             chunk_bytes(table, chunk), &entries);
   if (status < 0)
     return shs_fail_system(status, "cannot map the heap's tables");
+  SHS_ASSERT(shs_os_is_committed(entries, chunk_bytes(table, chunk)));
   heap->tables[table].chunks[chunk] = entries;
   heap->tables[table].capacity = capacity_of(table, chunk + 1);
   heap->chunk_counts = with_another_chunk(heap->chunk_counts, table);
@@ -60,11 +61,11 @@ int shs_heap_grow_table(struct heap *heap, enum table table) {
   if (chunk == HEAP_CHUNKS)
     return shs_fail(ENOMEM, "out of memory: a heap has room for %" PRIu32 " blocks and holds",
                     capacity_of(RECORDS, HEAP_CHUNKS));
-  int fd = shs_heap_file(heap);
-  if (fd < 0)
-    return fd;
+  int status = shs_heap_check_region(heap);
+  if (status < 0)
+    return status;
   uint64_t offset = round_up(header->top, HEAP_CHUNK_ALIGNMENT);
-  int status = shs_os_reserve(fd, offset, chunk_bytes(table, chunk));
+  status = shs_os_region_commit(&heap->region, offset, chunk_bytes(table, chunk));
   if (status < 0)
     return shs_fail_system(status, "cannot grow the heap's tables");
   header->top = round_up(offset + chunk_bytes(table, chunk), HEAP_CHUNK_ALIGNMENT);

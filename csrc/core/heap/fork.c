@@ -1,5 +1,6 @@
 /* A forked child gets its own seat and holds before it exists, so that the parent cannot free what
- * the child can reach. If the fork fails, that seat's beacon goes out and a sweep undoes it all. */
+ * the child can reach. If the fork fails, that seat's liveness lock is released, and a sweep
+ * undoes it all. */
 #include <errno.h>
 
 #include "core/heap/internal.h"
@@ -44,9 +45,9 @@ static void in_parent(void) {
 static void in_child(void) {
   shs_heap_forget_identity();
   for (struct heap *heap = shs_heaps; heap != NULL; heap = heap->next) {
-    /* The mapping that keeps the parent's beacon lit was not inherited. */
-    shs_usage.mappings -= heap->seat.keeper != NULL;
-    heap->seat.keeper = NULL;
+    /* The mapping that keeps the parent's liveness lock was not inherited. */
+    shs_usage.mappings -= heap->seat.liveness.mapping != NULL;
+    heap->seat.liveness.mapping = NULL;
     shs_heap_leave_seat(&heap->seat);
     struct claimed_seat none = heap->seat;
     heap->seat = heap->child_seat;

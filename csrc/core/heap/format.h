@@ -10,6 +10,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "os/region.h"
 #include "os/sync.h"
 
 #define HEAP_MAGIC UINT64_C(0x7061656873687331)
@@ -17,7 +18,7 @@
 
 #define HEAP_ALIGNMENT 64
 /* A multiple of every page size. The header and the chunks start and end on it. */
-#define HEAP_CHUNK_ALIGNMENT 65536
+#define HEAP_CHUNK_ALIGNMENT SHS_OS_REGION_ALIGNMENT
 #define HEAP_SEATS 4096
 #define HEAP_ANCHORS 256
 /* Each chunk after the first doubles its table: from 2^10 entries, that gives up to 2^28. */
@@ -68,7 +69,7 @@
 enum record_state {
   RECORD_SPARE,    /* describes nothing */
   RECORD_WARM,     /* on a free list, with pages behind it */
-  RECORD_COLD,     /* on a free list: whole pages that read as zeros and cost nothing */
+  RECORD_COLD,     /* on a free list: whole pages that were given back to the system */
   RECORD_OWNED,    /* on its way to or from the free lists */
   RECORD_UNBACKED, /* the same, for whole pages that are being reserved or punched */
   RECORD_CACHED,   /* free, but on no list */
@@ -154,8 +155,8 @@ static inline enum hold_kind hold_kind(uint64_t word) {
   return (enum hold_kind)(word >> 60);
 }
 
-/* A seat is a process's entry in the heap. The process shows that it lives by a lock on the heap's
- * file at the seat's number: its beacon (os/beacon.h). Seat 0 is never used. */
+/* A seat is a process's entry in the heap. The process shows that it lives by holding the
+ * liveness lock (os/region.h) with the seat's number. Seat 0 is never used. */
 struct seat {
   /* Tells the seat's successive processes apart: its number, plus HEAP_SEATS for each one. */
   _Alignas(64) _Atomic uint32_t occupant;

@@ -25,10 +25,10 @@ static inline void remove_seat(struct seat_set *set, uint32_t number) {
   set->bits[number / 64] &= ~(UINT64_C(1) << (number % 64));
 }
 
-/* file.c: the descriptor and the tables. Failures come with a message. */
+/* file.c: the region and the tables. Failures come with a message. */
 
-/* The descriptor, or -EBADF if the host has closed it. It makes a system call. */
-int shs_heap_file(const struct heap *heap);
+/* -EBADF if the host has closed the region's handle. It makes a system call. */
+int shs_heap_check_region(const struct heap *heap);
 int shs_heap_map_new_chunks(struct heap *heap);
 /* Maps the chunks that other processes have added. */
 static inline int shs_heap_map_tables(struct heap *heap) {
@@ -222,7 +222,7 @@ bool shs_heap_end_idle_anchors(void);
 /* sweep.c: releasing what dead processes held. False means that some may be left. */
 
 bool shs_heap_take_back(struct heap *heap, const struct seat_set *dead);
-bool shs_heap_sweep_locked(struct heap *heap, int fd);
+bool shs_heap_sweep_locked(struct heap *heap);
 bool shs_heap_sweep_one(struct heap *heap);
 /* The same, unless this process did it in the last few milliseconds. */
 void shs_heap_sweep_sometimes(struct heap *heap);
@@ -241,10 +241,10 @@ static inline int shs_heap_prepare(struct heap *heap) {
   int status = shs_heap_map_tables(heap);
   return status < 0 || heap->seat.number != 0 ? status : shs_heap_get_own_seat(heap);
 }
-/* The heap's descriptor, unless a program that inherited it would be refused a seat for good. */
-int shs_heap_joinable_file(const struct heap *heap);
-/* The claimed seat's beacon is kept by a descriptor, which a child can inherit. For the process's
- * own seat, shs_heap_keep_seat trades that for a mapping, which no child inherits. */
+/* Fails if a program that inherited the heap would be refused a seat for good. */
+int shs_heap_check_joinable(const struct heap *heap);
+/* A forked child inherits the claimed seat's liveness lock. shs_heap_keep_seat binds that of the
+ * process's own seat to it, so that no child does. */
 int shs_heap_claim_seat(struct heap *heap, struct claimed_seat *seat);
 void shs_heap_keep_seat(struct heap *heap);
 void shs_heap_leave_seat(struct claimed_seat *seat);
@@ -260,8 +260,8 @@ void shs_heap_label(char label[HEAP_LABEL_ROOM], uint64_t id);
 /* The limits that a new heap gets. */
 int shs_heap_read_limit(uint64_t *limit, uint64_t *warm_limit);
 int shs_heap_file_create(struct heap **heap);
-/* Takes over `fd`, even when it fails. */
-int shs_heap_file_open(int fd, struct heap **heap);
+/* Takes over the region, even when it fails. */
+int shs_heap_file_open(struct shs_os_region *region, struct heap **heap);
 void shs_heap_file_close(struct heap *heap);
 
 /* How to reach a heap from outside. */
@@ -299,7 +299,7 @@ static inline int shs_heap_enter_known(struct heap *heap, struct heap **entered)
 }
 int shs_heap_enter_own(struct heap **heap);
 int shs_heap_enter(const struct heap_address *address, struct heap **heap);
-int shs_heap_enter_inherited(int fd, struct heap **heap);
+int shs_heap_enter_inherited(struct shs_os_handle handle, struct heap **heap);
 void shs_heap_own_if_none(struct heap *heap);
 /* Makes the next allocation start another heap. */
 void shs_heap_disown(void);

@@ -1,12 +1,11 @@
 /* Waiting for the heap's locks, and taking over the record locks of dead processes.
  *
- * A record's lock names the process that has it, so a waiter can check that process's beacon and
- * take the lock from a dead one. The record counts its holds. The count rises before a hold is
+ * A record's lock names the process that has it, so a waiter can check whether that process lives
+ * and take the lock from a dead one. The record counts its holds. The count rises before a hold is
  * written and falls after one is erased, so a death can only leave it too high. Whoever takes the
  * lock over therefore recounts. */
 #include "core/base/error.h"
 #include "core/heap/internal.h"
-#include "os/beacon.h"
 #include "os/probe.h"
 #include "os/system.h"
 
@@ -59,9 +58,8 @@ void shs_heap_unlock_seats(struct heap *heap) {
 
 static bool is_live(const struct heap *heap, uint32_t occupant) {
   uint32_t number = occupant % HEAP_SEATS;
-  int fd = shs_heap_file(heap);
   return heap->header->seats[number].occupant == occupant &&
-         (fd < 0 || shs_os_beacon_is_lit(fd, number));
+         (shs_heap_check_region(heap) < 0 || shs_os_liveness_is_held(&heap->region, number));
 }
 
 static bool wait_for_lock(const struct heap *heap, struct record *record, int64_t deadline) {

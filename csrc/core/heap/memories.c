@@ -33,6 +33,7 @@ int shs_heap_make_memory(struct heap *heap, uint32_t block, uint32_t hold,
   if (status < 0)
     return status;
   char *base = window->base + (record->extent.offset - window->start);
+  SHS_ASSERT(shs_os_is_committed(base, record->bytes));
   struct shs_memory *memory = shs_memory_new(&shs_heap_kind, base, record->bytes);
   if (memory == NULL) {
     shs_heap_leave_window(heap, window);
@@ -183,7 +184,9 @@ int shs_heap_count(struct shs_memory *memory, int change) {
 }
 
 int shs_heap_descriptor(const struct shs_memory *block) {
-  return shs_heap_joinable_file(block_memory(block)->heap);
+  const struct heap *heap = block_memory(block)->heap;
+  int status = shs_heap_check_joinable(heap);
+  return status < 0 ? status : shs_os_handle_number(heap->region.handle);
 }
 
 void shs_heap_adopt_heap_of(const struct shs_memory *block) {

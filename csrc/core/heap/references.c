@@ -2,7 +2,6 @@
 #include "core/base/error.h"
 #include "core/heap/internal.h"
 #include "core/memory/kinds.h"
-#include "os/beacon.h"
 #include "os/probe.h"
 
 #define ID_BITS 64
@@ -196,7 +195,7 @@ static bool has_living_holder(const struct heap *heap, const struct reference *r
   if (shs_heap_memory_of(heap, reference->block) != NULL)
     return true;
   uint32_t seat = shs_heap_holder_at(heap, reference->nonce, reference->block);
-  return seat != 0 && shs_os_beacon_is_lit(heap->fd, seat);
+  return seat != 0 && shs_os_liveness_is_held(&heap->region, seat);
 }
 
 void shs_heap_sweep_for(const void *bytes, size_t length) {
@@ -276,7 +275,7 @@ int shs_heap_open_own_block(uint64_t id, int bits, struct shs_memory **memory) {
 int shs_heap_join(int fd, uint64_t id, struct shs_memory **memory) {
   struct heap *heap = NULL;
   shs_process_lock();
-  int status = shs_heap_enter_inherited(fd, &heap);
+  int status = shs_heap_enter_inherited(shs_os_handle_from_number(fd), &heap);
   if (status == 0)
     status = open_by_id(heap, id, ID_BITS, memory);
   shs_process_unlock();

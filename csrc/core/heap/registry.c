@@ -1,8 +1,6 @@
 /* The heaps that this process is attached to: its own, and those whose blocks it opened. */
 #include "core/base/error.h"
 #include "core/heap/internal.h"
-#include "os/beacon.h"
-#include "os/memory.h"
 #include "os/system.h"
 
 /* A heap that is needed again this soon after being let go is worth keeping. */
@@ -51,7 +49,8 @@ static void measure(const struct heap *heap, struct shs_heap_stats *stats) {
     }
   }
   for (uint32_t number = 1; number < heap->header->seats_used; number++)
-    stats->processes += heap->header->seats[number].taken && shs_os_beacon_is_lit(heap->fd, number);
+    stats->processes +=
+        heap->header->seats[number].taken && shs_os_liveness_is_held(&heap->region, number);
 }
 
 /* A process that has written references stays attached while any block lives, since other processes
@@ -120,24 +119,22 @@ static bool is_unreachable(int status) {
 static bool has_let_go(const struct heap_address *address, int status) {
   if (status != -ESTALE)
     return shs_os_issuer_is_gone(&address->issuer);
-  int pinned = shs_os_issuer_pin(&address->issuer, address->issuer_fd);
-  shs_os_close(pinned);
-  return pinned != -EACCES;
+  return !shs_os_issuer_hides(&address->issuer, address->issuer_fd);
 }
 
-static int open_file(const struct heap_address *address) {
+static int open_region(const struct heap_address *address, struct shs_os_region *region) {
   char label[HEAP_LABEL_ROOM];
   shs_heap_label(label, address->id);
   int32_t pid = address->issuer.pid;
-  int status = shs_os_open_anonymous_file(pid, address->issuer_fd, label);
-  if (status >= 0)
-    return status;
-  int fd = shs_os_open_anonymous_file(address->creator_pid, address->creator_fd, label);
-  if (fd >= 0)
-    return fd;
-  if (!is_unreachable(status) || !is_unreachable(fd))
-    return shs_fail_system(is_unreachable(fd) ? status : fd, "cannot open the heap of process %d",
-                           pid);
+  int status = shs_os_region_attach(label, pid, address->issuer_fd, region);
+  if (status == 0)
+    return 0;
+  int second = shs_os_region_attach(label, address->creator_pid, address->creator_fd, region);
+  if (second == 0)
+    return 0;
+  if (!is_unreachable(status) || !is_unreachable(second))
+    return shs_fail_system(is_unreachable(second) ? status : second,
+                           "cannot open the heap of process %d", pid);
   if (has_let_go(address, status))
     return shs_fail(ESTALE, "the storage is gone with the process that shared it (%d)", pid);
   return shs_fail(EACCES,
@@ -152,17 +149,21 @@ int shs_heap_enter(const struct heap_address *address, struct heap **heap) {
       return shs_heap_enter_known(known, heap);
   detach_unneeded();
   struct heap *opened = NULL;
-  int fd = open_file(address);
-  int status = fd < 0 ? fd : shs_heap_file_open(fd, &opened);
-  if (status < 0)
+  struct shs_os_region region;
+  int status = open_region(address, &region);
+  if (status < 0 || (status = shs_heap_file_open(&region, &opened)) < 0)
     return status;
   enrol(opened);
   return shs_heap_enter_known(opened, heap);
 }
 
-int shs_heap_enter_inherited(int fd, struct heap **heap) {
+int shs_heap_enter_inherited(struct shs_os_handle handle, struct heap **heap) {
   struct heap *opened = NULL;
-  int status = shs_heap_file_open(fd, &opened);
+  struct shs_os_region region;
+  int status = shs_os_region_adopt(handle, &region);
+  if (status < 0)
+    return shs_fail_system(status, "cannot measure a heap");
+  status = shs_heap_file_open(&region, &opened);
   if (status < 0)
     return status;
   enrol(opened);
@@ -198,12 +199,9 @@ int shs_heap_stats(struct shs_heap_stats *stats) {
   return status;
 }
 
-int shs_heap_inspect(int fd, struct shs_heap_stats *stats) {
-  int reopened = shs_os_file_reopen(fd, SHS_OPEN_WRITE);
-  if (reopened < 0)
-    return shs_fail_system(reopened, "cannot open a heap");
+int shs_heap_inspect(struct shs_os_region *region, struct shs_heap_stats *stats) {
   struct heap *heap = NULL;
-  int status = shs_heap_file_open(reopened, &heap);
+  int status = shs_heap_file_open(region, &heap);
   if (status < 0)
     return status;
   measure(heap, stats);

@@ -1,11 +1,11 @@
 /* Sweeping: releasing what dead processes held.
  *
- * Under the seat lock, a sweep finds the taken seats that have no beacon. It finishes their work on
- * records, ends their anchors and drops their holds. Their messages' holds become orphans, which
- * end after the grace period. The seats are freed last, so if the sweeper dies the next one repeats
- * it all. It reads only what those seats lead to, so its cost grows with what they had. */
+ * Under the seat lock, a sweep finds the taken seats whose liveness locks are free. It finishes
+ * their work on records, ends their anchors and drops their holds. Their messages' holds become
+ * orphans, which end after the grace period. The seats are freed last, so if the sweeper dies the
+ * next one repeats it all. It reads only what those seats lead to, so its cost grows with what they
+ * had. */
 #include "core/heap/internal.h"
-#include "os/beacon.h"
 #include "os/probe.h"
 #include "os/system.h"
 
@@ -150,11 +150,12 @@ static void spare_lenders(const struct heap *heap, uint32_t borrower, struct sea
     remove_seat(dead, lender);
 }
 
-static bool find_dead(const struct heap *heap, int fd, struct seat_set *dead) {
+static bool find_dead(const struct heap *heap, struct seat_set *dead) {
   const struct seat *seats = heap->header->seats;
   uint32_t used = heap->header->seats_used;
   for (uint32_t number = 1; number < used; number++)
-    if (number != heap->seat.number && seats[number].taken && !shs_os_beacon_is_lit(fd, number))
+    if (number != heap->seat.number && seats[number].taken &&
+        !shs_os_liveness_is_held(&heap->region, number))
       add_seat(dead, number);
   for (uint32_t number = 1; number < used; number++)
     if (seats[number].taken && !has_seat(dead, number))
@@ -176,11 +177,11 @@ static void free_seats(struct heap *heap, const struct seat_set *dead) {
   }
 }
 
-bool shs_heap_sweep_locked(struct heap *heap, int fd) {
+bool shs_heap_sweep_locked(struct heap *heap) {
   SHS_ASSERT(heap->has_seat_lock);
   struct seat_set dead = {{0}};
   bool is_done = true;
-  if (find_dead(heap, fd, &dead) && (is_done = shs_heap_take_back(heap, &dead)))
+  if (find_dead(heap, &dead) && (is_done = shs_heap_take_back(heap, &dead)))
     free_seats(heap, &dead);
   return sweep_orphans(heap) && is_done;
 }
@@ -202,10 +203,9 @@ static bool do_postponed(struct heap *heap) {
 }
 
 static bool sweep(struct heap *heap, bool waits) {
-  int fd = shs_heap_file(heap);
-  bool is_done = fd < 0;
-  if (fd >= 0 && shs_heap_lock_seats(heap, waits) == 0) {
-    is_done = shs_heap_sweep_locked(heap, fd);
+  bool is_done = shs_heap_check_region(heap) < 0;
+  if (!is_done && shs_heap_lock_seats(heap, waits) == 0) {
+    is_done = shs_heap_sweep_locked(heap);
     shs_heap_unlock_seats(heap);
   }
   heap->next_sweep = shs_os_now() + SWEEP_INTERVAL;

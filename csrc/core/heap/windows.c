@@ -46,31 +46,31 @@ static bool list_granule(struct heap *heap, size_t granule) {
   return true;
 }
 
-static int map_range(struct heap *heap, int fd, struct window *window, uint64_t needed) {
+static int map_range(struct heap *heap, struct window *window, uint64_t needed) {
   void *base = NULL;
   window->length = round_up(needed, WINDOW_GRANULE) + OVERHANG;
-  int status = shs_os_map(fd, window->start, window->length, SHS_MAP_SHARED, &base);
+  int status = shs_os_region_map(&heap->region, window->start, window->length, &base);
   if (status == -ENOMEM) {
     shs_heap_unmap_idle_windows(heap);
     window->length = round_up(needed, OVERHANG);
-    status = shs_os_map(fd, window->start, window->length, SHS_MAP_SHARED, &base);
+    status = shs_os_region_map(&heap->region, window->start, window->length, &base);
   }
   window->base = base;
   return status;
 }
 
 int shs_heap_map_window(struct heap *heap, size_t granule, const struct extent *extent) {
-  int fd = shs_heap_file(heap);
-  if (fd < 0)
-    return fd;
+  int status = shs_heap_check_region(heap);
+  if (status < 0)
+    return status;
   if (heap->mapped_bytes > 2 * heap->window_count * WINDOW_GRANULE + SPARE_ADDRESSES)
     shs_heap_unmap_idle_windows(heap);
   struct window *window = list_granule(heap, granule) ? shs_os_alloc(sizeof *window) : NULL;
-  int status = -ENOMEM;
+  status = -ENOMEM;
   if (window != NULL) {
     retire_window(heap, granule);
     *window = (struct window){.start = granule * WINDOW_GRANULE};
-    status = map_range(heap, fd, window, extent->offset + extent->size - window->start);
+    status = map_range(heap, window, extent->offset + extent->size - window->start);
   }
   if (status < 0) {
     shs_os_free(window);

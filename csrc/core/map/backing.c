@@ -27,9 +27,9 @@ static struct shs_memory_key key_of(const struct shs_memory *pages, const struct
                                   path != NULL ? shs_digest(path, strlen(path)) : 0}};
 }
 
-/* Takes the reference to `pages`, and on success `fd`, which may be -1. */
+/* Takes the reference to `pages`, and on success `file`, if it is set. */
 static struct shs_memory *make(struct shs_memory *pages, const struct shs_extent *extent,
-                               const char *path, int fd) {
+                               const char *path, struct shs_os_handle file) {
   size_t path_length = path != NULL ? strlen(path) : 0;
   char *base = shs_pages_address(pages, extent->offset);
   struct shs_backing *backing = shs_os_alloc(sizeof *backing + path_length + 1);
@@ -40,9 +40,9 @@ static struct shs_memory *make(struct shs_memory *pages, const struct shs_extent
     shs_memory_release(pages);
     return NULL;
   }
-  *backing = (struct shs_backing){.extent = *extent, .pages = pages, .fd = fd};
+  *backing = (struct shs_backing){.extent = *extent, .pages = pages, .file = file};
   memcpy(backing->path, path != NULL ? path : "", path_length + 1);
-  shs_usage.descriptors += fd >= 0;
+  shs_usage.descriptors += shs_os_handle_is_set(file);
   memory->state.pointer = backing;
   memory->flags = (extent->is_anonymous ? 0 : SHS_MEMORY_MAPPING) |
                   (extent->mode == SHS_MAP_READ ? SHS_MEMORY_READONLY : 0);
@@ -53,13 +53,13 @@ static struct shs_memory *make(struct shs_memory *pages, const struct shs_extent
   return memory;
 }
 
-int shs_backing_make(const struct shs_extent *extent, const char *path, int fd, uint64_t file_bytes,
-                     bool keep, struct shs_memory **memory) {
+int shs_backing_make(const struct shs_extent *extent, const char *path, struct shs_os_handle file,
+                     uint64_t file_bytes, bool keep, struct shs_memory **memory) {
   struct shs_memory *pages = NULL;
-  int status = shs_pages_get(extent, fd, file_bytes, &pages);
+  int status = shs_pages_get(extent, file, file_bytes, &pages);
   if (status < 0)
     return status;
-  *memory = make(pages, extent, path, keep ? fd : -1);
+  *memory = make(pages, extent, path, keep ? file : SHS_NO_HANDLE);
   return *memory != NULL ? 0 : -ENOMEM;
 }
 
@@ -70,15 +70,15 @@ struct shs_memory *shs_backing_find(const struct shs_extent *extent, const char 
   struct shs_memory_key key = key_of(pages, extent, path);
   struct shs_memory *memory = shs_memory_look_up(kind_for(extent, path), &key);
   if (memory == NULL && path != NULL)
-    return make(pages, extent, path, -1);
+    return make(pages, extent, path, SHS_NO_HANDLE);
   shs_memory_release(pages);
   return memory;
 }
 
 static void let_go(struct shs_escrow *escrow) {
   struct shs_backing *backing = (struct shs_backing *)escrow;
-  if (backing->fd >= 0) {
-    shs_os_close(backing->fd);
+  if (shs_os_handle_is_set(backing->file)) {
+    shs_os_handle_close(&backing->file);
     shs_usage.descriptors--;
   }
   shs_os_free(backing);
@@ -98,24 +98,27 @@ struct shs_backing *shs_backing_of(const struct shs_memory *memory) {
 
 int shs_backing_fd(const struct shs_memory *memory) {
   const struct shs_backing *backing = shs_backing_of(memory);
-  if (backing == NULL || backing->fd < 0)
+  if (backing == NULL || !shs_os_handle_is_set(backing->file))
     return shs_fail(EINVAL, "the storage has no descriptor: make it with shared = \"fd\", call "
                             "share(\"fd\"), or map it with keep_fd");
-  return backing->fd;
+  int fd = shs_os_descriptor_of(backing->file);
+  return fd >= 0 ? fd
+                 : shs_fail(EOPNOTSUPP, "storages have no descriptors on this system: pass the "
+                                        "handle from share() instead");
 }
 
 int shs_backing_flush(const struct shs_memory *memory, size_t offset, size_t bytes) {
   const struct shs_backing *backing = shs_backing_of(memory);
   if (backing == NULL || backing->extent.mode != SHS_MAP_SHARED || bytes == 0)
     return 0;
-  int status = shs_os_file_flush(memory->base + offset, bytes);
+  int status = shs_os_flush_mapping(memory->base + offset, bytes);
   if (status < 0)
     return shs_fail_system(status, "cannot flush the mapping %s", backing->path);
   return 0;
 }
 
-static int refuse_size(int fd, uint64_t bytes, const char *what) {
-  uint64_t room = shs_os_file_room(fd);
+static int refuse_size(struct shs_os_handle file, uint64_t bytes, const char *what) {
+  uint64_t room = shs_os_file_room(file);
   if (room == UINT64_MAX)
     return shs_fail(ENOMEM, "out of memory: %s needs %" PRIu64 " bytes, and the limit is %" PRIu64,
                     what, bytes, shs_os_memory_limit());
@@ -125,30 +128,21 @@ static int refuse_size(int fd, uint64_t bytes, const char *what) {
                   what, bytes, room);
 }
 
-int shs_file_reserve(int fd, const struct shs_extent *extent, uint64_t allocated,
+int shs_file_reserve(struct shs_os_handle file, const struct shs_extent *extent, uint64_t allocated,
                      const char *what) {
   /* Too large a reservation would fill the disk before it failed, or in memory bring the OOM
    * killer. */
   if (extent->bytes >= allocated + LARGE_BYTES) {
-    uint64_t room = shs_os_file_room(fd);
+    uint64_t room = shs_os_file_room(file);
     if (extent->bytes - allocated > (room != UINT64_MAX ? room : shs_os_memory_limit()))
-      return refuse_size(fd, extent->bytes, what);
+      return refuse_size(file, extent->bytes, what);
   }
-  int status = shs_os_reserve(fd, extent->offset, extent->bytes);
+  int status = shs_os_file_allocate(file, extent->offset, extent->bytes);
   if (status == -ENOSPC)
-    return refuse_size(fd, extent->bytes, what);
+    return refuse_size(file, extent->bytes, what);
   if (status < 0)
     return shs_fail_system(status, "cannot reserve %" PRIu64 " bytes for %s", extent->bytes, what);
   return 0;
-}
-
-int shs_file_verify(int fd, const struct shs_file_id *file, struct shs_file_facts *facts) {
-  int status = shs_os_file_examine(fd, facts);
-  if (status < 0)
-    return status;
-  if (file->serial != 0)
-    facts->id.serial = shs_os_file_serial(fd);
-  return facts->regular && shs_file_is_same(&facts->id, file) ? 0 : -ESTALE;
 }
 
 /* -ENOENT if the path leads nowhere, and -ESTALE if it leads elsewhere. Sets no message. */
@@ -167,16 +161,14 @@ static int refuse_path(int status, const char *path) {
   return shs_fail_system(status, "cannot open %s", path);
 }
 
-int shs_file_open_same(const char *path, int flags, const struct shs_file_id *file,
-                       struct shs_file_facts *facts) {
+int shs_file_open_same(const char *path, int flags, const struct shs_file_id *id,
+                       struct shs_os_handle *file, struct shs_file_facts *facts) {
   /* The path is untrusted, and opening a device can have effects. */
-  int status = look_at(path, file);
-  int fd = status < 0 ? status : shs_os_file_open(path, flags);
-  status = fd < 0 ? fd : shs_file_verify(fd, file, facts);
-  if (status == 0)
-    return fd;
-  shs_os_close(fd);
-  return refuse_path(status, path);
+  int status = look_at(path, id);
+  if (status == 0 && (status = shs_os_file_open(path, flags, file)) == 0 &&
+      (status = shs_os_file_verify(*file, id, facts)) < 0)
+    shs_os_handle_close(file);
+  return status < 0 ? refuse_path(status, path) : 0;
 }
 
 /* While a file is mapped no other can get its inode, so the path need not be opened to check it. */

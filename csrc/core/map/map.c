@@ -7,7 +7,6 @@
 #include "core/map/backing.h"
 #include "core/name.h"
 #include "os/memory.h"
-#include "os/shm.h"
 #include "os/system.h"
 
 /* How often to try again when others keep making and removing the file. */
@@ -17,11 +16,11 @@
 struct source {
   const char *path; /* NULL for a descriptor */
   const char *what; /* for messages */
-  int fd;
+  struct shs_os_handle file;
   struct shs_file_facts facts;
   bool created, grown;
-  bool is_kept; /* `fd` has become the memory's */
-  char text[sizeof SHS_SHM_MOUNT "/" + SHS_MAX_NAME];
+  bool is_kept; /* `file` has become the memory's */
+  char text[SHS_MAX_NAME + 32];
 };
 
 static const char *contradiction(const struct shs_map_request *request) {
@@ -49,10 +48,15 @@ int shs_map_check(const struct shs_map_request *request) {
 }
 
 static int name_shm_object(const char *name, struct source *source) {
+  const char *directory = shs_os_shm_directory();
+  if (directory == NULL)
+    return shs_fail(
+        EOPNOTSUPP,
+        "'shm' does not exist on this system: use a storage with a name, or map a path");
   int status = shs_name_check(&name);
   if (status < 0)
     return status;
-  (void)snprintf(source->text, sizeof source->text, SHS_SHM_MOUNT "/%s", name);
+  (void)snprintf(source->text, sizeof source->text, "%s/%s", directory, name);
   source->what = source->path = source->text;
   return 0;
 }
@@ -62,30 +66,29 @@ static int name_shm_object(const char *name, struct source *source) {
 static int open_path(const struct shs_map_request *request, struct source *source) {
   int flags = (request->mode == SHS_MAP_SHARED ? SHS_OPEN_WRITE : 0) |
               (request->shm ? SHS_OPEN_NO_SYMLINK : 0);
-  int fd = -ENOENT;
+  int status = -ENOENT;
   for (int attempt = 0; attempt < OPEN_ATTEMPTS; attempt++) {
-    fd = request->exclusive ? -ENOENT : shs_os_file_open(source->path, flags);
-    if (fd != -ENOENT || request->mode != SHS_MAP_SHARED || request->existing)
+    status = request->exclusive ? -ENOENT : shs_os_file_open(source->path, flags, &source->file);
+    if (status != -ENOENT || request->mode != SHS_MAP_SHARED || request->existing)
       break;
-    fd = shs_os_file_open(source->path, flags | SHS_OPEN_NEW);
-    source->created = fd >= 0;
-    if (fd != -EEXIST || request->exclusive)
+    status = shs_os_file_open(source->path, flags | SHS_OPEN_NEW, &source->file);
+    source->created = status == 0;
+    if (status != -EEXIST || request->exclusive)
       break;
-    fd = -ENOENT;
+    status = -ENOENT;
   }
-  return fd < 0 ? shs_fail_system(fd, "cannot map %s", source->what) : fd;
+  return status < 0 ? shs_fail_system(status, "cannot map %s", source->what) : 0;
 }
 
 static int open_descriptor(const struct shs_map_request *request, struct source *source) {
   (void)snprintf(source->text, sizeof source->text, "descriptor %d", request->fd);
   source->what = source->text;
-  int fd = shs_os_duplicate(request->fd);
-  if (fd < 0)
-    return shs_fail_system(fd, "cannot map %s", source->what);
+  int status = shs_os_handle_duplicate(shs_os_handle_of_descriptor(request->fd), &source->file);
+  if (status < 0)
+    return shs_fail_system(status, "cannot map %s", source->what);
   bool writing = request->mode == SHS_MAP_SHARED;
-  if (shs_os_file_allows(fd, writing))
-    return fd;
-  shs_os_close(fd);
+  if (shs_os_file_allows(source->file, writing))
+    return 0;
   return shs_fail(EACCES, "cannot map %s: it is not open for reading%s", source->what,
                   writing ? " and writing" : "");
 }
@@ -94,10 +97,10 @@ static int open_source(const struct shs_map_request *request, struct source *sou
   int status = request->shm ? name_shm_object(request->path, source) : 0;
   if (status < 0)
     return status;
-  source->fd = source->path != NULL ? open_path(request, source) : open_descriptor(request, source);
-  if (source->fd < 0)
-    return source->fd;
-  status = shs_os_file_examine(source->fd, &source->facts);
+  status = source->path != NULL ? open_path(request, source) : open_descriptor(request, source);
+  if (status < 0)
+    return status;
+  status = shs_os_file_examine(source->file, &source->facts);
   if (status < 0)
     return shs_fail_system(status, "cannot map %s", source->what);
   if (!source->facts.regular)
@@ -105,7 +108,7 @@ static int open_source(const struct shs_map_request *request, struct source *sou
                     "cannot map %.800s: it is not a regular file", source->what);
   if (request->shm && source->facts.uid != shs_os_uid())
     return shs_fail(EACCES, "cannot map %s: it belongs to another user", source->what);
-  source->facts.id.serial = shs_os_file_serial(source->fd);
+  source->facts.id.serial = shs_os_file_serial(source->file);
   return 0;
 }
 
@@ -133,7 +136,7 @@ static int make_room(struct source *source, const struct shs_extent *extent) {
   source->grown = extent->offset + extent->bytes > facts->size;
   if (!source->grown && facts->allocated >= facts->size)
     return 0;
-  return shs_file_reserve(source->fd, extent, facts->allocated, source->what);
+  return shs_file_reserve(source->file, extent, facts->allocated, source->what);
 }
 
 static int map_source(const struct shs_map_request *request, struct source *source,
@@ -145,7 +148,7 @@ static int map_source(const struct shs_map_request *request, struct source *sour
   bool keep = request->keep_fd || removes || !(by_path || is_private);
   int status = by_path ? shs_os_path_resolve(source->path, resolved) : 0;
   if (status == 0)
-    status = shs_backing_make(extent, by_path ? resolved : NULL, source->fd, source->facts.size,
+    status = shs_backing_make(extent, by_path ? resolved : NULL, source->file, source->facts.size,
                               keep, memory);
   if (status < 0)
     return shs_fail_system(status, "cannot map %s", source->what);
@@ -179,11 +182,11 @@ static void undo(const struct source *source) {
   if (source->created)
     (void)shs_os_path_remove(source->path);
   else if (source->grown)
-    (void)shs_os_file_truncate(source->fd, source->facts.size);
+    (void)shs_os_file_truncate(source->file, source->facts.size);
 }
 
 int shs_map(const struct shs_map_request *request, struct shs_storage *storage) {
-  struct source source = {.path = request->path, .what = request->path, .fd = -1};
+  struct source source = {.path = request->path, .what = request->path};
   struct shs_memory *memory = NULL;
   int status = shs_map_check(request);
   if (status == 0)
@@ -194,6 +197,6 @@ int shs_map(const struct shs_map_request *request, struct shs_storage *storage) 
     undo(&source);
   shs_memory_release(memory);
   if (!source.is_kept)
-    shs_os_close(source.fd);
+    shs_os_handle_close(&source.file);
   return status;
 }

@@ -23,13 +23,11 @@ static void destroy_pages(struct shs_memory *pages) {
 static const struct shs_kind pages_kind = {.method = SHS_PRIVATE, .destroy = destroy_pages};
 
 static uint64_t start_of(const struct shs_extent *extent) {
-  return extent->offset & ~(uint64_t)(shs_os_page_size() - 1);
+  return extent->offset & ~(uint64_t)(shs_os_map_alignment() - 1);
 }
 
-/* An empty extent gets a page too, which nothing touches, so that it has an address of its own. */
 static uint64_t length_of(const struct shs_extent *extent) {
-  uint64_t length = extent->offset - start_of(extent) + extent->bytes;
-  return length > 0 ? length : 1;
+  return extent->offset - start_of(extent) + extent->bytes;
 }
 
 static struct shs_memory_key key_of(const struct shs_extent *extent, uint64_t start,
@@ -79,14 +77,13 @@ static struct shs_memory *remember(struct shs_memory *fresh, const struct shs_ex
   struct shs_memory_key key = key_of(extent, start, start > 0 ? fresh->bytes : LONGEST);
   shs_process_lock();
   struct shs_memory *older = shs_memory_find(&pages_kind, &key);
-  bool is_needed = older == NULL || older->bytes < fresh->bytes;
-  if (is_needed) {
-    shs_memory_remember(fresh, &key);
-    if (older != NULL) {
-      key = key_of(extent, start, older->bytes);
-      shs_memory_remember(older, &key);
-    }
+  bool is_needed = older == NULL || older->bytes < fresh->bytes || !allows(older, extent);
+  if (is_needed && older != NULL) {
+    struct shs_memory_key exact = key_of(extent, start, older->bytes);
+    shs_memory_remember(older, &exact);
   }
+  if (is_needed)
+    shs_memory_remember(fresh, &key);
   shs_process_unlock();
   shs_memory_release(is_needed ? older : fresh);
   return is_needed ? fresh : older;
@@ -108,9 +105,10 @@ static struct shs_extent widen(const struct shs_extent *extent, uint64_t file_by
   return outgrown != NULL ? *extent : whole;
 }
 
-static int map_afresh(const struct shs_extent *extent, int fd, struct shs_memory **pages) {
+static int map_afresh(const struct shs_extent *extent, struct shs_os_handle file,
+                      struct shs_memory **pages) {
   void *address = NULL;
-  int status = shs_os_map(fd, start_of(extent), length_of(extent), extent->mode, &address);
+  int status = shs_os_map(file, start_of(extent), length_of(extent), extent->mode, &address);
   if (status < 0)
     return status;
   struct shs_memory *fresh = shs_memory_new(&pages_kind, address, length_of(extent));
@@ -127,22 +125,26 @@ static int map_afresh(const struct shs_extent *extent, int fd, struct shs_memory
   return 0;
 }
 
-int shs_pages_get(const struct shs_extent *extent, int fd, uint64_t file_bytes,
-                  struct shs_memory **pages) {
-  int status = 0;
-  *pages = find_in_any_mode(extent);
-  if (*pages == NULL) {
-    struct shs_extent wide = widen(extent, file_bytes);
-    status = map_afresh(&wide, fd, pages);
-  }
-  if (status < 0 || allows(*pages, extent))
-    return status;
-  status = shs_os_map_over(fd, (*pages)->state.words[START], (*pages)->bytes, (*pages)->base);
+/* Success keeps the reference to `pages`, and failure releases it. */
+static int make_writable(struct shs_memory *pages, struct shs_os_handle file) {
+  int status = shs_os_map_over(file, pages->state.words[START], pages->bytes, pages->base);
   if (status < 0)
-    shs_memory_release(*pages);
+    shs_memory_release(pages);
   else
-    atomic_fetch_and(&(*pages)->flags, ~(uint32_t)SHS_MEMORY_READONLY);
+    atomic_fetch_and(&pages->flags, ~(uint32_t)SHS_MEMORY_READONLY);
   return status;
+}
+
+int shs_pages_get(const struct shs_extent *extent, struct shs_os_handle file, uint64_t file_bytes,
+                  struct shs_memory **pages) {
+  *pages = find_in_any_mode(extent);
+  if (*pages != NULL) {
+    int status = allows(*pages, extent) ? 0 : make_writable(*pages, file);
+    if (status != -EOPNOTSUPP)
+      return status;
+  }
+  struct shs_extent wide = widen(extent, file_bytes);
+  return map_afresh(&wide, file, pages);
 }
 
 char *shs_pages_address(const struct shs_memory *pages, uint64_t offset) {

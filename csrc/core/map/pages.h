@@ -15,10 +15,10 @@ struct shs_extent {
 };
 
 /* Both give a counted reference to a mapping that covers the extent. Finding gives NULL if the
- * process has none, as always for a private extent. Getting then maps `fd`, whose file had
+ * process has none, as always for a private extent. Getting then maps `file`, which had
  * `file_bytes` when it was opened, and sets no message. */
 struct shs_memory *shs_pages_find(const struct shs_extent *extent);
-int shs_pages_get(const struct shs_extent *extent, int fd, uint64_t file_bytes,
+int shs_pages_get(const struct shs_extent *extent, struct shs_os_handle file, uint64_t file_bytes,
                   struct shs_memory **pages);
 
 /* Where the byte at that offset of the file is. */

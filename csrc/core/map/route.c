@@ -13,8 +13,9 @@ enum {
 void shs_route_write(const struct shs_route *route, struct shs_writer *reference) {
   const struct shs_extent *extent = &route->extent;
   uint8_t flags = (extent->mode == SHS_MAP_SHARED ? WRITABLE : 0) |
-                  (route->fd >= 0 ? HAS_DESCRIPTOR : 0) | (route->passed >= 0 ? PASSED : 0) |
-                  (route->is_in_escrow ? IN_ESCROW : 0) | (extent->is_anonymous ? ANONYMOUS : 0);
+                  (shs_os_handle_is_set(route->handle) ? HAS_DESCRIPTOR : 0) |
+                  (route->passed >= 0 ? PASSED : 0) | (route->is_in_escrow ? IN_ESCROW : 0) |
+                  (extent->is_anonymous ? ANONYMOUS : 0);
   size_t path_length = strlen(route->path);
   const uint64_t numbers[] = {extent->file.device, extent->file.inode, extent->file.birth,
                               extent->file.serial, extent->offset,     extent->bytes,
@@ -23,8 +24,8 @@ void shs_route_write(const struct shs_route *route, struct shs_writer *reference
   for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++)
     shs_put_varint(reference, numbers[i]);
   shs_put(reference, route->path, path_length);
-  if (route->fd >= 0) {
-    shs_put_varint(reference, (uint64_t)route->fd);
+  if (shs_os_handle_is_set(route->handle)) {
+    shs_put_varint(reference, (uint64_t)shs_os_handle_number(route->handle));
     shs_put_varint(reference, (uint64_t)route->issuer.pid);
     shs_put_varint(reference, route->issuer.uid);
     shs_put_varint(reference, route->issuer.space);
@@ -46,7 +47,7 @@ static bool read_path(struct shs_reader *reference, char path[SHS_MAX_PATH]) {
   size_t length = shs_get_varint_up_to(reference, SHS_MAX_PATH - 1);
   shs_get(reference, path, length);
   path[length] = '\0';
-  return length == 0 || (path[0] == '/' && strlen(path) == length);
+  return length == 0 || (shs_os_path_is_absolute(path) && strlen(path) == length);
 }
 
 bool shs_route_read(struct shs_reader *reference, struct shs_route *route) {
@@ -57,13 +58,13 @@ bool shs_route_read(struct shs_reader *reference, struct shs_route *route) {
   read_extent(reference, &route->extent);
   if (!read_path(reference, route->path))
     return false;
-  route->fd = -1;
+  route->handle = SHS_NO_HANDLE;
   if ((flags & HAS_DESCRIPTOR) != 0) {
-    route->fd = (int)shs_get_varint_up_to(reference, INT32_MAX);
+    route->handle = shs_os_handle_from_number((int32_t)shs_get_varint_up_to(reference, INT32_MAX));
     route->issuer.pid = (int32_t)shs_get_varint_up_to(reference, INT32_MAX);
     route->issuer.uid = (uint32_t)shs_get_varint_up_to(reference, UINT32_MAX);
     route->issuer.space = (uint32_t)shs_get_varint_up_to(reference, UINT32_MAX);
   }
   route->passed = (flags & PASSED) != 0 ? (int)shs_get_varint_up_to(reference, INT32_MAX) : -1;
-  return !reference->failed && (route->fd >= 0 || route->path[0] != '\0');
+  return !reference->failed && (shs_os_handle_is_set(route->handle) || route->path[0] != '\0');
 }

@@ -8,8 +8,8 @@
 
 struct shs_route {
   struct shs_extent extent;
-  /* The issuer's descriptor for the file, or -1. */
-  int fd;
+  /* The issuer's handle for the file, if the route leads through it. */
+  struct shs_os_handle handle;
   struct shs_os_issuer issuer;
   /* Where a copy of it is among the descriptors beside the message, or -1. */
   int passed;

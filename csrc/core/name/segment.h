@@ -31,7 +31,7 @@ struct shs_segment_header {
   uint8_t content, type, dims, readonly;
 };
 
-/* The hold of a message; see core/name/tickets.h. */
+/* The hold of a message; see linux/tickets.h. */
 struct shs_ticket {
   _Atomic uint64_t state, process, queue;
   _Atomic uint32_t space, tag;

@@ -1,6 +1,6 @@
 /* Names as text: which are valid, and how references carry them. */
 #include "core/base/error.h"
-#include "core/name/internal.h"
+#include "core/name/kind.h"
 #include "core/sharing/handle.h"
 
 int shs_name_check(const char **name) {

@@ -22,7 +22,7 @@ static int export(lua_State *L) {
   check_exportable(L, storage);
   /* A missing manager is found out before the memory moves. */
   if (storage->memory->kind->method != SHS_NAME)
-    shs_lua_check(L, shs_manager_reach(&(struct shs_manager_address){0}));
+    shs_lua_check(L, shs_pytorch_prepare());
   shs_lua_check(L, shs_lua_share(L, storage, &by_name, handle));
   shs_lua_check(L, shs_pytorch_export(storage->memory, &address));
   size_t bytes = shs_storage_bytes(storage);

@@ -1,4 +1,4 @@
-#include "os/descriptor.h"
+#include "os/linux/descriptor.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -51,6 +51,14 @@ void shs_os_descriptor_path(int fd, char path[static SHS_PROC_PATH_ROOM]) {
 
 int shs_os_proc_failure(int status) {
   return status == -ENOENT && access(SHS_OWN_DESCRIPTORS, F_OK) != 0 ? -SHS_ENOPROC : status;
+}
+
+struct shs_os_handle shs_os_handle_of_descriptor(int descriptor) {
+  return shs_handle_of(descriptor);
+}
+
+int shs_os_descriptor_of(struct shs_os_handle handle) {
+  return shs_fd_of(handle);
 }
 
 void shs_os_handle_close(struct shs_os_handle *handle) {

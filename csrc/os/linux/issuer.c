@@ -6,7 +6,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "os/file.h"
+#include "os/linux/descriptor.h"
+#include "os/linux/handle.h"
 #include "os/procfs.h"
 #include "os/system.h"
 
@@ -43,22 +44,38 @@ bool shs_os_issuer_is_gone(const struct shs_os_issuer *issuer) {
 }
 
 /* -ESTALE only if the thread's descriptors can be seen, and that one is not among them. */
-static int pin_through(int32_t thread, const void *fd) {
+static int locate_through(int32_t thread, const void *fd) {
   char path[SHS_PROC_PATH_ROOM];
   int directory_length = snprintf(path, sizeof path, "/proc/%d/fd/", thread);
   (void)snprintf(path + directory_length, sizeof path - (size_t)directory_length, "%d",
                  *(const int *)fd);
-  int pinned = shs_os_proc_failure(shs_os_file_open(path, SHS_OPEN_PIN));
-  if (pinned != -ENOENT && pinned != -ESRCH && pinned != -EACCES && pinned != -EPERM)
-    return pinned;
+  int located = shs_os_proc_failure(shs_os_locate(path));
+  if (located != -ENOENT && located != -ESRCH && located != -EACCES && located != -EPERM)
+    return located;
   /* ENOENT is also what a hidden process gives. */
   path[directory_length] = '\0';
-  return pinned == -ENOENT && access(path, F_OK) == 0 ? -ESTALE : -EACCES;
+  return located == -ENOENT && access(path, F_OK) == 0 ? -ESTALE : -EACCES;
 }
 
-int shs_os_issuer_pin(const struct shs_os_issuer *issuer, int fd) {
+static int locate(const struct shs_os_issuer *issuer, int fd) {
   if (!is_near(issuer))
     return shs_os_proc_failure(-ENOENT) == -SHS_ENOPROC ? -SHS_ENOPROC : -EACCES;
-  int pinned = shs_os_through_live_thread(issuer->pid, pin_through, &fd);
-  return pinned == -EACCES && shs_os_issuer_is_gone(issuer) ? -ESTALE : pinned;
+  int located = shs_os_through_live_thread(issuer->pid, locate_through, &fd);
+  return located == -EACCES && shs_os_issuer_is_gone(issuer) ? -ESTALE : located;
+}
+
+bool shs_os_issuer_hides(const struct shs_os_issuer *issuer, int32_t number) {
+  int located = locate(issuer, number);
+  shs_os_close(located);
+  return located == -EACCES;
+}
+
+int shs_os_issuer_open_file(const struct shs_os_issuer *issuer, int32_t number,
+                            const struct shs_file_id *id, int flags, struct shs_os_handle *file,
+                            struct shs_file_facts *facts) {
+  int located = locate(issuer, number);
+  int status = located < 0 ? located : shs_os_file_verify(shs_handle_of(located), id, facts);
+  status = shs_adopt_fd(status < 0 ? status : shs_os_file_reopen(located, flags), file);
+  shs_os_close(located);
+  return status;
 }

@@ -1,4 +1,4 @@
-#include "os/shm.h"
+#include "os/linux/shm.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -33,7 +33,7 @@ int shs_os_shm_open(const char *name) {
   return open_object(name, O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY);
 }
 
-int shs_os_shm_draft(void) {
+int shs_os_shm_create_unnamed(void) {
   int fd = open_object("", O_RDWR | O_TMPFILE);
   /* The umask may have taken away the owner's own access. */
   return fd < 0 || fchmod(fd, 0600) == 0 ? fd : shs_os_close_after_failure(fd);

@@ -8,32 +8,35 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "os/file.h"
+#include "os/linux/descriptor.h"
+#include "os/linux/handle.h"
 #include "os/probe.h"
 
 /* Bounds the delay when a signal comes just before a wait, and so cannot interrupt it. */
 #define WAIT_MILLISECONDS 200
 
-int shs_os_stream_open(const char *path, bool writing) {
+int shs_os_stream_open(const char *path, bool writing, struct shs_os_handle *stream) {
   if (SHS_FAULT("open"))
     return -EMFILE;
   int flags = (writing ? O_WRONLY | O_TRUNC : O_RDONLY) | O_NONBLOCK | O_CLOEXEC | O_NOCTTY;
   int fd = shs_os_lift(open(path, flags));
   struct stat found;
-  return fd == -ENXIO && stat(path, &found) == 0 && S_ISFIFO(found.st_mode) ? -EAGAIN : fd;
+  bool lacks_reader = fd == -ENXIO && stat(path, &found) == 0 && S_ISFIFO(found.st_mode);
+  return shs_adopt_fd(lacks_reader ? -EAGAIN : fd, stream);
 }
 
-int shs_os_stream_check(int fd, bool writing) {
-  int flags = fcntl(fd, F_GETFL);
-  if (flags < 0 || (flags & O_ACCMODE) == (writing ? O_RDONLY : O_WRONLY))
+int shs_os_stream_check(struct shs_os_handle stream, bool writing) {
+  int fd = shs_fd_of(stream), flags = fcntl(fd, F_GETFL);
+  if (flags < 0 || (flags & (O_WRONLY | O_RDWR)) == (writing ? O_RDONLY : O_WRONLY))
     return -EBADF;
   struct shs_file_info info;
   int status = shs_os_file_info(fd, &info);
   return status < 0 ? status : info.regular;
 }
 
-int64_t shs_os_stream_remaining(int fd) {
+int64_t shs_os_stream_remaining(struct shs_os_handle stream) {
   struct shs_file_info info;
+  int fd = shs_fd_of(stream);
   off_t position = lseek(fd, 0, SEEK_CUR);
   /* The files of /proc have contents, but a size of 0. */
   if (position < 0 || shs_os_file_info(fd, &info) < 0 || !info.regular || info.size == 0)
@@ -41,22 +44,22 @@ int64_t shs_os_stream_remaining(int fd) {
   return info.size > (uint64_t)position ? (int64_t)info.size - position : 0;
 }
 
-bool shs_os_stream_is_terminal(int fd) {
-  return isatty(fd) == 1;
+bool shs_os_errors_go_to_terminal(void) {
+  return isatty(STDERR_FILENO) == 1;
 }
 
-int shs_os_stream_wait(int fd, bool writing) {
+int shs_os_stream_wait(struct shs_os_handle stream, bool writing) {
   if (SHS_FAULT("poll"))
     return -ENOMEM;
-  struct pollfd entry = {.fd = fd, .events = writing ? POLLOUT : POLLIN};
+  struct pollfd entry = {.fd = shs_fd_of(stream), .events = writing ? POLLOUT : POLLIN};
   int ready = poll(&entry, 1, WAIT_MILLISECONDS);
   return ready < 0 ? -errno : ready == 0 ? -EAGAIN : 0;
 }
 
-int64_t shs_os_stream_read(int fd, void *to, size_t bytes) {
+int64_t shs_os_stream_read(struct shs_os_handle stream, void *to, size_t bytes) {
   if (SHS_FAULT("read"))
     return -EIO;
-  ssize_t moved = read(fd, to, bytes);
+  ssize_t moved = read(shs_fd_of(stream), to, bytes);
   return moved < 0 ? -errno : moved;
 }
 
@@ -87,12 +90,12 @@ static void end_silence(const struct silence *silence, bool fell_short) {
   pthread_sigmask(SIG_SETMASK, &silence->old_mask, NULL);
 }
 
-int64_t shs_os_stream_write(int fd, const void *from, size_t bytes) {
+int64_t shs_os_stream_write(struct shs_os_handle stream, const void *from, size_t bytes) {
   if (SHS_FAULT("write"))
     return -ENOSPC;
   struct silence silence;
   begin_silence(&silence);
-  ssize_t moved = write(fd, from, bytes);
+  ssize_t moved = write(shs_fd_of(stream), from, bytes);
   int64_t result = moved < 0 ? -errno : moved;
   end_silence(&silence, result != (int64_t)bytes);
   return result;

@@ -1,7 +1,7 @@
 #include "os/sync.h"
 
 #include <errno.h>
-#include <linux/futex.h>
+#include <pthread.h>
 #include <sched.h>
 #include <sys/syscall.h>
 #include <time.h>
@@ -10,16 +10,27 @@
 #include "os/linux/timeout.h"
 #include "os/system.h"
 
+/* From <linux/futex.h>, which a musl system need not have. */
+enum { FUTEX_WAKE = 1, FUTEX_WAKE_OP = 5, FUTEX_WAIT_BITSET = 9 };
+#define FUTEX_BITSET_MATCH_ANY UINT32_MAX
+#define FUTEX_OP_CLEAR(bits) (UINT32_C(3) << 28 | (bits) << 12)
+
+_Static_assert(sizeof(pthread_mutex_t) <= sizeof(struct shs_os_lock), "it fits either lock");
+
+static pthread_mutex_t *mutex_in(void *opaque) {
+  return opaque;
+}
+
 void shs_os_lock(struct shs_os_lock *lock) {
-  pthread_mutex_lock(&lock->mutex);
+  pthread_mutex_lock(mutex_in(lock->opaque));
 }
 
 bool shs_os_try_lock(struct shs_os_lock *lock) {
-  return pthread_mutex_trylock(&lock->mutex) == 0;
+  return pthread_mutex_trylock(mutex_in(lock->opaque)) == 0;
 }
 
 void shs_os_unlock(struct shs_os_lock *lock) {
-  pthread_mutex_unlock(&lock->mutex);
+  pthread_mutex_unlock(mutex_in(lock->opaque));
 }
 
 int shs_os_at_fork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void)) {
@@ -32,7 +43,7 @@ void shs_os_robust_init(struct shs_os_robust *lock) {
   pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
   pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
   pthread_mutexattr_settype(&attributes, PTHREAD_MUTEX_ERRORCHECK);
-  pthread_mutex_init(&lock->mutex, &attributes);
+  pthread_mutex_init(mutex_in(lock->opaque), &attributes);
   pthread_mutexattr_destroy(&attributes);
 }
 
@@ -45,12 +56,14 @@ void shs_os_robust_init(struct shs_os_robust *lock) {
 /* NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 extern void __tsan_init(void) __attribute__((weak));
 
-/* An older ThreadSanitizer does not see pthread_mutex_clocklock, and would report each unlock after
- * it to the host. Under one, the wait goes by the wall clock. */
+/* musl lacks pthread_mutex_clocklock. An older ThreadSanitizer does not see it, and would report
+ * each unlock after it to the host. In both cases the wait goes by the wall clock. */
 static int take_until(pthread_mutex_t *mutex, int64_t deadline) {
   struct timespec until = to_timespec(deadline);
+#ifdef __GLIBC__
   if (__tsan_init == NULL)
     return pthread_mutex_clocklock(mutex, CLOCK_MONOTONIC, &until);
+#endif
   int64_t left = deadline - shs_os_now();
   clock_gettime(CLOCK_REALTIME, &until);
   struct timespec rest = to_timespec(until.tv_nsec + (left > 0 ? left : 0));
@@ -77,15 +90,15 @@ static int take_robust(pthread_mutex_t *mutex, int64_t deadline) {
 }
 
 int shs_os_robust_lock(struct shs_os_robust *lock, int64_t deadline) {
-  int error = take_robust(&lock->mutex, deadline);
+  int error = take_robust(mutex_in(lock->opaque), deadline);
   if (error != EOWNERDEAD)
     return -error;
-  pthread_mutex_consistent(&lock->mutex);
+  pthread_mutex_consistent(mutex_in(lock->opaque));
   return SHS_OWNER_DIED;
 }
 
 int shs_os_robust_unlock(struct shs_os_robust *lock) {
-  return -pthread_mutex_unlock(&lock->mutex);
+  return -pthread_mutex_unlock(mutex_in(lock->opaque));
 }
 
 int shs_os_wait(_Atomic uint32_t *word, uint32_t expected, int64_t deadline) {
@@ -102,7 +115,7 @@ int shs_os_wake(_Atomic uint32_t *word, int sleepers) {
 }
 
 void shs_os_clear_and_wake(_Atomic uint32_t *word, uint32_t bits) {
-  uint32_t clear = FUTEX_OP(FUTEX_OP_ANDN, bits, FUTEX_OP_CMP_EQ, 0);
+  uint32_t clear = FUTEX_OP_CLEAR(bits);
   if (syscall(SYS_futex, word, FUTEX_WAKE_OP, INT32_MAX, NULL, word, clear) >= 0)
     return;
   /* A sandbox without that operation gets the nearest thing. */

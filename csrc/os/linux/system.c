@@ -1,14 +1,18 @@
 #include "os/system.h"
 
+#include <inttypes.h>
 #include <sched.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/resource.h>
 #include <time.h>
 #include <unistd.h>
 
+#include "os/linux/descriptor.h"
 #include "os/linux/timeout.h"
 #include "os/probe.h"
 
@@ -93,6 +97,11 @@ size_t shs_os_page_size(void) {
   return (size_t)sysconf(_SC_PAGESIZE);
 }
 
+bool shs_os_trusted_variable(const char *name, char *value, size_t room) {
+  const char *text = secure_getenv(name);
+  return text != NULL && *text != '\0' && (size_t)snprintf(value, room, "%s", text) < room;
+}
+
 int shs_os_cpus_allowed(void) {
   /* Eight sets cover the 8,192 CPUs that Linux can be built for. */
   cpu_set_t sets[8];
@@ -105,4 +114,27 @@ int shs_os_cpus_allowed(void) {
 uint64_t shs_os_descriptor_limit(void) {
   struct rlimit limit;
   return getrlimit(RLIMIT_NOFILE, &limit) == 0 ? limit.rlim_cur : 0;
+}
+
+static const char *cause_of(int status, char *text, size_t room) {
+  if (status == -SHS_ENOPROC)
+    return "/proc is not mounted";
+#ifdef __GLIBC__
+  return strerror_r(-status, text, room);
+#else
+  return strerror_r(-status, text, room) == 0 ? text : "Unknown error";
+#endif
+}
+
+void shs_os_describe_error(int status, char *text, size_t room) {
+  char buffer[96];
+  const char *cause = cause_of(status, buffer, sizeof buffer);
+  if (status == -EMFILE)
+    (void)snprintf(text, room, "%s (the limit is %" PRIu64 " descriptors; see ulimit -n)", cause,
+                   shs_os_descriptor_limit());
+  else if (status == -ENOMEM)
+    (void)snprintf(text, room, "%s (the limits are free memory, ulimit -v and vm.max_map_count)",
+                   cause);
+  else
+    (void)snprintf(text, room, "%s%s", cause, status == -EFBIG ? " (see ulimit -f)" : "");
 }

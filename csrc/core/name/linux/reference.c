@@ -2,9 +2,8 @@
  * name, and `ticket` finds the hold that this one message has on it. */
 #include "core/base/error.h"
 #include "core/memory/kinds.h"
-#include "core/name/internal.h"
-#include "core/name/pytorch.h"
-#include "core/name/tickets.h"
+#include "core/name/linux/internal.h"
+#include "core/name/linux/tickets.h"
 
 struct reference {
   uint64_t id, inode;

@@ -7,9 +7,13 @@
 
 #include "core/base/error.h"
 #include "core/memory/kinds.h"
-#include "core/name/internal.h"
-#include "core/name/libshm.h"
-#include "os/shm.h"
+#include "core/name/linux/internal.h"
+#include "core/name/linux/libshm.h"
+#include "core/name/linux/manager.h"
+#include "os/linux/shm.h"
+
+_Static_assert(sizeof((struct shs_pytorch_address){0}.manager) == SHS_SOCKET_PATH_ROOM,
+               "a path fits");
 
 /* PyTorch uses only the count. Our part of it is tallied beside it, so that a message decoded
  * twice, or a stray decref, cannot take back what a Python process added. */
@@ -46,6 +50,10 @@ static int set_name(struct shs_pytorch_address *address, const char *name) {
     return 0;
   return shs_fail(ENAMETOOLONG, "the name '%s' is too long for PyTorch, whose limit is %zu bytes",
                   name, sizeof address->name - 2);
+}
+
+int shs_pytorch_prepare(void) {
+  return shs_manager_reach(&(struct shs_manager_address){0});
 }
 
 int shs_pytorch_export(const struct shs_memory *memory, struct shs_pytorch_address *address) {
@@ -133,9 +141,9 @@ static int map(int fd, const struct shs_file_info *info, const struct shs_pytorc
                struct shs_memory **memory) {
   void *mapped = NULL;
   /* PyTorch may have left the pages unbacked, and a full file system would then raise SIGBUS. */
-  int status = shs_os_reserve(fd, 0, info->size);
+  int status = shs_os_file_allocate(shs_handle_of(fd), 0, info->size);
   if (status == 0)
-    status = shs_os_map(fd, 0, info->size, SHS_MAP_SHARED, &mapped);
+    status = shs_os_map(shs_handle_of(fd), 0, info->size, SHS_MAP_SHARED, &mapped);
   if (status < 0)
     return shs_fail_system(status, "cannot map the segment '%s'", address->name);
   struct import *import = shs_os_alloc(sizeof *import);

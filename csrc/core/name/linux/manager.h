@@ -1,8 +1,8 @@
 /* Reaching the manager, the process that removes names whose holders died. It keeps no list of
  * names but looks for itself, so a new one finishes whatever a killed one left. Its socket speaks
  * the protocol of PyTorch's libshm. */
-#ifndef SHS_CORE_NAME_MANAGER_H
-#define SHS_CORE_NAME_MANAGER_H
+#ifndef SHS_CORE_NAME_LINUX_MANAGER_H
+#define SHS_CORE_NAME_LINUX_MANAGER_H
 
 #include <limits.h>
 

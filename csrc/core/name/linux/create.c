@@ -3,10 +3,10 @@
 #include <stdio.h>
 
 #include "core/base/error.h"
-#include "core/name/internal.h"
-#include "core/name/manager.h"
+#include "core/name/linux/internal.h"
+#include "core/name/linux/manager.h"
+#include "os/linux/shm.h"
 #include "os/probe.h"
-#include "os/shm.h"
 
 /* From this size, the free space is checked first: a reservation that fails would fill it
  * meanwhile. */
@@ -29,7 +29,7 @@ static int vacate(const char *name) {
   if (status == -EINVAL || status == -EPROTONOSUPPORT || status == -EACCES)
     return shs_fail(EEXIST, "the name is taken: %s", shs_error_message());
   if (status == 0) {
-    status = shs_segment_collect_patiently(&file);
+    status = shs_segment_collect_after_waiting(&file);
     shs_segment_close(&file);
   }
   if (status == -ENOENT || status == SHS_NAME_DEAD)
@@ -47,7 +47,7 @@ static int reserve_if_room(int fd, uint64_t size) {
   uint64_t total, available;
   if (size >= LARGE && shs_os_shm_space(&total, &available) == 0 && size > available)
     return -ENOSPC;
-  return shs_os_reserve(fd, 0, size);
+  return shs_os_file_allocate(shs_handle_of(fd), 0, size);
 }
 
 static int reserve(int fd, size_t bytes) {
@@ -84,7 +84,8 @@ static int lock_and_map(int fd, const void *contents, struct shs_held_segment *s
   if (status == 0)
     status = shs_os_file_lock(fd, SHS_LOCK_SHARED);
   if (status == 0)
-    status = shs_os_map(fd, 0, shs_segment_size(segment->bytes), SHS_MAP_SHARED, &address);
+    status = shs_os_map(shs_handle_of(fd), 0, shs_segment_size(segment->bytes), SHS_MAP_SHARED,
+                        &address);
   if (status != 0)
     return shs_fail_system(status, "cannot map %" PRIu64 " bytes of named memory", segment->bytes);
   segment->header = address;
@@ -135,7 +136,7 @@ int shs_segment_create(const struct shs_placement *placement, const struct shs_l
   int status = choose_name(placement->name, segment);
   if (status < 0)
     return status;
-  int fd = shs_os_shm_draft();
+  int fd = shs_os_shm_create_unnamed();
   if (fd < 0)
     return shs_fail_system(fd, "cannot create named memory in " SHS_SHM_MOUNT);
   status = reserve(fd, bytes);

@@ -1,14 +1,9 @@
-#include "core/name.h"
-
+/* Names as a kind of memory. */
 #include "core/base/error.h"
 #include "core/memory/kinds.h"
-#include "core/name/internal.h"
-#include "core/name/pytorch.h"
+#include "core/name/linux/internal.h"
 
-#define FIRST_PAUSE (100 * SHS_MICROSECOND)
-#define LONGEST_PAUSE (10 * SHS_MILLISECOND)
-
-static int open_now(const char *name, struct shs_memory **memory, struct shs_view *view) {
+int shs_name_open_now(const char *name, struct shs_memory **memory, struct shs_view *view) {
   struct shs_segment_file file;
   int status = shs_segment_open(name, &file);
   if (status != 0 || (status = shs_name_attach(&file, memory)) != 0)
@@ -19,23 +14,6 @@ static int open_now(const char *name, struct shs_memory **memory, struct shs_vie
   if (status < 0)
     shs_memory_release(*memory);
   return status;
-}
-
-int shs_name_open(const char *name, int64_t deadline, struct shs_memory **memory,
-                  struct shs_view *view) {
-  int status = shs_name_check(&name);
-  if (status < 0)
-    return status;
-  for (int64_t pause = FIRST_PAUSE;; pause += pause < LONGEST_PAUSE ? pause : 0) {
-    status = open_now(name, memory, view);
-    if (status != -ENOENT || deadline == 0)
-      return status;
-    int64_t now = shs_os_now();
-    if (now >= deadline)
-      return shs_fail(ETIMEDOUT, "timed out waiting for the name '%s' to appear", name);
-    if (shs_os_sleep_until(deadline - now < pause ? deadline : now + pause) == -EINTR)
-      return shs_fail(EINTR, "interrupted while waiting for the name '%s'", name);
-  }
 }
 
 int shs_name_unlink(const char *name) {

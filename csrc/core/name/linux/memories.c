@@ -1,8 +1,8 @@
 /* Held segments as memories: making them, finding them and releasing them. */
 #include "core/base/error.h"
 #include "core/memory/kinds.h"
-#include "core/name/internal.h"
-#include "core/name/manager.h"
+#include "core/name/linux/internal.h"
+#include "core/name/linux/manager.h"
 
 struct shs_memory *shs_name_find(uint64_t id, uint64_t inode) {
   return shs_memory_look_up(&shs_name_kind, &(struct shs_memory_key){{id, inode}});

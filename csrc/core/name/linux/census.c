@@ -1,10 +1,10 @@
-#include "core/name/census.h"
+#include "core/name/linux/census.h"
 
 #include <errno.h>
 #include <stdlib.h>
 
+#include "os/linux/shm.h"
 #include "os/procfs.h"
-#include "os/shm.h"
 #include "os/system.h"
 
 static int add_mapping(int32_t pid, uint64_t inode, void *context) {

@@ -1,7 +1,7 @@
 /* A ticket is the hold that a message has on a name. It lives in the segment and says who keeps the
  * message, so that anyone can tell when it has lapsed. Callers have the segment's shared lock. */
-#ifndef SHS_CORE_NAME_TICKETS_H
-#define SHS_CORE_NAME_TICKETS_H
+#ifndef SHS_CORE_NAME_LINUX_TICKETS_H
+#define SHS_CORE_NAME_LINUX_TICKETS_H
 
 #include "core/memory.h"
 #include "core/name/segment.h"

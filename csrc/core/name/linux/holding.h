@@ -7,13 +7,13 @@
  *  - Whoever gives one up then tries for the exclusive lock, and with it decides the name's fate.
  * So of several that leave at once, the last removes the name. Nothing here takes the process lock.
  * Names are checked ones, with no slash. */
-#ifndef SHS_CORE_NAME_HOLDING_H
-#define SHS_CORE_NAME_HOLDING_H
+#ifndef SHS_CORE_NAME_LINUX_HOLDING_H
+#define SHS_CORE_NAME_LINUX_HOLDING_H
 
 #include "core/name.h"
-#include "core/name/census.h"
+#include "core/name/linux/census.h"
 #include "core/name/segment.h"
-#include "os/memory.h"
+#include "os/linux/shm.h"
 
 /* A segment of this user and this version, open and, between calls, not locked. `header` is
  * a copy. */
@@ -54,7 +54,7 @@ int shs_segment_state(struct shs_segment_file *file, struct shs_census *census);
  * period of a name that is held. */
 int shs_segment_collect(struct shs_segment_file *file, struct shs_census *census);
 /* The same, but does not mistake another process that is removing the name for a holder. */
-int shs_segment_collect_patiently(struct shs_segment_file *file);
+int shs_segment_collect_after_waiting(struct shs_segment_file *file);
 /* Removes the name whatever its state. */
 int shs_segment_remove(struct shs_segment_file *file);
 /* Visits each segment that shs_segment_open accepts, until a visit gives a negative status. */

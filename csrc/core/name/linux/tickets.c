@@ -1,4 +1,4 @@
-#include "core/name/tickets.h"
+#include "core/name/linux/tickets.h"
 
 #include "os/probe.h"
 #include "os/procfs.h"

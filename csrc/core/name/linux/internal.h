@@ -1,19 +1,13 @@
 /* What the parts of shs_name_kind share. The state of such a memory is a shs_held_segment. */
-#ifndef SHS_CORE_NAME_INTERNAL_H
-#define SHS_CORE_NAME_INTERNAL_H
+#ifndef SHS_CORE_NAME_LINUX_INTERNAL_H
+#define SHS_CORE_NAME_LINUX_INTERNAL_H
 
-#include "core/name/holding.h"
-
-/* The first byte of a reference. */
-enum shs_name_maker { SHS_MADE_BY_SHSTORE, SHS_MADE_BY_PYTORCH };
+#include "core/name/kind.h"
+#include "core/name/linux/holding.h"
 
 static inline struct shs_held_segment *shs_name_segment(const struct shs_memory *memory) {
   return memory->state.pointer;
 }
-
-/* text.c: text in a reference. Reading fails the reader if it has a zero byte or does not fit. */
-void shs_name_put_text(struct shs_writer *reference, const char *text);
-void shs_name_get_text(struct shs_reader *reference, char *text, size_t room);
 
 /* create.c: makes a segment, gives it its name, and holds it. */
 int shs_segment_create(const struct shs_placement *placement, const struct shs_layout *layout,
@@ -41,5 +35,11 @@ int shs_name_peek(struct shs_reader *reader, const struct shs_descriptors *descr
                   struct shs_memory **memory);
 void shs_name_discard(struct shs_reader *reader);
 void shs_name_transfer(struct shs_reader *reader, const struct shs_custody *custody);
+
+/* pytorch.c: shs_name_kind has the same method as PyTorch's segments, and so gets their references.
+ */
+
+int shs_pytorch_resolve(struct shs_reader *reference, bool use_hold, struct shs_memory **memory);
+const char *shs_pytorch_name_of(const struct shs_memory *memory);
 
 #endif

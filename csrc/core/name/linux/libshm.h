@@ -1,7 +1,7 @@
 /* A client of PyTorch's own manager, which removes its names once it has no clients. A process has
  * one connection to each manager, for as long as it has a name registered there. */
-#ifndef SHS_CORE_NAME_LIBSHM_H
-#define SHS_CORE_NAME_LIBSHM_H
+#ifndef SHS_CORE_NAME_LINUX_LIBSHM_H
+#define SHS_CORE_NAME_LINUX_LIBSHM_H
 
 struct shs_libshm;
 

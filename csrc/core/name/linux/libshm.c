@@ -1,14 +1,14 @@
-#include "core/name/libshm.h"
+#include "core/name/linux/libshm.h"
 
 #include <stdio.h>
 
 #include "core/base/error.h"
 #include "core/memory.h"
-#include "core/name/manager.h"
-#include "os/memory.h"
+#include "core/name/linux/manager.h"
+#include "os/linux/shm.h"
 #include "os/sync.h"
 
-#define PATIENCE (5 * SHS_SECOND)
+#define TIMEOUT (5 * SHS_SECOND)
 
 struct shs_libshm {
   struct shs_libshm *next;
@@ -92,7 +92,7 @@ static int await_reply(int socket, int64_t deadline) {
 static int request(struct shs_libshm *connection, const char *name, bool is_free) {
   struct shs_manager_request request = {.pid = connection->pid, .is_free = is_free};
   (void)snprintf(request.name, sizeof request.name, "%s", name);
-  int64_t deadline = shs_os_now() + PATIENCE;
+  int64_t deadline = shs_os_now() + TIMEOUT;
   shs_os_lock(&connection->turn);
   int status = is_open(connection)
                    ? shs_os_local_send(connection->socket, &request, sizeof request, deadline)

@@ -1,7 +1,9 @@
 /* POSIX shared-memory objects, by their names without a slash. */
-#ifndef SHS_OS_SHM_H
-#define SHS_OS_SHM_H
+#ifndef SHS_OS_LINUX_SHM_H
+#define SHS_OS_LINUX_SHM_H
 
+#include "os/linux/descriptor.h"
+#include "os/linux/handle.h"
 #include "os/memory.h"
 
 #define SHS_SHM_MOUNT "/dev/shm"
@@ -9,8 +11,8 @@
 /* Opens an object for reading and writing. Follows no link and waits for no peer. */
 int shs_os_shm_open(const char *name);
 /* A new object of mode 0600 that has no name yet, and vanishes unless it gets one. */
-int shs_os_shm_draft(void);
-/* Names a draft; -EEXIST if the name is taken. */
+int shs_os_shm_create_unnamed(void);
+/* Names such an object; -EEXIST if the name is taken. */
 int shs_os_shm_link(int fd, const char *name);
 int shs_os_shm_unlink(const char *name);
 /* What has the name now. "" is the directory itself. */

@@ -1,4 +1,4 @@
-#include "core/name/manager.h"
+#include "core/name/linux/manager.h"
 
 #include <inttypes.h>
 #include <stdatomic.h>
@@ -10,10 +10,10 @@
 #include "core/name.h"
 #include "core/name/segment.h"
 #include "os/daemon.h"
+#include "os/linux/shm.h"
 #include "os/procfs.h"
-#include "os/shm.h"
 
-#define START_PATIENCE (5 * SHS_SECOND)
+#define START_TIMEOUT (5 * SHS_SECOND)
 /* Far less than SHS_MANAGER_LINGER, so a name made within it is sure to be seen. */
 #define TRUSTED_FOR (100 * SHS_MILLISECOND)
 #define RETRY_AFTER_TIMEOUT (60 * SHS_SECOND)
@@ -76,7 +76,7 @@ int shs_manager_program(char path[PATH_MAX]) {
 /* A manager prints its socket's path once some manager listens there, or else why none can. */
 static int await_report(int output, const char *program) {
   char line[512];
-  int length = shs_os_local_receive(output, line, sizeof line - 1, shs_os_now() + START_PATIENCE);
+  int length = shs_os_local_receive(output, line, sizeof line - 1, shs_os_now() + START_TIMEOUT);
   if (length < 0)
     return shs_fail_system(length, "the manager %s did not report that it is ready", program);
   line[length] = '\0';

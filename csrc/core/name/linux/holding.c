@@ -1,17 +1,17 @@
-#include "core/name/holding.h"
+#include "core/name/linux/holding.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 
 #include "core/base/error.h"
 #include "core/base/process.h"
-#include "core/name/tickets.h"
+#include "core/name/linux/tickets.h"
+#include "os/linux/shm.h"
 #include "os/probe.h"
-#include "os/shm.h"
 #include "os/system.h"
 
 /* The exclusive lock is held for microseconds, unless its owner has been stopped. */
-#define LOCK_PATIENCE (5 * SHS_SECOND)
+#define LOCK_TIMEOUT (5 * SHS_SECOND)
 
 static int fail_absent(const char *name) {
   return shs_fail(ENOENT, "nothing is shared under the name '%s'", name);
@@ -204,7 +204,7 @@ int shs_segment_collect(struct shs_segment_file *file, struct shs_census *census
 }
 
 static int lock_shared(struct shs_segment_file *file) {
-  int64_t deadline = shs_os_now() + LOCK_PATIENCE;
+  int64_t deadline = shs_os_now() + LOCK_TIMEOUT;
   for (int64_t pause = 20 * SHS_MICROSECOND;; pause += pause < SHS_MILLISECOND ? pause : 0) {
     int status = try_lock(file, SHS_LOCK_SHARED);
     if (status != -EAGAIN)
@@ -216,7 +216,7 @@ static int lock_shared(struct shs_segment_file *file) {
   }
 }
 
-int shs_segment_collect_patiently(struct shs_segment_file *file) {
+int shs_segment_collect_after_waiting(struct shs_segment_file *file) {
   int status = lock_shared(file);
   if (status == 0)
     status = check_still_named(file);
@@ -278,7 +278,8 @@ static int lock_and_map(struct shs_segment_file *file, void **address) {
       (status = shs_segment_check_size(file->name, &file->header, file->info.size)) < 0)
     return status;
   SHS_STEP("name.locked");
-  status = shs_os_map(file->fd, 0, shs_segment_size(file->header.bytes), SHS_MAP_SHARED, address);
+  status = shs_os_map(shs_handle_of(file->fd), 0, shs_segment_size(file->header.bytes),
+                      SHS_MAP_SHARED, address);
   return status < 0 ? fail_to(status, "map", file->name) : 0;
 }
 

@@ -1,7 +1,7 @@
 /* What is in shared memory, and who maps it. Each half is slow to gather, so it is gathered on
  * first use and then answers many questions. Start with a zeroed one. */
-#ifndef SHS_CORE_NAME_CENSUS_H
-#define SHS_CORE_NAME_CENSUS_H
+#ifndef SHS_CORE_NAME_LINUX_CENSUS_H
+#define SHS_CORE_NAME_LINUX_CENSUS_H
 
 #include <stdbool.h>
 #include <stddef.h>
