@@ -151,6 +151,8 @@ struct shs_memory {
   uint64_t loan;                  /* see shs_custody */
   /* If set, runs when the last reference has gone and the bytes are still there. */
   void (*_Atomic before_destroy)(struct shs_memory *memory);
+  /* If set, a counted reference that its content keeps in this process, and that goes with it. */
+  struct shs_memory *companion;
 };
 
 /* For kinds: a host memory with one reference and empty state; NULL, with a message, on failure. */

@@ -7,6 +7,7 @@ local storage = require "shstore.storage"
 
 local channel = require "shstore.channel"
 local cuda = require "shstore.cuda"
+local dict = require "shstore.dict"
 local files = require "shstore.files"
 local loader = require "shstore.loader"
 local mapping = require "shstore.mapping"
@@ -83,6 +84,9 @@ return {
   --- A queue of up to `capacity` values (64 by default) between any processes.
   ---@type fun(capacity?: integer, options?: shstore.ObjectOptions): shstore.Channel
   channel = channel.channel,
+  --- A hash table that any processes share. It grows on the heap, and has fixed room by name.
+  ---@type fun(options?: shstore.DictOptions): shstore.Dict
+  dict = dict.dict,
   --- A lock between processes, which survives the death of its owner.
   ---@type fun(options?: shstore.ObjectOptions): shstore.Mutex
   mutex = sync.mutex,

@@ -34,6 +34,7 @@ local MODULES = {
 local CLASSES = {
   channel = shstore.channel,
   condition = shstore.condition,
+  d = shstore.dict,
   loader = function()
     return shstore.loader { size = 0, workers = 0, sample = tostring }
   end,
@@ -58,7 +59,7 @@ local SHORT_NAMES =
 
 -- These are shown once for three classes, on an object called x.
 local COMMON_METHODS = { "release", "share", "sharing" }
-local HAS_COMMON_METHODS = { channel = true, condition = true, mutex = true }
+local HAS_COMMON_METHODS = { channel = true, condition = true, d = true, mutex = true }
 
 -- Classes whose tables are at hand. Each is called in place of its `new`.
 local THREADS_CLASSES = {

@@ -135,6 +135,7 @@ void shs_memory_destroy(struct shs_memory *memory) {
     shs_local_add(memory->total, -(int64_t)memory->bytes);
   if (memory->before_destroy != NULL)
     memory->before_destroy(memory);
+  shs_memory_release(memory->companion);
   unpin(memory);
   memory->kind->destroy(memory);
   shs_memory_release_weak(memory);
