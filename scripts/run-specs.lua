@@ -3,9 +3,11 @@
 ---     luajit scripts/run-specs.lua FILE_OR_DIRECTORY... [--busted-option...]
 ---
 --- SPEC_JOBS is how many run at once. The totals are also appended to the file SPEC_TALLY.
+--- With SPEC_WINDOWS_LUAJIT, the path of a luajit.exe, they run under wine.
 package.path = "./?.lua;./?/init.lua;" .. package.path
 local support = require "spec.support"
 
+local WINDOWS_LUAJIT = os.getenv "SPEC_WINDOWS_LUAJIT"
 local SUMMARY = "(%d+) success%a* / (%d+) failures? / (%d+) errors? / (%d+) pending[^\n]*\n"
 
 local function collect(path, files)
@@ -31,10 +33,14 @@ end
 
 local function start(file, options)
   local command = { support.luajit, "spec/support/busted.lua", file, unpack(options) }
+  if WINDOWS_LUAJIT then
+    command = { "scripts/wine", WINDOWS_LUAJIT, unpack(command, 2) }
+  end
   return { file = file, started = support.now(), child = support.start(command, { stdin = "" }) }
 end
 
 local function report(job, outcome, totals)
+  outcome.stdout = outcome.stdout:gsub("\r\n", "\n")
   local passed, failures, errors, pending = outcome.stdout:match(SUMMARY)
   local failed = math.max((failures or 0) + (errors or 0), outcome.ok and passed and 0 or 1)
   totals.passed = totals.passed + (passed or 0)

@@ -9,7 +9,7 @@
 ---   close  WORK  CONFIGURATION           "ok"
 local bench = require "bench.support"
 local measure = require "bench.support.measure"
-local namespace = require "spec.support.namespace"
+local namespace = require "spec.support.linux.namespace"
 local report = require "bench.support.report"
 local support = require "spec.support"
 

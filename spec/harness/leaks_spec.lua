@@ -16,11 +16,13 @@ end
 
 describe("the harness", function()
   it("passes a spec that leaves only garbage", function()
-    assert.is_true(run_spec('io.open "/dev/null"').ok)
+    assert.is_true(run_spec('io.open "LICENSE"').ok)
   end)
 
   it("fails a spec that leaks a descriptor", function()
-    assert_fails("leaked descriptor %d+ %(/dev/null%)", run_spec '_G.kept = io.open "/dev/null"')
+    local target = support.is_windows and "File" or "/.*/LICENSE"
+    local outcome = run_spec '_G.kept = io.open "LICENSE"'
+    assert_fails(("leaked descriptor %%d+ %%(%s%%)"):format(target), outcome)
   end)
 
   it("fails a spec that leaves a child unreaped", function()
@@ -29,7 +31,8 @@ describe("the harness", function()
   end)
 
   it("fails a spec that leaves an orphan running", function()
-    assert_fails("leaked process", run_spec 'os.execute "sleep 100 &"')
+    local orphan = [[require("spec.support").start "require('spec.support').event():wait()"]]
+    assert_fails("leaked process", run_spec(("support.start(%q):get()"):format(orphan)))
   end)
 
   it("fails a spec that leaks heap bytes", function()
@@ -38,11 +41,13 @@ describe("the harness", function()
   end)
 
   it("fails a spec that leaks a name", function()
+    support.require_linux "/dev/shm"
     local body = 'support.write_file("/dev/shm/" .. support.unique_name(), "")'
     assert_fails("leaked name spec%-", run_spec(body))
   end)
 
   it("passes over the names that NVIDIA's driver leaves", function()
+    support.require_linux "/dev/shm"
     local path = support.write_file("/dev/shm/cuda.shm." .. support.unique_name(), "")
     local names = support.shm_names()
     os.remove(path)
@@ -50,6 +55,7 @@ describe("the harness", function()
   end)
 
   it("leaves another run's names alone", function()
+    support.require_linux "/dev/shm"
     local path = support.write_file("/dev/shm/" .. support.unique_name(), "mine")
     assert.is_true(run_spec("assert.same({}, support.shm_names())").ok)
     assert.equal("mine", support.read_file(path))

@@ -1,8 +1,9 @@
 --- The conditions that a child process can be started under.
 local ffi = require "ffi"
-local namespace = require "spec.support.namespace"
+local namespace = require "spec.support.linux.namespace"
 local posix = require "spec.support.posix"
 local scope = require "spec.support.scope"
+local system = require "spec.support.system"
 
 local C = posix.C
 local conditions = {}
@@ -27,6 +28,11 @@ conditions.sanitized = (os.getenv "LD_PRELOAD" or ""):find "san" ~= nil
 --- Makes the spec pending if this machine or build cannot provide `wanted`.
 ---@param wanted spec.Conditions
 function conditions.require(wanted)
+  for _, name in ipairs { "limits", "tmpfs", "uid" } do
+    if wanted[name] then
+      system.require_linux("the option " .. name)
+    end
+  end
   local limits = wanted.limits or {}
   if wanted.tmpfs and not namespace.is_permitted() then
     scope.skip "mount namespaces are not permitted"

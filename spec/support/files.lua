@@ -1,5 +1,4 @@
 --- Temporary files, and names that no other run uses.
-local ffi = require "ffi"
 local posix = require "spec.support.posix"
 local scope = require "spec.support.scope"
 
@@ -28,20 +27,26 @@ end
 
 --- Removes a file, or a directory with all that is in it. Links are not followed.
 function files.remove_tree(path)
-  if not os.remove(path) and not posix.readlink(path) then
+  if not posix.remove(path) and not posix.readlink(path) then
     for _, name in ipairs(posix.list(path)) do
       files.remove_tree(path .. "/" .. name)
     end
-    os.remove(path)
+    posix.remove(path)
   end
 end
 
 --- A new private directory, which the caller must remove.
 function files.make_directory(stem)
-  local template = ("%s/%s-XXXXXX"):format(os.getenv "TMPDIR" or "/tmp", stem)
-  local path = ffi.new("char[?]", #template + 1, template)
-  assert(posix.C.mkdtemp(path) ~= nil, "cannot create " .. template)
-  return ffi.string(path)
+  return posix.mkdtemp(("%s/%s-XXXXXX"):format(os.getenv "TMPDIR" or "/tmp", stem))
+end
+
+--- Makes this process the root of a run, with a directory and a prefix for names of its own.
+function files.make_run_directory()
+  local directory = files.make_directory "spec"
+  posix.C.setenv("TMPDIR", directory, 1)
+  posix.C.setenv("SPEC_NAME_PREFIX", directory:match "[^/]*$" .. "-", 1)
+  posix.C.setenv("SPEC_ROOT_PID", tostring(posix.C.getpid()), 1)
+  return directory
 end
 
 --- A new directory that is removed when the spec ends.

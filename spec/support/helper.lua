@@ -12,15 +12,12 @@ for _, name in ipairs { "cdef", "metatype", "typeof" } do
   end
 end
 
-local files = require "spec.support.files"
 local leaks = require "spec.support.leaks"
-local namespace = require "spec.support.namespace"
 local paths = require "spec.support.paths"
 local posix = require "spec.support.posix"
 local scope = require "spec.support.scope"
+local system = require "spec.support.system"
 local watchdog = require "spec.support.watchdog"
-
-local TIMEOUT = tonumber(os.getenv "SPEC_TIMEOUT") or 60
 
 local function export(name, value)
   posix.C.setenv(name, tostring(value), 1)
@@ -33,30 +30,10 @@ local function use_this_checkout()
     lua_path = lua_path .. ("%s/?.lua;%s/?/init.lua;"):format(directory, directory)
   end
   package.path = lua_path .. package.path
-  package.cpath = paths.build .. "/?.so;" .. package.cpath
+  package.cpath = paths.build .. (system.is_windows and "/bin/?.dll;" or "/?.so;") .. package.cpath
   export("LUA_PATH", package.path)
   export("LUA_CPATH", package.cpath)
   export("SHSTORE_BUILD", paths.build)
-end
-
-local function isolate()
-  local directory = files.make_directory "spec"
-  export("TMPDIR", directory)
-  export("XDG_RUNTIME_DIR", directory)
-  export("SPEC_NAME_PREFIX", directory:match "[^/]*$" .. "-")
-  export("SPEC_ROOT_PID", posix.C.getpid())
-  posix.C.unsetenv "SPEC_PRIVATE_SHM"
-  if namespace.is_permitted() then
-    namespace.mount_tmpfs { ["/dev/shm"] = 0 }
-    export("SPEC_PRIVATE_SHM", 1)
-  end
-  watchdog.begin("loading the specs", TIMEOUT)
-  watchdog.start(function()
-    for _, name in ipairs(leaks.shm_names()) do
-      files.remove_tree("/dev/shm/" .. name)
-    end
-    files.remove_tree(directory)
-  end)
 end
 
 -- A process keeps its own heap from first use on, which is no spec's leak.
@@ -74,13 +51,13 @@ local function check_every_spec()
   local before, name, passed
   busted.before_each(function()
     name, passed = "before_each", false
-    watchdog.begin(name, TIMEOUT)
+    watchdog.begin(name)
     before = leaks.snapshot()
     scope.enter()
   end)
   busted.subscribe({ "test", "start" }, function(element)
     name, scope.skip = full_name(element), element.env and element.env.pending or scope.skip
-    watchdog.begin(name, TIMEOUT)
+    watchdog.begin(name)
     return nil, true
   end)
   busted.subscribe({ "test", "end" }, function(_, _, status)
@@ -89,7 +66,7 @@ local function check_every_spec()
   end)
   busted.after_each(function()
     local hung = watchdog.has_fired()
-    watchdog.begin("tidying up after " .. name, TIMEOUT)
+    watchdog.begin("tidying up after " .. name)
     local problems = table.concat(scope.leave(), "\n")
     -- A spec that stopped early had no chance to tidy up, and is reported already.
     local leaked = table.concat(leaks.since(before, not passed), "\n")
@@ -101,6 +78,9 @@ local function check_every_spec()
 end
 
 use_this_checkout()
-isolate()
+system.load("run").isolate()
 create_heap()
 check_every_spec()
+if system.is_windows then
+  require "spec.support.windows.pending"
+end

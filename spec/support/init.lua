@@ -1,16 +1,19 @@
 --- Helpers for specs, in one table. docs/internals/testing.md describes them.
 local conditions = require "spec.support.conditions"
-local leaks = require "spec.support.leaks"
 local posix = require "spec.support.posix"
 local scope = require "spec.support.scope"
+local system = require "spec.support.system"
 local watchdog = require "spec.support.watchdog"
 
 local support = {
   defer = scope.defer,
+  event = system.load("meeting").event,
+  pipe = system.load("meeting").pipe,
+  is_windows = system.is_windows,
+  require_linux = system.require_linux,
   list_directory = posix.list,
   now = posix.now,
   sanitized = conditions.sanitized,
-  shm_names = leaks.shm_names,
   --- Gives a spec that is slow by nature this many seconds from now.
   allow_seconds = watchdog.allow,
 }
@@ -20,7 +23,7 @@ function support.pid()
 end
 
 function support.is_root()
-  return posix.C.getuid() == 0
+  return not system.is_windows and posix.C.getuid() == 0
 end
 
 --- The numbers from 1 to `count`.
@@ -39,6 +42,7 @@ end
 
 --- Makes the spec pending unless `program` is on the PATH.
 function support.require_program(program)
+  system.require_linux(program)
   if not support.run({ "sh", "-c", 'command -v "$0"', program }).ok then
     scope.skip(program .. " is not installed")
   end

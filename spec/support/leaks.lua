@@ -10,32 +10,12 @@ local leaks = {}
 -- Workers end, and the manager removes names, a moment after the spec that caused it.
 local SETTLING_SECONDS = tonumber(os.getenv "SPEC_SETTLE") or 5
 
---- The shared-memory names of this run. Without a private /dev/shm, only those from `unique_name`
---- can be told from other people's.
----@return string[]
-function leaks.shm_names()
-  local names, is_private = {}, os.getenv "SPEC_PRIVATE_SHM" ~= nil
-  for _, name in ipairs(posix.list "/dev/shm") do
-    -- NVIDIA's driver leaves these behind any process that made an interprocess event.
-    local is_ignored = name:sub(1, 1) == "." or name:find "^cuda%.shm%."
-    if not is_ignored and (is_private or name:find(files.name_prefix(), 1, true)) then
-      names[#names + 1] = name
-    end
-  end
-  return names
-end
-
--- The manager is meant to outlive whoever started it.
-local function is_manager(pid)
-  return files.read_file("/proc/" .. pid .. "/comm") == "shstore-manager\n"
-end
-
 local function processes()
   local found, this = {}, posix.C.getpid()
   local pids, parents = inspect.descendants(tonumber(os.getenv "SPEC_ROOT_PID"))
   for _, pid in ipairs(pids) do
     local unreaped_or_alive = parents[pid] == this or inspect.is_alive(pid)
-    if pid ~= this and unreaped_or_alive and not is_manager(pid) then
+    if pid ~= this and unreaped_or_alive and not inspect.is_manager(pid) then
       found[pid] = inspect.is_alive(pid) and inspect.command_line(pid):sub(1, 70) or "not reaped"
     end
   end
@@ -47,8 +27,8 @@ function leaks.snapshot()
   outcomes.collect()
   local heap = require("shstore").stats()
   local names = {}
-  for _, name in ipairs(leaks.shm_names()) do
-    names[name] = "in /dev/shm"
+  for _, name in ipairs(inspect.shm_names()) do
+    names[name] = "of shared memory"
   end
   return { heap = heap, descriptor = inspect.descriptors(), process = processes(), name = names }
 end

@@ -2,7 +2,8 @@
 local posix = require "spec.support.posix"
 
 local function absolute(path)
-  return path:sub(1, 1) == "/" and path or posix.cwd() .. "/" .. path:gsub("^%./", "")
+  path = path:gsub("\\", "/")
+  return path:find "^%a?:?/" and path or posix.cwd() .. "/" .. path:gsub("^%./", "")
 end
 
 local this_file = absolute(debug.getinfo(1, "S").source:sub(2))
@@ -10,5 +11,5 @@ local this_file = absolute(debug.getinfo(1, "S").source:sub(2))
 return {
   root = this_file:match "^(.*)/spec/support/paths%.lua$",
   build = absolute(os.getenv "SHSTORE_BUILD" or "build"),
-  luajit = posix.readlink "/proc/self/exe",
+  luajit = posix.program(),
 }

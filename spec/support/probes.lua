@@ -31,9 +31,21 @@ local SECONDS_A_TURN = 60
 ---@class spec.Probe
 ---@field nth integer
 ---@field private path string
----@field private plan any
 local Probe = {}
 Probe.__index = Probe
+probes.Probe = Probe
+
+-- Kept outside the probe, which can then be sent to a child that is not forked.
+local plans = setmetatable({}, { __mode = "k" })
+
+local function plan_of(probe)
+  if not plans[probe] then
+    local fd = posix.check(posix.C.open(probe.path, O_RDWR), probe.path)
+    plans[probe] = posix.shared(Plan, fd)
+    posix.C.close(fd)
+  end
+  return plans[probe]
+end
 
 local function require_probes()
   local found = pcall(function()
@@ -64,9 +76,9 @@ function probes.new(action, nth, prefix)
   require_probes()
   local plan = ffi.string(Plan(ACTIONS[action], nth, prefix or ""), ffi.sizeof(Plan))
   local path = files.write_file(files.tmpdir() .. "/probe", plan)
-  local fd = posix.check(posix.C.open(path, O_RDWR), path)
-  local probe = setmetatable({ nth = nth, path = path, plan = posix.shared(Plan, fd) }, Probe)
-  posix.C.close(fd)
+  local probe = setmetatable({ nth = nth, path = path }, Probe)
+  -- Mapped at once, since the work may leave no descriptor to spare.
+  plan_of(probe)
   scope.defer(function()
     probe:disarm()
     log(action, (probe:fired()))
@@ -76,17 +88,17 @@ end
 
 ---@param reach? "self"|"children"|"family" this process (the default), its later forks, or both
 function Probe:arm(reach)
-  library.shstore_probe_arm(self.plan, REACHES[reach or "self"])
+  library.shstore_probe_arm(plan_of(self), REACHES[reach or "self"])
 end
 
 --- Makes it act once more, at the `nth` step from now.
 function Probe:rewind(nth)
-  self.plan.fired_in, self.plan.countdown = 0, nth
+  plan_of(self).fired_in, plan_of(self).countdown = 0, nth
 end
 
 --- Ends the plan in every process that follows it.
 function Probe:disarm()
-  self.plan.action = ACTIONS.nothing
+  plan_of(self).action = ACTIONS.nothing
   library.shstore_probe_arm(nil, 0)
 end
 
@@ -98,16 +110,16 @@ end
 ---@return string? name the step or call at which it fired, if it has
 ---@return integer? pid
 function Probe:fired()
-  if self.plan.fired_in ~= 0 then
-    return ffi.string(self.plan.fired_at), self.plan.fired_in
+  if plan_of(self).fired_in ~= 0 then
+    return ffi.string(plan_of(self).fired_at), plan_of(self).fired_in
   end
 end
 
 ---@return string[] names of the steps or calls that it has counted
 function Probe:passed()
   local names = {}
-  for i = 1, self.plan.passed_count do
-    names[i] = ffi.string(self.plan.passed[i - 1])
+  for i = 1, plan_of(self).passed_count do
+    names[i] = ffi.string(plan_of(self).passed[i - 1])
   end
   return names
 end

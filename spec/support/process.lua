@@ -3,6 +3,7 @@ local buffer = require "string.buffer"
 local conditions = require "spec.support.conditions"
 local ffi = require "ffi"
 local inspect = require "spec.support.inspect"
+local launch = require("spec.support.system").load "launch"
 local paths = require "spec.support.paths"
 local posix = require "spec.support.posix"
 local wait = require "spec.support.wait"
@@ -10,7 +11,7 @@ local wait = require "spec.support.wait"
 local C = posix.C
 local process = {}
 
-local WNOHANG, MFD_CLOEXEC = 1, 1
+local WNOHANG = 1
 
 ---@class spec.Outcome
 ---@field ok boolean whether it exited with status 0
@@ -72,7 +73,7 @@ function Child:take_output()
   while self.fds.stdout and posix.readable(self.fds.stdout, 0) do
     local bytes = posix.read(self.fds.stdout)
     if bytes then
-      self.output = self.output .. bytes
+      self.output = launch.text(self.output .. bytes)
     else
       self:close "stdout"
     end
@@ -88,7 +89,8 @@ function Child:conclude(status)
   outcome.status = signal == 0 and math.floor(status / 256) or nil
   outcome.signal = signal ~= 0 and signal_name(signal) or nil
   self:take_output()
-  outcome.stdout, outcome.stderr = self.output, fds.stderr and posix.contents(fds.stderr)
+  outcome.stdout, outcome.stderr =
+    self.output, fds.stderr and launch.text(posix.contents(fds.stderr))
   for stream in pairs(fds) do
     self:close(stream)
   end
@@ -170,18 +172,6 @@ function Child:write(text)
   return self
 end
 
-local function scratch_file(label)
-  return posix.check(C.memfd_create("spec-" .. label, MFD_CLOEXEC), "memfd_create")
-end
-
-local function pack(...)
-  return { n = select("#", ...), ... }
-end
-
-local function with_traceback(problem)
-  return debug.traceback(tostring(problem), 2)
-end
-
 --- Runs `fn` in a forked child, whose results must be plain data. The child ends with `_exit`, so
 --- it lets go of nothing that `fn` did not release.
 ---@param fn function
@@ -189,19 +179,8 @@ end
 ---@return spec.Child
 function process.fork(fn, options)
   conditions.require(options or {})
-  local report = scratch_file "report"
-  local pid = posix.fork()
-  if pid == 0 then
-    local ok, result = xpcall(function()
-      conditions.apply(options or {})
-      return buffer.encode { values = pack(fn()) }
-    end, with_traceback)
-    pcall(posix.write, report, ok and result or buffer.encode { error = result })
-    posix.exit(ok and 0 or 1)
-  end
-  if options and options.group then
-    C.setpgid(pid, pid)
-  end
+  local report = posix.scratch_file "report"
+  local pid = launch.fork(fn, report, options or {})
   return setmetatable({ pid = pid, fds = { report = report } }, Child)
 end
 
@@ -226,20 +205,6 @@ local function command_for(program, args)
   return words
 end
 
-local function execute(words, streams, options)
-  local _, problem = pcall(function()
-    for target, fd in ipairs(streams) do
-      posix.check(C.dup2(fd, target - 1), "dup2")
-    end
-    conditions.apply(options)
-    local argv = ffi.new("const char *[?]", #words + 1, words)
-    argv[#words] = nil
-    posix.check(C.execvp(words[1], argv), words[1])
-  end)
-  io.stderr:write(problem, "\n")
-  posix.exit(127)
-end
-
 --- Starts a process that shares no memory with this one.
 ---@param program string|string[] Lua source, the path of a .lua file, or a command's words
 ---@param options? spec.Conditions
@@ -247,17 +212,11 @@ end
 function process.start(program, options)
   options = options or {}
   conditions.require(options)
-  local words = command_for(program, options.args or {})
+  local words = launch.prepare(command_for(program, options.args or {}))
   local its_input, stdin = posix.pipe()
   local stdout, its_output = posix.pipe()
-  local stderr = scratch_file "stderr"
-  local pid = posix.fork()
-  if pid == 0 then
-    execute(words, { its_input, its_output, stderr }, options)
-  end
-  if options.group then
-    C.setpgid(pid, pid)
-  end
+  local stderr = posix.scratch_file "stderr"
+  local pid = launch.program(words, { its_input, its_output, stderr }, options)
   C.close(its_output)
   -- Holding the reading end too means that writing to a child that has died raises no SIGPIPE.
   local fds = { stdin = stdin, stdout = stdout, stderr = stderr, its_input = its_input }

@@ -1,0 +1,21 @@
+--- Linux's numbers, which stand for the nearest thing on Windows.
+return {
+  HUP = 1,
+  INT = 2,
+  QUIT = 3,
+  ILL = 4,
+  ABRT = 6,
+  BUS = 7,
+  KILL = 9,
+  USR1 = 10,
+  SEGV = 11,
+  USR2 = 12,
+  PIPE = 13,
+  ALRM = 14,
+  TERM = 15,
+  CHLD = 17,
+  CONT = 18,
+  STOP = 19,
+  TSTP = 20,
+  XFSZ = 25,
+}
