@@ -26,7 +26,7 @@ test-asan: ## run the specs under AddressSanitizer and UBSan
 test-aarch64: all ## run the core's C tests on aarch64, under qemu-user
 	@$(MAKE) c-tests BUILD=$(BUILD)/aarch64 CC=aarch64-linux-gnu-gcc AR=aarch64-linux-gnu-ar
 	@QEMU_LD_PREFIX=/usr/aarch64-linux-gnu SPEC_EMULATOR=qemu-aarch64 \
-	  SPEC_EMULATED_BUILD=$(abspath $(BUILD))/aarch64 $(MAKE) specs SPECS=spec/c
+	  SPEC_C_BUILD=$(abspath $(BUILD))/aarch64 $(MAKE) specs SPECS=spec/c
 
 test-install: ## install with make and with LuaRocks into empty trees, and use what is there
 	@$(MAKE) specs SPECS=spec/install

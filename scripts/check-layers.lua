@@ -1,5 +1,5 @@
 --- Fails unless dependencies between folders point one way, so do the calls between the files of
---- each folder, no folder is crowded, and only csrc/os calls the system.
+--- each folder, no folder is crowded, and only csrc/os calls the system or knows which it is.
 ---
 ---     luajit scripts/check-layers.lua BUILD FILE...
 ---
@@ -15,8 +15,6 @@ local MAY_HAVE_CIRCLES = {
   -- The encoder and the decoder recurse, since a function's upvalues are values.
   ["csrc/lua/codec"] = true,
 }
--- The folders that may have more than MOST_C_FILES.
-local MAY_BE_CROWDED = { ["csrc/os/linux"] = true }
 
 local ADDONS = { data = true, image = true }
 -- What an add-on's Lua may require, besides shstore and its own modules.
@@ -24,13 +22,34 @@ local FOR_ADDONS = { ["shstore.addon"] = true, ["shstore.check"] = true }
 
 -- The parts of libc, libm and the compiler's runtime that only compute.
 local COMPUTING = [[
-  mem%l+ str[%l_]+ v?snprintf v?sscanf getenv secure_getenv qsort qsort_r bsearch l?l?abs bcmp
+  mem%l+ str[%l_]+ v?snprintf v?sscanf getenv qsort qsort_r bsearch l?l?abs bcmp
   stpcpy to[ul]%l+er is%l%l%l%l+ ceilf? floorf? truncf? l?l?roundf? l?l?rintf? nearbyintf? fabsf?
   fmodf? fm[ai][xn]f? ldexpf? frexpf? powf? sqrtf? log%d*f? exp%d*f? _[%w_]+ shs_[%w_]+
 ]]
 local ALLOWED = {
   lua = "lua[%w_]+",
   cli = "v?f?printf f?puts f?putc putchar fwrite fflush ferror stdout stderr exit",
+}
+
+-- The headers that portable code may include: ISO C's that do not deal with the system, the CPU's,
+-- and Lua's.
+local PORTABLE_HEADERS = [[
+  ctype errno float inttypes limits math stdalign stdarg stdatomic stdbool stddef stdint stdio
+  stdlib string cpuid %l+intrin arm_neon lua luaconf luajit lualib lauxlib
+]]
+-- What gives a system away in portable code, and what to call it.
+local SYSTEM_WORDS = {
+  ["%f[%w_]pthread_[%w_]+"] = "a type or function of POSIX threads",
+  ["%f[%w_][pug]id_t%f[^%w_]"] = "a POSIX type",
+  ["%f[%w_]ssize_t%f[^%w_]"] = "a POSIX type",
+  ["%f[%w_]off_t%f[^%w_]"] = "a POSIX type",
+  ["%f[%w_]PATH_MAX%f[^%w_]"] = "a POSIX limit",
+  ["%f[%w_]SIG%u%u%u%u?%u?%d?%f[^%w_]"] = "a signal's number",
+  ["%f[%w_]_WIN32%f[^%w_]"] = "a test of the system",
+  ["%f[%w_]__linux__"] = "a test of the system",
+  ["%f[%w_]__GLIBC__"] = "a test of the system",
+  ["%f[%w]fd [<>]=? %d"] = "arithmetic on a descriptor",
+  ["%f[%w]fd [=!]= %-%d"] = "arithmetic on a descriptor",
 }
 
 local failed = false
@@ -51,6 +70,46 @@ local function check_includes(path, folder)
   end
 end
 
+local function matches_any(name, patterns)
+  for pattern in patterns:gmatch "%S+" do
+    if name:find("^" .. pattern .. "$") then
+      return true
+    end
+  end
+  return false
+end
+
+local function system_of(path)
+  return path:match "/(linux)/" or path:match "/(windows)/"
+end
+
+local function check_system_includes(path, text)
+  for header in text:gmatch '#include "(.-)"' do
+    if system_of(header) and system_of(header) ~= system_of(path) then
+      complain(path, "includes %s, which is only for %s", header, system_of(header))
+    end
+  end
+  for header in text:gmatch "#include <(.-)%.h>" do
+    if not matches_any(header, PORTABLE_HEADERS) then
+      complain(path, "includes <%s.h>, which belongs in csrc/os", header)
+    end
+  end
+end
+
+--- Code in a system's folder may use that system's part of csrc/os, and its descriptors.
+local function check_portable(path)
+  local file = assert(io.open(path))
+  local text = file:read("*a"):gsub("/%*.-%*/", "")
+  file:close()
+  check_system_includes(path, text)
+  local code = system_of(path) and "" or text:gsub("\\.", ""):gsub('"[^"\n]*"', "")
+  for pattern, what in pairs(SYSTEM_WORDS) do
+    if code:find(pattern) then
+      complain(path, "`%s` is %s, which belongs in csrc/os", code:match(pattern), what)
+    end
+  end
+end
+
 ---@return table<string, string> symbols the type letter that nm gives each name
 local function symbols(options, objects)
   -- Not every LuaJIT gives the exit status of a pipe.
@@ -65,12 +124,7 @@ local function symbols(options, objects)
 end
 
 local function is_allowed(symbol, folder)
-  for pattern in (COMPUTING .. (ALLOWED[folder] or "")):gmatch "%S+" do
-    if symbol:find("^" .. pattern .. "$") then
-      return symbol ~= "_exit"
-    end
-  end
-  return false
+  return symbol ~= "_exit" and matches_any(symbol, COMPUTING .. (ALLOWED[folder] or ""))
 end
 
 local symbols_by_path = {}
@@ -155,7 +209,7 @@ local function check_directory(directory)
   end
   is_checked[directory] = true
   local paths = c_files_in(directory)
-  if #paths > MOST_C_FILES and not MAY_BE_CROWDED[directory] then
+  if #paths > MOST_C_FILES then
     complain(directory, "has %d C files, and the limit is %d", #paths, MOST_C_FILES)
   end
   if not MAY_HAVE_CIRCLES[directory] then
@@ -197,8 +251,10 @@ local function check_module(path)
   end
 end
 
-local ours =
-  symbols("--defined-only --extern-only", ("%s/libshstore.a %s/csrc/*/*.o"):format(arg[1], arg[1]))
+local ours = symbols(
+  "--defined-only --extern-only",
+  ("%s/libshstore.a $(find %s/csrc/cli -name '*.o')"):format(arg[1], arg[1])
+)
 for index = 2, #arg do
   local path = arg[index]
   local folder = path:match "^csrc/(%w+)/"
@@ -206,6 +262,9 @@ for index = 2, #arg do
     complain(path, "csrc/%s has no level in scripts/check-layers.lua", folder)
   elseif folder then
     check_includes(path, folder)
+    if folder ~= "os" and folder ~= "include" then
+      check_portable(path)
+    end
     -- This build has no objects of the code for Windows.
     if path:find "%.c$" and not path:find "/windows/" then
       check_directory(path:match "^(.*)/")

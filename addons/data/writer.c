@@ -3,12 +3,12 @@
 #include <archive_entry.h>
 #include <unistd.h>
 
-#include "draft.h"
+#include "replacement.h"
 
 #define CLASS "shstore.data.writer"
 
 struct writer {
-  struct draft draft;
+  struct replacement file;
   struct archive *zip;
   uint64_t written; /* by the zip */
   int error;        /* the errno of its first failed write */
@@ -17,7 +17,7 @@ struct writer {
 
 static struct writer *check_writer(lua_State *L) {
   struct writer *writer = luaL_checkudata(L, 1, CLASS);
-  luaL_argcheck(L, writer->draft.fd != 0, 1, "closed");
+  luaL_argcheck(L, writer->file.fd != 0, 1, "closed");
   return writer;
 }
 
@@ -31,9 +31,9 @@ static int push_outcome(lua_State *L, int error) {
 /* writer:at(offset) gives the descriptor, placed there. */
 static int place_at(lua_State *L) {
   struct writer *writer = check_writer(L);
-  if (lseek(writer->draft.fd, (off_t)luaL_checknumber(L, 2), SEEK_SET) < 0)
+  if (lseek(writer->file.fd, (off_t)luaL_checknumber(L, 2), SEEK_SET) < 0)
     return push_outcome(L, errno == EINVAL ? EFBIG : errno);
-  lua_pushinteger(L, writer->draft.fd);
+  lua_pushinteger(L, writer->file.fd);
   return 1;
 }
 
@@ -45,7 +45,7 @@ static la_ssize_t write_zip_block(struct archive *zip, void *context, const void
   if (writer->error == 0 && !is_within_file_limit(writer->written))
     writer->error = EFBIG;
   if (writer->error == 0)
-    writer->error = write_all(writer->draft.fd, block, count);
+    writer->error = write_all(writer->file.fd, block, count);
   return writer->error == 0 ? (la_ssize_t)count : -1;
 }
 
@@ -118,7 +118,7 @@ static int add_member(lua_State *L) {
 static int publish(lua_State *L) {
   struct writer *writer = check_writer(L);
   int error = writer->zip != NULL ? error_of(writer, archive_write_close(writer->zip)) : 0;
-  return push_outcome(L, error != 0 ? error : draft_publish(&writer->draft));
+  return push_outcome(L, error != 0 ? error : replacement_commit(&writer->file));
 }
 
 static int close_writer(lua_State *L) {
@@ -126,7 +126,7 @@ static int close_writer(lua_State *L) {
   writer->error = ECANCELED; /* freeing an unfinished zip would write its directory */
   archive_write_free(writer->zip);
   writer->zip = NULL;
-  draft_discard(&writer->draft);
+  replacement_end(&writer->file);
   return 0;
 }
 
@@ -137,7 +137,7 @@ static int open_writer(lua_State *L) {
       {"close", close_writer}, {"__gc", close_writer},   {NULL, NULL}};
   const char *path = luaL_checkstring(L, 1);
   struct writer *writer = push_object(L, sizeof *writer, CLASS, methods);
-  int error = draft_begin(L, &writer->draft, path);
+  int error = replacement_begin(L, &writer->file, path);
   return error != 0 ? push_outcome(L, error) : 1;
 }
 

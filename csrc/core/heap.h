@@ -56,12 +56,12 @@ void shs_heap_lend(void);
  * the last has succeeded the fork needs no lock. shs_heap_sweep gives false, and releasing a memory
  * leaves the rest of its work to the next sweep. Just after one lock has been given up on, others
  * are only tried. A forked child keeps the bound. */
-int64_t shs_heap_set_patience(int64_t patience);
+int64_t shs_heap_set_lock_timeout(int64_t timeout);
 
-/* The descriptor of a block's heap, for a program to inherit. */
-int shs_heap_descriptor(const struct shs_memory *block);
-/* In that program: makes the heap its own, and opens a block of it. Takes over `fd`. */
-int shs_heap_join(int fd, uint64_t id, struct shs_memory **memory);
+/* Gives the handle of a block's heap, for a program to inherit. It stays the heap's. */
+int shs_heap_export(const struct shs_memory *block, struct shs_os_handle *handle);
+/* In that program: makes the heap its own, and opens a block of it. Takes over `handle`. */
+int shs_heap_join(struct shs_os_handle handle, uint64_t id, struct shs_memory **memory);
 
 /* Makes a block's heap this process's own, unless it has one already. */
 void shs_heap_adopt_heap_of(const struct shs_memory *block);

@@ -1,19 +1,15 @@
 #include "cuda/load.h"
 
-#include <limits.h>
-#include <stdio.h>
-#include <stdlib.h>
-
 #include "core/base/error.h"
+#include "cuda/find.h"
 #include "cuda/runtime.h"
+#include "os/file.h"
 #include "os/library.h"
+#include "os/system.h"
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 
-static const struct version {
-  int major;
-  const char *soname;
-} versions[] = {{13, "libcudart.so.13"}, {12, "libcudart.so.12"}, {11, "libcudart.so.11.0"}};
+static const int versions[] = {13, 12, 11};
 
 static int bind_functions(void *library, const char *path) {
 #define BIND(result, name, parameters) {#name, &shs_cudart.name},
@@ -41,8 +37,8 @@ static void bind_driver_functions(void) {
 static int check_version(const char *path) {
   int version = 0;
   int status = shs_cuda_check(shs_cudart.cudaRuntimeGetVersion(&version), "use CUDA");
-  int major = version / 1000, newest = versions[0].major;
-  int oldest = versions[COUNT(versions) - 1].major;
+  int major = version / 1000, newest = versions[0];
+  int oldest = versions[COUNT(versions) - 1];
   if (status == 0 && (major < oldest || major > newest))
     return shs_fail(ENODEV, "cannot use CUDA: %s is version %d.%d, and only %d to %d are supported",
                     path, major, version % 1000 / 10, oldest, newest);
@@ -84,49 +80,22 @@ static int start_named(const char *path) {
   return start(library, path);
 }
 
-static void *open_under(const char *root, const char *directory, const char *soname) {
-  char path[PATH_MAX];
-  const char *reason;
-  if (root == NULL || *root == '\0' ||
-      snprintf(path, sizeof path, "%s/%s/%s", root, directory, soname) >= (int)sizeof path)
-    return NULL;
-  return shs_os_library_open(path, &reason);
-}
-
-static void *find(const struct version *version) {
-  char versioned[32];
-  (void)snprintf(versioned, sizeof versioned, "/usr/local/cuda-%d", version->major);
-  const char *roots[] = {secure_getenv("CUDA_HOME"),
-                         secure_getenv("CUDA_PATH"),
-                         secure_getenv("CONDA_PREFIX"),
-                         "/usr/local/cuda",
-                         versioned,
-                         "/opt/cuda"};
-  const char *reason;
-  void *library = shs_os_library_open(version->soname, &reason);
-  for (size_t i = 0; library == NULL && i < COUNT(roots); i++) {
-    library = open_under(roots[i], "lib64", version->soname);
-    if (library == NULL)
-      library = open_under(roots[i], "lib", version->soname);
-  }
-  return library;
-}
-
 /* A failure goes on to older versions, since the driver may be too old only for the newest. */
 static int start_newest(bool only_loaded, int status) {
   for (size_t i = 0; status < 0 && i < COUNT(versions); i++) {
-    if (only_loaded && !shs_os_library_is_loaded(versions[i].soname))
+    const char *file = shs_cuda_runtime_file(versions[i]);
+    if (only_loaded && !shs_os_library_is_loaded(file))
       continue;
-    void *library = find(&versions[i]);
+    void *library = shs_cuda_find_runtime(versions[i]);
     if (library != NULL)
-      status = start(library, versions[i].soname);
+      status = start(library, file);
   }
   return status;
 }
 
 int shs_cuda_load(void) {
-  const char *named = secure_getenv("SHSTORE_CUDART");
-  if (named != NULL && *named != '\0')
+  char named[SHS_MAX_PATH];
+  if (shs_os_trusted_variable("SHSTORE_CUDART", named, sizeof named))
     return start_named(named);
   int status = shs_fail(ENODEV, "cannot use CUDA: no runtime (libcudart, version 11 to 13) was "
                                 "found; install the CUDA toolkit, or set SHSTORE_CUDART to it");

@@ -1,9 +1,9 @@
 local support = require "spec.support"
 
 local STATUS_PENDING = 77
--- A command to run programs built for another CPU, and where those programs are.
+-- A command to run programs built for another CPU, and where those or musl's programs are.
 local emulator = os.getenv "SPEC_EMULATOR"
-local programs = (os.getenv "SPEC_EMULATED_BUILD" or support.build) .. "/spec/c/"
+local programs = (os.getenv "SPEC_C_BUILD" or support.build) .. "/spec/c/"
 
 local function run(program, test)
   local command = { programs .. program, test }

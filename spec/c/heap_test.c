@@ -362,7 +362,7 @@ TEST(an_impatient_thread_leaves_what_is_locked_to_a_later_sweep) {
   pid_t child = check_fork(drop_other_hold_and_obstruct, blocks);
   await(&obstruction->is_locked);
 
-  CHECK_EQUAL(shs_heap_set_patience(SHS_MILLISECOND), SHS_FOREVER);
+  CHECK_EQUAL(shs_heap_set_lock_timeout(SHS_MILLISECOND), SHS_FOREVER);
   CHECK_EQUAL(shs_heap_expect_fork(), -EAGAIN);
   shs_heap_cancel_fork();
   shs_memory_release(locked);

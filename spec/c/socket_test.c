@@ -55,7 +55,7 @@ static void expect_batch(uint64_t tag, size_t count) {
 }
 
 TEST(any_number_of_descriptors_arrives_in_order) {
-  static const size_t counts[] = {0, 1, 253, 254, 506, MANY};
+  static const size_t counts[] = {0, 1, 252, 253, 504, MANY};
   set_up();
   int before = count_open();
   for (size_t i = 0; i < sizeof counts / sizeof *counts; i++) {
@@ -92,7 +92,7 @@ TEST(an_unfinished_batch_is_dropped) {
 TEST(the_rest_of_a_batch_whose_start_went_elsewhere_is_dropped) {
   set_up();
   int before = count_open();
-  struct shs_os_fd_batch rest = {.tag = 1, .fds = sent, .count = MANY, .done = 253};
+  struct shs_os_fd_batch rest = {.tag = 1, .fds = sent, .count = MANY, .done = 252};
   CHECK_EQUAL(shs_os_fd_batch_send(sockets[0], &rest), 0);
   CHECK_EQUAL(send_batch(2, 1), 0);
   expect_batch(2, 1);

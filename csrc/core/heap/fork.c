@@ -28,10 +28,10 @@ static int copy_holds(bool is_forking) {
 
 /* The fork cannot be cancelled from here, so this waits for locks however long it takes. */
 static void before_fork(void) {
-  int64_t patience = shs_heap_set_patience(SHS_FOREVER);
+  int64_t timeout = shs_heap_set_lock_timeout(SHS_FOREVER);
   (void)claim_child_seats();
   (void)copy_holds(true);
-  shs_heap_set_patience(patience);
+  shs_heap_set_lock_timeout(timeout);
   SHS_STEP("heap.child_provided_for");
 }
 

@@ -41,7 +41,7 @@ void shs_heap_unmap_tables(const struct heap *heap);
 
 /* locks.c: waiting for locks, and taking over the record locks of dead processes. */
 
-/* -EAGAIN if the wait passes this thread's bound: see shs_heap_set_patience. */
+/* -EAGAIN if the wait passes this thread's bound: see shs_heap_set_lock_timeout. */
 int shs_heap_lock_robust(struct shs_os_robust *lock);
 /* Unless it `waits`, it only tries, and sets no message. */
 int shs_heap_lock_seats(struct heap *heap, bool waits);
@@ -126,7 +126,7 @@ static inline uint32_t shs_heap_bin(uint64_t size) {
 }
 
 void shs_heap_start_lists(struct heap *heap);
-/* -EAGAIN if the wait passes this thread's bound: see shs_heap_set_patience. */
+/* -EAGAIN if the wait passes this thread's bound: see shs_heap_set_lock_timeout. */
 int shs_heap_lock_allocator(struct heap *heap);
 void shs_heap_unlock_allocator(struct heap *heap);
 /* A block's number, 0 if nothing warm fits, or a failure. Unless `is_thorough`, it may pass over an

@@ -12,21 +12,21 @@
 #define SPINS_BEFORE_ASKING 256
 #define YIELDS_BEFORE_SLEEPING 16
 
-static _Thread_local int64_t own_patience = SHS_FOREVER, gave_up_at;
+static _Thread_local int64_t lock_timeout = SHS_FOREVER, gave_up_at;
 
-int64_t shs_heap_set_patience(int64_t patience) {
-  int64_t old = own_patience;
-  own_patience = patience;
+int64_t shs_heap_set_lock_timeout(int64_t timeout) {
+  int64_t old = lock_timeout;
+  lock_timeout = timeout;
   return old;
 }
 
 /* Just after one wait has timed out, others only try. Otherwise a stopped process would cost a long
  * job the full wait for each of its blocks. */
-static int64_t end_of_patience(void) {
-  if (own_patience == SHS_FOREVER)
+static int64_t lock_deadline(void) {
+  if (lock_timeout == SHS_FOREVER)
     return SHS_FOREVER;
   int64_t now = shs_os_now();
-  return now - gave_up_at < own_patience ? 0 : now + own_patience;
+  return now - gave_up_at < lock_timeout ? 0 : now + lock_timeout;
 }
 
 int shs_heap_refuse_to_wait(void) {
@@ -34,7 +34,7 @@ int shs_heap_refuse_to_wait(void) {
 }
 
 int shs_heap_lock_robust(struct shs_os_robust *lock) {
-  int status = shs_os_robust_lock(lock, end_of_patience());
+  int status = shs_os_robust_lock(lock, lock_deadline());
   if (status == -ETIMEDOUT) {
     gave_up_at = shs_os_now();
     return shs_heap_refuse_to_wait();
@@ -119,7 +119,7 @@ static void recount(struct heap *heap, struct record *record, uint32_t block) {
 
 struct record *shs_heap_contend_for_record(struct heap *heap, uint32_t block, bool may_give_up) {
   struct record *record = record_at(heap, block);
-  if (!wait_for_lock(heap, record, may_give_up ? end_of_patience() : SHS_FOREVER))
+  if (!wait_for_lock(heap, record, may_give_up ? lock_deadline() : SHS_FOREVER))
     return NULL;
   if (record->flags & RECORD_DOUBTFUL)
     recount(heap, record, block);

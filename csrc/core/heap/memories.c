@@ -183,10 +183,10 @@ int shs_heap_count(struct shs_memory *memory, int change) {
   return status;
 }
 
-int shs_heap_descriptor(const struct shs_memory *block) {
+int shs_heap_export(const struct shs_memory *block, struct shs_os_handle *handle) {
   const struct heap *heap = block_memory(block)->heap;
-  int status = shs_heap_check_joinable(heap);
-  return status < 0 ? status : shs_os_handle_number(heap->region.handle);
+  *handle = heap->region.handle;
+  return shs_heap_check_joinable(heap);
 }
 
 void shs_heap_adopt_heap_of(const struct shs_memory *block) {

@@ -272,10 +272,10 @@ int shs_heap_open_own_block(uint64_t id, int bits, struct shs_memory **memory) {
   return status;
 }
 
-int shs_heap_join(int fd, uint64_t id, struct shs_memory **memory) {
+int shs_heap_join(struct shs_os_handle handle, uint64_t id, struct shs_memory **memory) {
   struct heap *heap = NULL;
   shs_process_lock();
-  int status = shs_heap_enter_inherited(shs_os_handle_from_number(fd), &heap);
+  int status = shs_heap_enter_inherited(handle, &heap);
   if (status == 0)
     status = open_by_id(heap, id, ID_BITS, memory);
   shs_process_unlock();

@@ -101,10 +101,10 @@ int shs_backing_fd(const struct shs_memory *memory) {
   if (backing == NULL || !shs_os_handle_is_set(backing->file))
     return shs_fail(EINVAL, "the storage has no descriptor: make it with shared = \"fd\", call "
                             "share(\"fd\"), or map it with keep_fd");
-  int fd = shs_os_descriptor_of(backing->file);
-  return fd >= 0 ? fd
-                 : shs_fail(EOPNOTSUPP, "storages have no descriptors on this system: pass the "
-                                        "handle from share() instead");
+  int status = shs_os_descriptor_of(backing->file);
+  return status >= 0 ? status
+                     : shs_fail(EOPNOTSUPP, "storages have no descriptors on this system: pass the "
+                                            "handle from share() instead");
 }
 
 int shs_backing_flush(const struct shs_memory *memory, size_t offset, size_t bytes) {

@@ -9,7 +9,7 @@
 struct shs_content_header {
   char magic[8];
   uint32_t version;
-  /* The size of a pthread_mutex_t, for contents that have one: builds that differ cannot share. */
+  /* SHS_OS_ROBUST_FORMAT, for contents that have a lock: builds that differ cannot share. */
   uint32_t lock_bytes;
 };
 

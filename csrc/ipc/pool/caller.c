@@ -5,7 +5,7 @@
 
 /* How long the caller waits for a lock of the heap's in order to tidy up. A stopped process may
  * have it, and the next sweep does what is left. */
-#define TIDYING_PATIENCE (20 * SHS_MILLISECOND)
+#define TIDYING_TIMEOUT (20 * SHS_MILLISECOND)
 
 static uint64_t forks_behind;
 
@@ -59,15 +59,15 @@ void shs_pool_count_handles(struct shs_pool *pool) {
 }
 
 void shs_pool_release(struct shs_memory *memory) {
-  int64_t patience = shs_heap_set_patience(TIDYING_PATIENCE);
+  int64_t timeout = shs_heap_set_lock_timeout(TIDYING_TIMEOUT);
   shs_memory_release(memory);
-  shs_heap_set_patience(patience);
+  shs_heap_set_lock_timeout(timeout);
 }
 
 void shs_pool_sweep(void) {
-  int64_t patience = shs_heap_set_patience(TIDYING_PATIENCE);
+  int64_t timeout = shs_heap_set_lock_timeout(TIDYING_TIMEOUT);
   shs_heap_sweep();
-  shs_heap_set_patience(patience);
+  shs_heap_set_lock_timeout(timeout);
 }
 
 static struct shs_memory **memories_of(struct shs_holding *holding) {

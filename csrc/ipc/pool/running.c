@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "core/heap.h"
-#include "core/heap/glimpse.h"
+#include "core/heap/optimistic.h"
 #include "os/probe.h"
 #include "os/process.h"
 #include "os/supervisor.h"
@@ -12,7 +12,7 @@
 /* The caller keeps the segment until the job has finished. So the cell may be written if its worker
  * is dead, and otherwise only under a hold. */
 struct running {
-  struct shs_glimpse segment;
+  struct shs_optimistic_read segment;
   struct cell *cell;
   enum cell_state state;
   uint64_t number;
@@ -28,15 +28,15 @@ static bool read_cell(struct running *job, uint32_t index, uint32_t worker) {
   job->state = cell_state(word);
   job->number = __atomic_load_n(&job->cell->number, __ATOMIC_ACQUIRE);
   return cell_worker(word) == worker && job->state != CELL_FINISHED &&
-         shs_glimpse_is_valid(&job->segment);
+         shs_optimistic_read_is_valid(&job->segment);
 }
 
-/* Finds the job that a worker has claimed and not finished. Its glimpse is then to be ended. */
+/* Finds the job that a worker has claimed and not finished. Its read is then to be ended. */
 static bool find_job(const struct shs_memory *control, uint32_t worker, struct running *job) {
   const struct worker_info *info = info_of(control_in(control), worker);
   uint64_t id = info->segment;
   uint32_t index = info->cell;
-  int status = id == 0 ? -ESTALE : shs_glimpse_begin(control, id, &job->segment);
+  int status = id == 0 ? -ESTALE : shs_optimistic_read_begin(control, id, &job->segment);
   /* A job that cannot be looked at might never end. With the supervisor gone, they all do. */
   if (status < 0 && status != -ESTALE)
     shs_os_leave(1);
@@ -44,7 +44,7 @@ static bool find_job(const struct shs_memory *control, uint32_t worker, struct r
     return false;
   if (read_cell(job, index, worker))
     return true;
-  shs_glimpse_end(&job->segment);
+  shs_optimistic_read_end(&job->segment);
   return false;
 }
 
@@ -68,7 +68,7 @@ static bool declare_overdue(const struct shs_memory *control, uint32_t worker,
   int status = shs_heap_open_block(control, job->segment.id, &segment);
   uint32_t running = cell_word(CELL_RUNNING, worker);
   if (status < 0)
-    return job->cell->word == running && shs_glimpse_is_valid(&job->segment);
+    return job->cell->word == running && shs_optimistic_read_is_valid(&job->segment);
   bool is_marked =
       atomic_compare_exchange_strong(&job->cell->word, &running, cell_word(CELL_OVERDUE, worker));
   shs_memory_release(segment);
@@ -92,7 +92,7 @@ int64_t shs_running_enforce(struct shs_memory *control, uint32_t worker, int64_t
   SHS_STEP("pool.job_policed");
   if (job.state == CELL_CANCELLED || job.number == *overdue)
     shs_os_worker_kill(info->pid);
-  shs_glimpse_end(&job.segment);
+  shs_optimistic_read_end(&job.segment);
   return is_late ? SHS_FOREVER : due;
 }
 
@@ -123,6 +123,6 @@ uint64_t shs_running_fail(struct shs_memory *control, uint32_t worker, uint64_t 
     time_out(control_in(control), worker, job.cell);
   else
     shs_cell_fail(job.cell, worker, SHS_JOB_DIED, why);
-  shs_glimpse_end(&job.segment);
+  shs_optimistic_read_end(&job.segment);
   return has_holds ? job.number : 0;
 }

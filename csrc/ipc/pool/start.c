@@ -108,19 +108,20 @@ int shs_pool_fork(struct shs_pool *pool, shs_worker_main *run, void *context,
 
 /* The caller's pid, its handle for the heap, and the control block's id. */
 int shs_pool_invite(const struct shs_pool *pool, char invitation[SHS_POOL_INVITATION_ROOM]) {
-  int fd = shs_heap_descriptor(pool->block);
-  (void)snprintf(invitation, SHS_POOL_INVITATION_ROOM, "%" PRId32 ":%d:%" PRIu64, shs_os_pid(), fd,
-                 shs_heap_block_id(pool->block));
-  return fd < 0 ? fd : 0;
+  struct shs_os_handle heap;
+  int status = shs_heap_export(pool->block, &heap);
+  (void)snprintf(invitation, SHS_POOL_INVITATION_ROOM, "%" PRId32 ":%d:%" PRIu64, shs_os_pid(),
+                 shs_os_handle_number(heap), shs_heap_block_id(pool->block));
+  return status;
 }
 
 int shs_pool_spawn(struct shs_pool *pool, const char *const arguments[]) {
-  int heap = shs_heap_descriptor(pool->block);
-  if (heap < 0)
-    return heap;
+  struct shs_os_handle heap;
+  int exported = shs_heap_export(pool->block, &heap);
+  if (exported < 0)
+    return exported;
   struct control *control = pool->control;
-  struct shs_os_handle shared[3 + SHS_POOL_MAX_KEPT_FDS] = {shs_os_handle_from_number(heap),
-                                                            pool->notifier, pool->far_socket};
+  struct shs_os_handle shared[3 + SHS_POOL_MAX_KEPT_FDS] = {heap, pool->notifier, pool->far_socket};
   memcpy(shared + 3, control->kept_fds, control->kept_count * sizeof *shared);
   int status = shs_os_child_spawn(&pool->supervisor, arguments, shared, 3 + control->kept_count,
                                   &control->error_stream);
@@ -165,7 +166,7 @@ static int join(const char *invitation, struct shs_memory **block) {
   int status = shs_os_inherit(caller, shs_os_handle_from_number(number), &heap);
   if (status < 0)
     return shs_fail_system(status, "cannot reach the heap of the pool's caller");
-  return shs_heap_join(shs_os_handle_number(heap), strtoull(rest + 1, NULL, 10), block);
+  return shs_heap_join(heap, strtoull(rest + 1, NULL, 10), block);
 }
 
 int shs_pool_accept(const char *invitation, shs_worker_main *run, void *context) {

@@ -17,7 +17,7 @@
 #define CLOSING_TIME (5 * SHS_SECOND)
 /* A worker killed before its init is not at fault, unless that keeps happening. */
 #define EARLY_KILLS_FORGIVEN 3
-#define LOCK_PATIENCE (2 * SHS_MILLISECOND)
+#define LOCK_TIMEOUT (2 * SHS_MILLISECOND)
 /* How soon what was put off is tried again. */
 #define RETRY_INTERVAL (10 * SHS_MILLISECOND)
 
@@ -67,7 +67,7 @@ void shs_pool_fail_start(const char *why) {
 _Noreturn static void become_worker(struct shs_memory *control, uint32_t worker,
                                     shs_worker_main *run, void *context) {
   own_info = info_of(control_in(control), worker);
-  shs_heap_set_patience(SHS_FOREVER);
+  shs_heap_set_lock_timeout(SHS_FOREVER);
   shs_pool_work(control, worker, run, context);
 }
 
@@ -316,7 +316,7 @@ static int prepare(struct supervisor *supervisor, struct shs_os_handle link) {
         (struct vacancy){.own = {.control = supervisor->block, .queue = worker}, .is_due = true};
   if (shs_os_can_fork())
     shs_heap_lend();
-  shs_heap_set_patience(LOCK_PATIENCE);
+  shs_heap_set_lock_timeout(LOCK_TIMEOUT);
   return shs_os_supervisor_begin(&(struct shs_os_supervision){.parent = control->caller_pid,
                                                               .link = link,
                                                               .most_workers = control->workers,

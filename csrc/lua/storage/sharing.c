@@ -68,7 +68,7 @@ static int check_opened_type(const struct shs_storage *opened, enum shs_type typ
   return 0;
 }
 
-static int open_patiently(lua_State *L, int64_t deadline, struct shs_storage *opened) {
+static int open_when_present(lua_State *L, int64_t deadline, struct shs_storage *opened) {
   size_t length;
   const char *text = lua_tolstring(L, 1, &length);
   for (;;) {
@@ -96,7 +96,7 @@ static int open_shared(lua_State *L) {
   int64_t deadline = waits ? shs_lua_check_deadline(L, -1, "timeout") : 0;
 
   struct shs_storage *opened = shs_lua_push_object(L);
-  int status = open_patiently(L, deadline, opened);
+  int status = open_when_present(L, deadline, opened);
   if (status == 0 && has_type && (status = check_opened_type(opened, type)) < 0)
     shs_storage_release(opened);
   if (status == 0 && readonly && opened->layout.content == SHS_ARRAY)

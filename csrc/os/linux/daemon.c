@@ -14,7 +14,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "os/descriptor.h"
+#include "os/linux/descriptor.h"
 #include "os/linux/inherited.h"
 #include "os/linux/process.h"
 #include "os/probe.h"

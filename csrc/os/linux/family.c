@@ -10,9 +10,9 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "os/descriptor.h"
+#include "os/linux/descriptor.h"
 #include "os/linux/process.h"
-#include "os/procfs.h"
+#include "os/linux/procfs.h"
 
 /* The mark is the value of this limit. Linux does not enforce it, and others can read it. */
 #define MARK RLIMIT_LOCKS

@@ -6,14 +6,14 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "os/descriptor.h"
+#include "os/linux/descriptor.h"
 #include "os/linux/handle.h"
 #include "os/linux/process.h"
 #include "os/probe.h"
 #include "os/system.h"
 
-/* The kernel's SCM_MAX_FD. */
-#define MOST_IN_PACKET 253
+/* One less than the kernel's SCM_MAX_FD: musl's sendmsg takes no more. */
+#define MOST_IN_PACKET 252
 
 /* A packet carries the descriptors of its batch from `first`, as many as fit. */
 struct packet {

@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <sys/epoll.h>
 
-#include "os/descriptor.h"
+#include "os/linux/descriptor.h"
 #include "os/linux/timeout.h"
 #include "os/probe.h"
 

@@ -14,7 +14,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "os/descriptor.h"
+#include "os/linux/descriptor.h"
 #include "os/linux/family.h"
 #include "os/linux/handle.h"
 #include "os/probe.h"

@@ -1,4 +1,4 @@
-#include "os/procfs.h"
+#include "os/linux/procfs.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -10,7 +10,7 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
-#include "os/descriptor.h"
+#include "os/linux/descriptor.h"
 #include "os/probe.h"
 
 #define START_BITS 40

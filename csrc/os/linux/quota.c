@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "os/procfs.h"
+#include "os/linux/procfs.h"
 #include "os/system.h"
 
 #define UNLIMITED UINT64_MAX

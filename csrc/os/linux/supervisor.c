@@ -11,8 +11,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "os/descriptor.h"
 #include "os/link.h"
+#include "os/linux/descriptor.h"
 #include "os/linux/family.h"
 #include "os/linux/handle.h"
 #include "os/linux/inherited.h"

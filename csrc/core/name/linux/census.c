@@ -3,8 +3,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "os/linux/procfs.h"
 #include "os/linux/shm.h"
-#include "os/procfs.h"
 #include "os/system.h"
 
 static int add_mapping(int32_t pid, uint64_t inode, void *context) {

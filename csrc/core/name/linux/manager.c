@@ -10,8 +10,8 @@
 #include "core/name.h"
 #include "core/name/segment.h"
 #include "os/daemon.h"
+#include "os/linux/procfs.h"
 #include "os/linux/shm.h"
-#include "os/procfs.h"
 
 #define START_TIMEOUT (5 * SHS_SECOND)
 /* Far less than SHS_MANAGER_LINGER, so a name made within it is sure to be seen. */

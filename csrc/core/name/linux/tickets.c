@@ -1,7 +1,7 @@
 #include "core/name/linux/tickets.h"
 
+#include "os/linux/procfs.h"
 #include "os/probe.h"
-#include "os/procfs.h"
 #include "os/system.h"
 
 /* Tickets from here on are each shared by many messages. */

@@ -1,4 +1,4 @@
-#include "draft.h"
+#include "replacement.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -33,25 +33,25 @@ static int follow_links(char path[static PATH_MAX]) {
   return ELOOP;
 }
 
-static int choose_temporary_name(struct draft *draft) {
+static int choose_temporary_name(struct replacement *file) {
   uint64_t number;
   char name[sizeof ".shstore-0123456789abcdef.tmp"];
   if (getrandom(&number, sizeof number, 0) < 0)
     return errno;
   (void)snprintf(name, sizeof name, ".shstore-%016" PRIx64 ".tmp", number);
-  return beside(draft->temporary, draft->target, name);
+  return beside(file->temporary, file->target, name);
 }
 
 /* A file with no name vanishes if the process is killed. It needs /proc to be given one later, and
  * NFS has no such files. */
-static int create(lua_State *L, struct draft *draft, mode_t mode) {
+static int create(lua_State *L, struct replacement *file, mode_t mode) {
   char folder[PATH_MAX];
-  int error = beside(folder, draft->target, "."), fd = -EOPNOTSUPP;
+  int error = beside(folder, file->target, "."), fd = -EOPNOTSUPP;
   if (error == 0 && access("/proc/self/fd", F_OK) == 0)
     fd = open_file(L, folder, O_WRONLY | O_TMPFILE, mode);
-  if (error == 0 && fd == -EOPNOTSUPP && (error = choose_temporary_name(draft)) == 0)
-    fd = open_file(L, draft->temporary, O_WRONLY | O_CREAT | O_EXCL, mode);
-  draft->fd = fd < 0 ? 0 : fd;
+  if (error == 0 && fd == -EOPNOTSUPP && (error = choose_temporary_name(file)) == 0)
+    fd = open_file(L, file->temporary, O_WRONLY | O_CREAT | O_EXCL, mode);
+  file->fd = fd < 0 ? 0 : fd;
   return error == 0 && fd < 0 ? -fd : error;
 }
 
@@ -63,54 +63,54 @@ static void copy_access(int fd, const struct stat *old) {
   (void)fchmod(fd, mode);
 }
 
-int draft_begin(lua_State *L, struct draft *draft, const char *path) {
+int replacement_begin(lua_State *L, struct replacement *file, const char *path) {
   struct stat old;
-  draft->replaces = stat(path, &old) == 0;
-  if (!draft->replaces && errno != ENOENT)
+  file->replaces = stat(path, &old) == 0;
+  if (!file->replaces && errno != ENOENT)
     return errno;
-  if (draft->replaces && !S_ISREG(old.st_mode))
+  if (file->replaces && !S_ISREG(old.st_mode))
     return S_ISDIR(old.st_mode) ? EISDIR : ENODEV;
-  if (draft->replaces && faccessat(AT_FDCWD, path, W_OK, AT_EACCESS) != 0)
+  if (file->replaces && faccessat(AT_FDCWD, path, W_OK, AT_EACCESS) != 0)
     return errno;
-  int error = beside(draft->target, "", path);
+  int error = beside(file->target, "", path);
   if (error == 0)
-    error = follow_links(draft->target);
+    error = follow_links(file->target);
   if (error == 0)
-    error = create(L, draft, draft->replaces ? 0600 : 0666);
-  if (error == 0 && draft->replaces)
-    copy_access(draft->fd, &old);
+    error = create(L, file, file->replaces ? 0600 : 0666);
+  if (error == 0 && file->replaces)
+    copy_access(file->fd, &old);
   return error;
 }
 
-static int give_name(struct draft *draft) {
+static int give_name(struct replacement *file) {
   char own[sizeof "/proc/self/fd/-2147483648"];
-  (void)snprintf(own, sizeof own, "/proc/self/fd/%d", draft->fd);
-  int error = choose_temporary_name(draft);
-  if (error == 0 && linkat(AT_FDCWD, own, AT_FDCWD, draft->temporary, AT_SYMLINK_FOLLOW) != 0)
+  (void)snprintf(own, sizeof own, "/proc/self/fd/%d", file->fd);
+  int error = choose_temporary_name(file);
+  if (error == 0 && linkat(AT_FDCWD, own, AT_FDCWD, file->temporary, AT_SYMLINK_FOLLOW) != 0)
     return errno;
   return error;
 }
 
-int draft_publish(struct draft *draft) {
+int replacement_commit(struct replacement *file) {
   /* The old contents go only once the new ones would survive a power cut. */
-  if (draft->replaces && fdatasync(draft->fd) != 0 && errno != EINVAL)
+  if (file->replaces && fdatasync(file->fd) != 0 && errno != EINVAL)
     return errno;
-  int error = draft->temporary[0] == '\0' ? give_name(draft) : 0;
+  int error = file->temporary[0] == '\0' ? give_name(file) : 0;
   /* On NFS, a write that failed may show only here. */
-  if (close(draft->fd) != 0 && error == 0)
+  if (close(file->fd) != 0 && error == 0)
     error = errno;
-  draft->fd = 0;
-  if (error != 0 || rename(draft->temporary, draft->target) != 0)
+  file->fd = 0;
+  if (error != 0 || rename(file->temporary, file->target) != 0)
     return error != 0 ? error : errno;
-  draft->temporary[0] = '\0';
+  file->temporary[0] = '\0';
   return 0;
 }
 
-void draft_discard(struct draft *draft) {
-  if (draft->fd != 0)
-    close(draft->fd);
-  if (draft->temporary[0] != '\0')
-    unlink(draft->temporary);
-  draft->fd = 0;
-  draft->temporary[0] = '\0';
+void replacement_end(struct replacement *file) {
+  if (file->fd != 0)
+    close(file->fd);
+  if (file->temporary[0] != '\0')
+    unlink(file->temporary);
+  file->fd = 0;
+  file->temporary[0] = '\0';
 }

@@ -1,6 +1,6 @@
 /* This user's names and heaps, as they are at one moment. */
-#ifndef SHS_CLI_SURVEY_H
-#define SHS_CLI_SURVEY_H
+#ifndef SHS_CLI_LINUX_SURVEY_H
+#define SHS_CLI_LINUX_SURVEY_H
 
 #include "core/heap.h"
 #include "core/name/linux/holding.h"

@@ -8,7 +8,7 @@
 
 #include "os/linux/descriptor.h"
 #include "os/linux/handle.h"
-#include "os/procfs.h"
+#include "os/linux/procfs.h"
 #include "os/system.h"
 
 /* Remembered with the pid, since a child may be born into another namespace. */

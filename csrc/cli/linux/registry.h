@@ -3,8 +3,8 @@
  * PyTorch takes no lock, so for a segment of ours the manager holds one on its behalf. PyTorch also
  * registers its own new segments with whichever manager it knows, and counts on that one to remove
  * them after a crash. */
-#ifndef SHS_CLI_REGISTRY_H
-#define SHS_CLI_REGISTRY_H
+#ifndef SHS_CLI_LINUX_REGISTRY_H
+#define SHS_CLI_LINUX_REGISTRY_H
 
 #include <stdbool.h>
 

@@ -1,4 +1,4 @@
-#include "cli/registry.h"
+#include "cli/linux/registry.h"
 
 #include <errno.h>
 #include <stdio.h>

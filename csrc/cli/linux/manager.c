@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 #include "cli/commands.h"
-#include "cli/registry.h"
+#include "cli/linux/registry.h"
 #include "core/base/error.h"
 #include "core/name/linux/holding.h"
 #include "os/daemon.h"

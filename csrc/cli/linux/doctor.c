@@ -13,8 +13,8 @@
 #include "core/heap.h"
 #include "core/name/linux/manager.h"
 #include "cuda/load.h"
+#include "os/linux/procfs.h"
 #include "os/linux/shm.h"
-#include "os/procfs.h"
 #include "os/sync.h"
 
 #define LABEL "shstore-doctor"

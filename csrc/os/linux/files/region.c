@@ -10,9 +10,9 @@
 
 #include "os/linux/descriptor.h"
 #include "os/linux/handle.h"
+#include "os/linux/procfs.h"
 #include "os/memory.h"
 #include "os/probe.h"
-#include "os/procfs.h"
 
 int shs_os_region_adopt(struct shs_os_handle handle, struct shs_os_region *region) {
   struct shs_file_info info;

@@ -4,7 +4,7 @@
 
 #include "cli/commands.h"
 #include "cli/json.h"
-#include "cli/survey.h"
+#include "cli/linux/survey.h"
 #include "cli/text.h"
 #include "core/storage/content.h"
 

@@ -1,4 +1,4 @@
-#include "cli/survey.h"
+#include "cli/linux/survey.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -6,7 +6,7 @@
 #include "cli/commands.h"
 #include "cli/text.h"
 #include "core/base/error.h"
-#include "os/procfs.h"
+#include "os/linux/procfs.h"
 #include "os/system.h"
 
 struct name_round {

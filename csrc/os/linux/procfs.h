@@ -1,6 +1,6 @@
 /* What the system shows of processes: who they are, and what they map and have open. */
-#ifndef SHS_OS_PROCFS_H
-#define SHS_OS_PROCFS_H
+#ifndef SHS_OS_LINUX_PROCFS_H
+#define SHS_OS_LINUX_PROCFS_H
 
 #include <stdbool.h>
 #include <stddef.h>
