@@ -12,7 +12,7 @@
 
 enum shs_probe_action {
   SHS_PROBE_KILL,        /* at a step */
-  SHS_PROBE_STOP,        /* at a step, until SIGCONT */
+  SHS_PROBE_STOP,        /* at a step, until another process resumes this one */
   SHS_PROBE_FAIL,        /* one call */
   SHS_PROBE_FAIL_ONWARD, /* that call and every later one */
   SHS_PROBE_NOTHING,
@@ -39,6 +39,10 @@ __attribute__((visibility("default"))) void shstore_probe_arm(struct shs_probe *
 /* Adds to the count of this process's private allocations, and returns it. */
 __attribute__((visibility("default"))) int shstore_probe_allocations(int change);
 #define SHS_COUNT_ALLOCATIONS(change) (void)shstore_probe_allocations(change)
+
+/* Each system's part: mapping a plan's file, or giving NULL; killing or stopping this process. */
+struct shs_probe *shs_probe_map_plan(const char *path);
+void shs_probe_halt(enum shs_probe_action action);
 
 void shs_probe_step(const char *name);
 bool shs_probe_fault(const char *name);

@@ -22,9 +22,10 @@ bool shs_os_can_fork(void);
 
 /* The words that run a LuaJIT like this process's own, to be followed by the interpreter's options.
  * `words` ends with NULL, and points into `text`. */
+#define SHS_OS_WORD_ROOM 4096
 struct shs_os_command {
-  const char *words[5];
-  char text[3][4096];
+  const char *words[6];
+  char text[3][SHS_OS_WORD_ROOM];
 };
 int shs_os_interpreter(struct shs_os_command *command);
 

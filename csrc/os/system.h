@@ -25,7 +25,12 @@ void shs_os_prefer_huge_pages(void *pointer, size_t bytes);
 /* Monotonic nanoseconds, comparable between processes. Makes no system call. */
 int64_t shs_os_now(void);
 /* The time `seconds` from now; SHS_FOREVER when that is beyond the clock. */
-int64_t shs_os_deadline(double seconds);
+static inline int64_t shs_os_deadline(double seconds) {
+  /* A century, which leaves the sum far from overflow. NaN also fails this test. */
+  if (!(seconds < 3.2e9))
+    return SHS_FOREVER;
+  return shs_os_now() + (seconds > 0 ? (int64_t)(seconds * (double)SHS_SECOND) : 0);
+}
 /* Sleeps until `deadline`; -EINTR on a signal. */
 int shs_os_sleep_until(int64_t deadline);
 

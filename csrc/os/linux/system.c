@@ -58,13 +58,6 @@ int64_t shs_os_now(void) {
   return now.tv_sec * SHS_SECOND + now.tv_nsec;
 }
 
-int64_t shs_os_deadline(double seconds) {
-  /* A century, which leaves the sum far from overflow. NaN also fails this test. */
-  if (!(seconds < 3.2e9))
-    return SHS_FOREVER;
-  return shs_os_now() + (seconds > 0 ? (int64_t)(seconds * (double)SHS_SECOND) : 0);
-}
-
 int shs_os_sleep_until(int64_t deadline) {
   struct timespec until = to_timespec(deadline);
   return -clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, NULL);
