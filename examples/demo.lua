@@ -1,6 +1,5 @@
 -- Workers measure Fashion-MNIST in shared memory, then feed a classifier for one epoch.
 -- The data set is by Zalando Research (Xiao, Rasul and Vollgraf, 2017), under the MIT licence.
-local data = require "shstore.data"
 local shstore = require "shstore"
 
 local FOLDER = os.getenv "FASHION_MNIST" or "/usr/share/datasets/fashion-mnist"
@@ -11,11 +10,20 @@ local CLASSES = {
 }
 
 local function read_idx(name)
-  local idx, problem = data.load(("%s/%s-ubyte.gz"):format(FOLDER, name))
+  local idx, problem = require("shstore.data").load(("%s/%s-ubyte.gz"):format(FOLDER, name))
   return idx or error(problem .. ": `make demo` installs Fashion-MNIST", 0)
 end
 
+local function map_idx(name, header_bytes)
+  local path = ("%s/%s-ubyte"):format(FOLDER, name)
+  return assert(shstore.map("uint8", path, { offset = header_bytes }))
+end
+
 local function read_set(name)
+  if jit.os == "Windows" then -- which has no shstore.data, so unpack the files first
+    local labels = map_idx(name .. "-labels-idx1", 8)
+    return map_idx(name .. "-images-idx3", 16):reshape { #labels, SIDE, SIDE }, labels
+  end
   return read_idx(name .. "-images-idx3"), read_idx(name .. "-labels-idx1")
 end
 

@@ -2,7 +2,7 @@
 
 # The specs of these directories need another build or take long, and have targets of their own.
 SPECS_APART := spec/probes/ spec/interruptions/ spec/install/ spec/models/ spec/soak/ spec/large/ \
-  spec/editors/
+  spec/editors/ spec/windows/
 SPECS ?= $(filter-out $(SPECS_APART),$(sort $(dir $(wildcard spec/*/*_spec.lua)))) \
   $(wildcard spec/*_spec.lua)
 
@@ -60,7 +60,8 @@ test-programs: c-tests
 c-tests: $(C_TESTS)
 	@:
 
-$(C_TESTS): %: %.o $(BUILD)/spec/c/check.o $(BUILD)/core.a
+C_HARNESS := $(BUILD)/spec/c/check.o $(BUILD)/spec/c/$(SYSTEM)/system.o $(BUILD)/core.a
+$(C_TESTS): %: %.o $(C_HARNESS)
 	$(LINK)
 
 test-programs: $(BUILD)/spec/support/allocator.so

@@ -19,6 +19,9 @@ local function name_processor()
 end
 
 return function()
+  if jit.os == "Windows" then
+    return { arch = jit.arch, versions = { LuaJIT = jit.version:match "%d.*" } }
+  end
   return {
     processor = name_processor(),
     arch = jit.arch,

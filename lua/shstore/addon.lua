@@ -1,5 +1,6 @@
 --- Loads the C half of an add-on, which is built only where its libraries are installed.
 require "shstore"
+local jit = require "jit"
 
 local addon = {}
 
@@ -11,7 +12,9 @@ local NOT_BUILT = "shstore.%s was not built. Install its libraries (on Debian: a
 ---@return table
 function addon.load(name, packages)
   local module = ("shstore.%s.native"):format(name)
-  if not package.preload[module] and not package.searchpath(module, package.cpath) then
+  if jit.os == "Windows" then
+    error(("shstore.%s is not available on Windows"):format(name), 0)
+  elseif not package.preload[module] and not package.searchpath(module, package.cpath) then
     error(NOT_BUILT:format(name, packages), 0)
   end
   return (require(module))

@@ -4,8 +4,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "core/base/error.h"
@@ -22,6 +20,7 @@ void check_register(struct check_test *test) {
 void check_fail(const char *file, int line, const char *condition) {
   fprintf(stderr, "%s:%d: failed: %s\nlast error: %s\n", file, line, condition,
           shs_error_message());
+  fflush(stderr);
   _exit(STATUS_FAILED);
 }
 
@@ -32,33 +31,15 @@ void check_equal(const char *file, int line, const char *what, int64_t actual, i
   check_fail(file, line, what);
 }
 
-void check_needs_real_kernel(const char *reason) {
-  if (!getenv("SPEC_EMULATOR"))
-    return;
+void check_pending(const char *reason) {
   fputs(reason, stderr);
+  fflush(stderr);
   _exit(STATUS_PENDING);
 }
 
-void *check_shared_memory(size_t bytes) {
-  void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-  CHECK(memory != MAP_FAILED);
-  return memory;
-}
-
-pid_t check_fork(void (*body)(void *), void *argument) {
-  pid_t child = fork();
-  CHECK(child >= 0);
-  if (child == 0) {
-    body(argument);
-    _exit(0);
-  }
-  return child;
-}
-
-int check_wait(pid_t child) {
-  int status;
-  CHECK_EQUAL(waitpid(child, &status, 0), child);
-  return WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status);
+void check_needs_real_kernel(const char *reason) {
+  if (getenv("SPEC_EMULATOR"))
+    check_pending(reason);
 }
 
 int main(int argc, char **argv) {

@@ -29,8 +29,16 @@ void check_equal(const char *file, int line, const char *what, int64_t actual, i
 #define CHECK_EQUAL(actual, expected)                                                              \
   check_equal(__FILE__, __LINE__, #actual, (int64_t)(actual), (int64_t)(expected))
 
-/* Ends the test as pending, for this reason, when it runs under an emulator. */
+/* Ends the test as pending: at once, or only under an emulator. */
+_Noreturn void check_pending(const char *reason);
 void check_needs_real_kernel(const char *reason);
+
+/* The rest is in the folder that is named for the system. */
+
+/* On Windows, ends the test as pending. `what` is what it needs. */
+void check_needs_linux(const char *what);
+/* Memory between pages that cannot be touched, so that a stray read is a crash. */
+void *check_fenced_memory(size_t bytes);
 /* Zeroed memory that forked children share. */
 void *check_shared_memory(size_t bytes);
 /* Runs `body` in a forked child, which exits with 0 when that returns. */

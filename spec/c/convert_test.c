@@ -2,7 +2,6 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 
 #include "check.h"
 #include "convert_model.h"
@@ -12,7 +11,6 @@
 #define ROOM ((size_t)1 << 20)
 #define SAMPLES 65536
 #define UNTOUCHED 0xa5
-#define STATUS_PENDING 77
 
 static const struct shs_scaling *const scalings[] = {
     NULL,
@@ -25,22 +23,15 @@ static const struct shs_scaling *const scalings[] = {
 static const char *kernels;
 static uint8_t *source, *actual, *expected;
 
-/* Room between two pages that cannot be touched, so that a stray read is a crash. */
-static uint8_t *fenced_room(void) {
-  uint8_t *pages = mmap(NULL, 3 * ROOM, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  CHECK(pages != MAP_FAILED && mprotect(pages + ROOM, ROOM, PROT_READ | PROT_WRITE) == 0);
-  return pages + ROOM;
-}
-
 static void start_with(const char *name) {
   if (!shs_kernels_select(name)) {
-    (void)fprintf(stderr, "this CPU cannot run the %s kernels", name);
-    exit(STATUS_PENDING);
+    (void)fputs(name, stderr);
+    check_pending(" kernels cannot run on this CPU");
   }
   kernels = name;
-  source = fenced_room();
-  expected = fenced_room();
-  actual = fenced_room();
+  source = check_fenced_memory(ROOM);
+  expected = check_fenced_memory(ROOM);
+  actual = check_fenced_memory(ROOM);
 }
 
 static uint64_t random_bits(void) {
