@@ -89,6 +89,9 @@ end
 ---@param reach? "self"|"children"|"family" this process (the default), its later forks, or both
 function Probe:arm(reach)
   library.shstore_probe_arm(plan_of(self), REACHES[reach or "self"])
+  if support.is_windows and (reach or "self") ~= "self" then
+    posix.C.setenv("SHSTORE_PROBE", self.path)
+  end
 end
 
 --- Makes it act once more, at the `nth` step from now.
@@ -100,6 +103,9 @@ end
 function Probe:disarm()
   plan_of(self).action = ACTIONS.nothing
   library.shstore_probe_arm(nil, 0)
+  if support.is_windows then
+    posix.C.unsetenv "SHSTORE_PROBE"
+  end
 end
 
 --- The environment that arms a script or program from its start, with all that it forks or runs.

@@ -22,7 +22,8 @@ _G.assert = setmetatable({}, {
 })
 
 forked(function()
-  local fn = assert(shstore.decode(posix.contents(request), { functions = true }))
+  local fn, channel = unpack(assert(shstore.decode(posix.contents(request), { functions = true })))
+  channel:release()
   posix.C.close(request)
   posix.C.close(ready)
   return fn()

@@ -93,9 +93,12 @@ end
 
 function launch.fork(fn, report, options)
   local shstore = require "shstore"
-  local can_be_sent, message = pcall(shstore.encode, fn, { functions = true })
+  -- A process that has no heap yet joins that of the first channel that it opens.
+  local channel = shstore.channel(1)
+  local can_be_sent, message = pcall(shstore.encode, { fn, channel }, { functions = true })
+  channel:release()
   if not can_be_sent then
-    local value = assert(message:match "cannot send: value's ([^;]*)", message)
+    local value = assert(message:match "cannot send: value%[1%]'s ([^;]*)", message)
     system.require_linux(("fork, for a function whose %s,"):format(value))
   end
   local request, ready, its_ready = posix.scratch_file "request", posix.pipe()
