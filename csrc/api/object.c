@@ -3,6 +3,9 @@
 #include <math.h>
 
 #include "cuda/cuda.h"
+#include "ipc/channel.h"
+#include "ipc/topic.h"
+#include "os/notifier.h"
 #include "os/system.h"
 
 /* The kind registers itself, so a static link would otherwise leave it out. */
@@ -79,8 +82,39 @@ void shstore_storage_release(shstore_storage *storage) {
       atomic_fetch_sub_explicit(&storage->references, 1, memory_order_acq_rel) != 1)
     return;
   unlist_object(storage);
-  shs_storage_release(&storage->value);
+  shs_api_empty(storage);
   shs_os_free(storage);
+}
+
+struct shs_receiver *shs_api_receiver(shstore_storage *object) {
+  struct shs_receiver *known = object->receiver;
+  if (known != NULL)
+    return known;
+  bool is_topic = object->value.layout.content == SHS_TOPIC;
+  struct shs_receiver *made =
+      shs_receiver_new(object->value.memory, is_topic ? &shs_topic_source : &shs_channel_source);
+  if (made == NULL || atomic_compare_exchange_strong(&object->receiver, &known, made))
+    return made;
+  shs_receiver_free(made);
+  return known;
+}
+
+int shs_api_descriptor(shstore_storage *object, int *number) {
+  struct shs_receiver *receiver = shs_api_receiver(object);
+  struct shs_os_handle descriptor = SHS_NO_HANDLE;
+  int status = receiver != NULL ? shs_receiver_descriptor(receiver, &descriptor) : -ENOMEM;
+  *number = -1;
+  if (status < 0)
+    return status;
+  status = shs_os_event_loop_descriptor(descriptor);
+  if (status < 0)
+    return shs_fail(-status, "this system has no descriptors for event loops: use shstore.select");
+  *number = status;
+  return 0;
+}
+
+void shs_api_end_receiver(shstore_storage *object) {
+  shs_receiver_free(atomic_exchange(&object->receiver, NULL));
 }
 
 _Static_assert(SHSTORE_PRIVATE == SHS_PRIVATE + 1 && SHSTORE_CUDA == SHS_CUDA + 1,

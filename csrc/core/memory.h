@@ -36,6 +36,8 @@ enum shs_memory_flag {
   SHS_MEMORY_REFERRED = 16,
   /* It is to read as zeros, but has not been zeroed yet: see zeroing.h. */
   SHS_MEMORY_UNZEROED = 32,
+  /* A thread of this process waits on it for an event loop or a select, so it cannot move. */
+  SHS_MEMORY_WATCHED = 64,
 };
 
 /* Where new memory is to be made. */

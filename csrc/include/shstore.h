@@ -252,8 +252,15 @@ typedef struct shstore_channel shstore_channel;
  *   storage                                 shstore_channel_send_storage
  *   { "bytes", storage, storage, ... }      shstore_channel_send
  *
- * Lua may leave the bytes out of a list, and may send a channel in the place of a storage. */
+ * Lua may leave the bytes out of a list, and any shared object may stand in the place of a storage.
+ */
 typedef struct shstore_message shstore_message;
+
+/* A storage, channel, topic or the like, as something to send. Each kind has a function that gives
+ * this pointer, which is valid while that object is held, and is not released. */
+typedef struct shstore_object shstore_object;
+SHSTORE_API const shstore_object *shstore_storage_object(const shstore_storage *storage);
+SHSTORE_API const shstore_object *shstore_channel_object(const shstore_channel *channel);
 
 /* Holds up to `capacity` messages, each of any size. The method is SHSTORE_HEAP or SHSTORE_NAME. */
 SHSTORE_API int shstore_channel_new(int64_t capacity, const shstore_options *options,
@@ -276,11 +283,24 @@ SHSTORE_API int shstore_channel_send_bytes(shstore_channel *channel, const void 
                                            size_t length, double timeout);
 SHSTORE_API int shstore_channel_send_storage(shstore_channel *channel,
                                              const shstore_storage *storage, double timeout);
+/* As shstore_channel_send, for objects of any kind, such as a channel to reply on. One object with
+ * NULL for `bytes` goes alone, so that Lua gets it instead of a list. */
+SHSTORE_API int shstore_channel_send_objects(shstore_channel *channel, const void *bytes,
+                                             size_t length, const shstore_object *const objects[],
+                                             size_t count, double timeout);
 /* Takes the oldest message. Gives -ETIMEDOUT, or -EPIPE once the channel is closed and empty. A
  * message that was taken and cannot be delivered is dropped: -ENOMSG if Lua sent a value of another
  * form, -ESTALE if a storage's memory has gone, or the lack of memory or descriptors to open it. */
 SHSTORE_API int shstore_channel_receive(shstore_channel *channel, double timeout,
                                         shstore_message **message);
+
+/* A descriptor for an event loop. It is readable whenever a receive with a timeout of 0 may give
+ * something, and stops being so once one has timed out. Do not read or close it: releasing the
+ * channel closes it, and so does fork() in the child, which may ask for its own.
+ *
+ * The first call starts a thread that sleeps until there is a message. Senders pay nothing for a
+ * channel that nobody watches. Gives -ENOTSUP on Windows. */
+SHSTORE_API int shstore_channel_fd(shstore_channel *channel, int *fd);
 
 /* Ends sending for every process, and wakes all who wait. What is queued can still be received. */
 SHSTORE_API void shstore_channel_close(shstore_channel *channel);
@@ -289,13 +309,84 @@ SHSTORE_API int64_t shstore_channel_length(const shstore_channel *channel);
 
 /* The bytes, which are not aligned and have no NUL added. Never NULL; `length` may be. */
 SHSTORE_API const void *shstore_message_bytes(const shstore_message *message, size_t *length);
-/* How many storages and channels came with them. */
+/* How many storages and other objects came with them. */
 SHSTORE_API size_t shstore_message_count(const shstore_message *message);
 /* One of those, or NULL if it is of another kind. Retain it to keep it longer than the message. */
 SHSTORE_API shstore_storage *shstore_message_storage(const shstore_message *message, size_t index);
 SHSTORE_API shstore_channel *shstore_message_channel(const shstore_message *message, size_t index);
 /* NULL is allowed. */
 SHSTORE_API void shstore_message_release(shstore_message *message);
+
+/* ---- Topics ---- */
+
+/* The last few messages of some publishers, for any number of readers in any process: Lua's
+ * shstore.topic. Reading takes nothing from other readers. */
+typedef struct shstore_topic shstore_topic;
+
+/* Keeps the last `keep` messages, each of any size. The method is SHSTORE_HEAP or SHSTORE_NAME. */
+SHSTORE_API int shstore_topic_new(int64_t keep, const shstore_options *options,
+                                  shstore_topic **topic);
+/* These are as for channels. */
+SHSTORE_API int shstore_topic_open(const char *handle_or_name, double timeout,
+                                   shstore_topic **topic);
+SHSTORE_API int shstore_topic_share(shstore_topic *topic, const shstore_options *options,
+                                    char *handle, size_t size);
+SHSTORE_API shstore_topic *shstore_topic_retain(shstore_topic *topic);
+SHSTORE_API void shstore_topic_release(shstore_topic *topic);
+SHSTORE_API int shstore_topic_fd(shstore_topic *topic, int *fd);
+SHSTORE_API const shstore_object *shstore_topic_object(const shstore_topic *topic);
+SHSTORE_API shstore_topic *shstore_message_topic(const shstore_message *message, size_t index);
+
+/* Each adds a message, as a channel's sends do, and never waits for a reader. `number`, unless
+ * NULL, gets its number, from 1. Readers see a shared storage itself and not a copy, so publish a
+ * new one each time, and do not write to it afterwards. */
+SHSTORE_API int shstore_topic_publish(shstore_topic *topic, const void *bytes, size_t length,
+                                      const shstore_object *const objects[], size_t count,
+                                      uint64_t *number);
+SHSTORE_API int shstore_topic_publish_bytes(shstore_topic *topic, const void *bytes, size_t length,
+                                            uint64_t *number);
+SHSTORE_API int shstore_topic_publish_storage(shstore_topic *topic, const shstore_storage *storage,
+                                              uint64_t *number);
+
+/* The newest message, or -ENOENT before the first. It does not change what receive gives next. */
+SHSTORE_API int shstore_topic_latest(shstore_topic *topic, shstore_message **message);
+/* The oldest kept message that has not been received through this pointer, or -ETIMEDOUT. Open the
+ * topic again for a second reader. After -ENOMSG or -ESTALE, as for channels, the next call goes on
+ * to the next message. */
+SHSTORE_API int shstore_topic_receive(shstore_topic *topic, double timeout,
+                                      shstore_message **message);
+/* Its number in its topic, where a gap is what was missed; 0 if it came from a channel. */
+SHSTORE_API uint64_t shstore_message_number(const shstore_message *message);
+
+/* ---- Mutexes, and waiting on an element ---- */
+
+/* A lock between processes that survives its owner: Lua's shstore.mutex. It belongs to the thread
+ * that locked it, and keeps itself alive until that unlocks it. */
+typedef struct shstore_mutex shstore_mutex;
+
+/* These are as for channels. */
+SHSTORE_API int shstore_mutex_new(const shstore_options *options, shstore_mutex **mutex);
+SHSTORE_API int shstore_mutex_open(const char *handle_or_name, double timeout,
+                                   shstore_mutex **mutex);
+SHSTORE_API int shstore_mutex_share(shstore_mutex *mutex, const shstore_options *options,
+                                    char *handle, size_t size);
+SHSTORE_API shstore_mutex *shstore_mutex_retain(shstore_mutex *mutex);
+SHSTORE_API void shstore_mutex_release(shstore_mutex *mutex);
+SHSTORE_API const shstore_object *shstore_mutex_object(const shstore_mutex *mutex);
+SHSTORE_API shstore_mutex *shstore_message_mutex(const shstore_message *message, size_t index);
+
+/* Gives -ETIMEDOUT, or -EDEADLK if this thread has it already. `owner_died`, unless NULL, says
+ * whether the last owner died holding it, so that what it guards may be half written. */
+SHSTORE_API int shstore_mutex_lock(shstore_mutex *mutex, double timeout, bool *owner_died);
+/* -EPERM unless this thread has it. */
+SHSTORE_API int shstore_mutex_unlock(shstore_mutex *mutex);
+
+/* Sleeps while an element of an int32 or uint32 host storage has the bits of `old`, or gives
+ * -ETIMEDOUT. `index` counts elements through all dimensions; -ERANGE past the end. */
+SHSTORE_API int shstore_storage_wait(const shstore_storage *storage, int64_t index, uint32_t old,
+                                     double timeout);
+/* Makes all who wait on the element look at it again. Store the new value atomically first. */
+SHSTORE_API int shstore_storage_notify(const shstore_storage *storage, int64_t index);
 
 /* ---- The process ---- */
 

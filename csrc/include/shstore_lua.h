@@ -1,5 +1,5 @@
-/* shstore for hosts that embed LuaJIT: passing storages and channels to scripts and back, with no
- * copies. A host that links the library and a script that requires it share one core.
+/* shstore for hosts that embed LuaJIT: passing storages and other objects to scripts and back, with
+ * no copies. A host that links the library and a script that requires it share one core.
  *
  *   lua_State *L = luaL_newstate();
  *   luaL_openlibs(L);
@@ -41,6 +41,8 @@ SHSTORE_API void shstore_lua_on_fresh_worker(struct lua_State *L,
  * not required "shstore" yet, this does. */
 SHSTORE_API void shstore_lua_push_storage(struct lua_State *L, const shstore_storage *storage);
 SHSTORE_API void shstore_lua_push_channel(struct lua_State *L, const shstore_channel *channel);
+SHSTORE_API void shstore_lua_push_topic(struct lua_State *L, const shstore_topic *topic);
+SHSTORE_API void shstore_lua_push_mutex(struct lua_State *L, const shstore_mutex *mutex);
 
 /* Each borrows the value at `index`, or raises unless it is a live one of that kind.
  *
@@ -50,9 +52,13 @@ SHSTORE_API void shstore_lua_push_channel(struct lua_State *L, const shstore_cha
  * shstore.wrap is kept alive by Lua values only. */
 SHSTORE_API shstore_storage *shstore_lua_check_storage(struct lua_State *L, int index);
 SHSTORE_API shstore_channel *shstore_lua_check_channel(struct lua_State *L, int index);
+SHSTORE_API shstore_topic *shstore_lua_check_topic(struct lua_State *L, int index);
+SHSTORE_API shstore_mutex *shstore_lua_check_mutex(struct lua_State *L, int index);
 /* The same, but these give NULL instead of raising. */
 SHSTORE_API shstore_storage *shstore_lua_test_storage(struct lua_State *L, int index);
 SHSTORE_API shstore_channel *shstore_lua_test_channel(struct lua_State *L, int index);
+SHSTORE_API shstore_topic *shstore_lua_test_topic(struct lua_State *L, int index);
+SHSTORE_API shstore_mutex *shstore_lua_test_mutex(struct lua_State *L, int index);
 
 #ifdef __cplusplus
 }

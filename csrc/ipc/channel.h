@@ -4,7 +4,7 @@
 #define SHS_IPC_CHANNEL_H
 
 #include "core/message/incoming.h"
-#include "ipc/wait.h"
+#include "ipc/receiver.h"
 
 #define SHS_CHANNEL_DEFAULT_CAPACITY 64
 #define SHS_CHANNEL_MAX_CAPACITY (1 << 24)
@@ -27,6 +27,9 @@ int shs_channel_create(const struct shs_placement *placement, int64_t capacity,
 int shs_channel_send(const struct shs_storage *channel, const void *message, size_t length,
                      struct shs_wait *wait);
 
+/* Waits until a send would not have to, unless another sender is quicker. It fails as one does. */
+int shs_channel_await_room(const struct shs_storage *channel, struct shs_wait *wait);
+
 /* Takes the oldest message, which is then to be committed or put back. Gives -EINTR, -ETIMEDOUT,
  * -EPIPE once the channel is closed and empty, or -ESTALE in the place of a message whose bytes
  * were removed. */
@@ -43,5 +46,7 @@ void shs_channel_close(const struct shs_storage *channel);
 bool shs_channel_is_closed(const struct shs_storage *channel);
 int64_t shs_channel_length(const struct shs_storage *channel);
 int64_t shs_channel_capacity(const struct shs_storage *channel);
+
+extern const struct shs_source shs_channel_source;
 
 #endif

@@ -74,6 +74,11 @@ void shs_event_wake_all(struct shs_event *event) {
     shs_os_clear_and_wake(&event->word, SHS_EVENT_NAPPERS);
 }
 
+void shs_event_rouse(struct shs_event *event) {
+  if (peek(event) & (SHS_EVENT_NAPPERS | SHS_EVENT_SLEEPERS))
+    shs_os_clear_and_wake(&event->word, SHS_EVENT_NAPPERS | SHS_EVENT_SLEEPERS);
+}
+
 void shs_event_close(struct shs_event *event) {
   if (add(event, SHS_EVENT_CLOSED, SHS_EVENT_CLOSED))
     shs_event_wake_all(event);
@@ -123,7 +128,7 @@ static int await_change(struct shs_event *event, uint32_t seen, struct shs_wait 
     return status;
   }
   struct watch watch = {event, seen};
-  if (shs_spin_until(spin_for(event), has_changed, &watch, wait->deadline))
+  if (!wait->never_spins && shs_spin_until(spin_for(event), has_changed, &watch, wait->deadline))
     return 0;
   return nap(event, seen, wait);
 }

@@ -46,6 +46,8 @@ bool shs_event_advance_if_open(struct shs_event *event);
  * while another waiter is coming, so whoever has waited calls it too if it leaves work behind. */
 void shs_event_wake_one(struct shs_event *event);
 void shs_event_wake_all(struct shs_event *event);
+/* Ends every wait, though nothing has changed. */
+void shs_event_rouse(struct shs_event *event);
 /* Wakes everyone. */
 void shs_event_close(struct shs_event *event);
 

@@ -19,6 +19,7 @@
 struct shs_wait {
   int64_t deadline; /* 0 polls */
   bool idle;        /* a whole nap has passed with no news */
+  bool never_spins;
 };
 
 /* Gives a message to a wait that timed out or was interrupted. Any other status passes through. */

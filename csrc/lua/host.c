@@ -53,6 +53,14 @@ void shstore_lua_push_channel(lua_State *L, const shstore_channel *channel) {
   push(L, (const shstore_storage *)channel);
 }
 
+void shstore_lua_push_topic(lua_State *L, const shstore_topic *topic) {
+  push(L, (const shstore_storage *)topic);
+}
+
+void shstore_lua_push_mutex(lua_State *L, const shstore_mutex *mutex) {
+  push(L, (const shstore_storage *)mutex);
+}
+
 static void *test(lua_State *L, int index, enum shs_content content) {
   struct shs_storage *object = shs_lua_test_object(L, index);
   bool matches = object != NULL && object->memory != NULL && object->layout.content == content;
@@ -76,10 +84,26 @@ shstore_channel *shstore_lua_check_channel(lua_State *L, int index) {
   return check(L, index, SHS_CHANNEL);
 }
 
+shstore_topic *shstore_lua_check_topic(lua_State *L, int index) {
+  return check(L, index, SHS_TOPIC);
+}
+
+shstore_mutex *shstore_lua_check_mutex(lua_State *L, int index) {
+  return check(L, index, SHS_MUTEX);
+}
+
 shstore_storage *shstore_lua_test_storage(lua_State *L, int index) {
   return test(L, index, SHS_ARRAY);
 }
 
 shstore_channel *shstore_lua_test_channel(lua_State *L, int index) {
   return test(L, index, SHS_CHANNEL);
+}
+
+shstore_topic *shstore_lua_test_topic(lua_State *L, int index) {
+  return test(L, index, SHS_TOPIC);
+}
+
+shstore_mutex *shstore_lua_test_mutex(lua_State *L, int index) {
+  return test(L, index, SHS_MUTEX);
 }

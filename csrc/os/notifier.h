@@ -2,6 +2,8 @@
 #ifndef SHS_OS_NOTIFIER_H
 #define SHS_OS_NOTIFIER_H
 
+#include <stddef.h>
+
 #include "os/handle.h"
 
 /* A notifier is readable from when it is set until it is cleared. */
@@ -15,5 +17,13 @@ bool shs_os_notifier_clear(struct shs_os_handle notifier);
 int shs_os_listener_open(struct shs_os_handle notifier, struct shs_os_handle link,
                          struct shs_os_handle *listener);
 void shs_os_listener_forget(struct shs_os_handle listener, struct shs_os_handle link);
+
+/* Sleeps until one of these notifiers or listeners is readable, and leaves it so: 0, -ETIMEDOUT,
+ * -EINTR on any handled signal, or -ENOMEM. */
+int shs_os_await_any(const struct shs_os_handle *handles, size_t count, int64_t deadline);
+
+/* The number by which a host's event loop can poll either; -ENOTSUP where there is no such thing.
+ */
+int shs_os_event_loop_descriptor(struct shs_os_handle handle);
 
 #endif

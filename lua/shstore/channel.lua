@@ -25,6 +25,8 @@ local native = require "shstore.native.channel"
 ---@field is_closed fun(self): boolean
 --- How many messages it can hold.
 ---@field capacity fun(self): integer
+--- A descriptor that is readable whenever `receive(0)` may give something. Do not read or close it.
+---@field fd fun(self): integer
 ---@operator len: integer
 
 native.metatable.__index.share = require("shstore.native.sharing").share

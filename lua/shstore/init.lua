@@ -13,10 +13,12 @@ local loader = require "shstore.loader"
 local mapping = require "shstore.mapping"
 local names = require "shstore.names"
 local pool = require "shstore.pool"
+local select = require "shstore.select"
 local serializer = require "shstore.serializer"
 local sharing = require "shstore.sharing"
 local strings = require "shstore.strings"
 local sync = require "shstore.sync"
+local topic = require "shstore.topic"
 
 -- Every name is spelled out, so that an editor can follow it to its types and its comment. A
 -- function that is written in C has them here.
@@ -84,6 +86,10 @@ return {
   --- A queue of up to `capacity` values (64 by default) between any processes.
   ---@type fun(capacity?: integer, options?: shstore.ObjectOptions): shstore.Channel
   channel = channel.channel,
+  --- News for any number of readers in any process. It keeps the last `keep` values.
+  ---@type fun(options?: shstore.TopicOptions): shstore.Topic
+  topic = topic.topic,
+  select = select.select,
   --- A hash table that any processes share. It grows on the heap, and has fixed room by name.
   ---@type fun(options?: shstore.DictOptions): shstore.Dict
   dict = dict.dict,

@@ -11,6 +11,7 @@ local serializer = require "shstore.native.serializer"
 ---| shstore.Storage
 ---| shstore.Strings
 ---| shstore.Channel
+---| shstore.Topic
 ---| shstore.Dict
 ---| shstore.Mutex
 ---| shstore.Condition

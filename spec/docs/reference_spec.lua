@@ -45,6 +45,7 @@ local CLASSES = {
   future = function()
     return shstore.pool({ workers = 0 }):submit(function() end)
   end,
+  topic = shstore.topic,
   transform = function()
     return MODULES.image.transform { size = 1 }
   end,
@@ -59,7 +60,8 @@ local SHORT_NAMES =
 
 -- These are shown once for three classes, on an object called x.
 local COMMON_METHODS = { "release", "share", "sharing" }
-local HAS_COMMON_METHODS = { channel = true, condition = true, d = true, mutex = true }
+local HAS_COMMON_METHODS =
+  { channel = true, condition = true, d = true, mutex = true, topic = true }
 
 -- Classes whose tables are at hand. Each is called in place of its `new`.
 local THREADS_CLASSES = {

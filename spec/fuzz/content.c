@@ -21,8 +21,8 @@ static void read_slots(struct shs_queue *queue) {
   uint32_t first = shs_queue_next(&queue->receivers);
   for (uint32_t i = 0; i < shs_queue_length(queue); i++) {
     struct shs_incoming incoming;
-    bool is_spilled = shs_queue_slot(queue, first + i)->hold_at != 0;
-    if (!is_spilled && shs_slot_read(queue, first + i, &incoming) == 0)
+    const struct shs_slot *slot = shs_queue_slot(queue, first + i);
+    if (slot->hold_at == 0 && shs_slot_read(slot, shs_queue_arena(queue), &incoming) == 0)
       shs_incoming_abort(&incoming);
   }
 }

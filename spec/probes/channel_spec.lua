@@ -63,6 +63,12 @@ local CASES = {
     place = { shared = "name" },
     only = "channel.",
   },
+  {
+    name = "the holds of a spill by name",
+    text = LARGE,
+    place = { shared = "name" },
+    only = "slot.",
+  },
 }
 
 for _, case in ipairs(CASES) do

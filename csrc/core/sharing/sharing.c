@@ -32,6 +32,8 @@ static int check_move(const struct shs_memory *memory, enum shs_method to) {
     obstacle = "it has a handle or a name, or was sent by reference";
   else if (shs_memory_has(memory, SHS_MEMORY_EXPOSED))
     obstacle = "a pointer to it was taken, as by data()";
+  else if (shs_memory_has(memory, SHS_MEMORY_WATCHED))
+    obstacle = "it is watched, through fd() or select";
   if (obstacle == NULL)
     return 0;
   return shs_fail(EBUSY,

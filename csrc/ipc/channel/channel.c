@@ -19,6 +19,7 @@ void shs_channel_close(const struct shs_storage *channel) {
   shs_event_close(&queue->receivers.done);
   SHS_STEP("channel.closing");
   shs_event_close(&queue->senders.done);
+  shs_receivers_update(channel->memory);
 }
 
 bool shs_channel_is_closed(const struct shs_storage *channel) {
@@ -42,6 +43,10 @@ static int await_room(const struct shs_storage *channel, struct shs_wait *wait) 
     if (status < 0)
       return status;
   }
+}
+
+int shs_channel_await_room(const struct shs_storage *channel, struct shs_wait *wait) {
+  return explain(await_room(channel, wait), "room in the channel");
 }
 
 static int try_send(struct shs_memory *memory, const struct shs_entry *message, int64_t deadline) {
@@ -77,6 +82,7 @@ int shs_channel_send(const struct shs_storage *channel, const void *message, siz
   shs_entry_release(&entry);
   if (has_waited && shs_queue_length(queue) < queue->capacity)
     shs_event_wake_one(&queue->receivers.done);
+  shs_receivers_update(channel->memory);
   return explain(status, "room in the channel");
 }
 
@@ -136,8 +142,22 @@ int shs_channel_receive(const struct shs_storage *channel, struct shs_receipt **
   struct shs_queue *queue = shs_queue_of(channel->memory);
   if (shs_queue_length(queue) > 0)
     shs_event_wake_one(&queue->senders.done);
+  if (status == -ETIMEDOUT)
+    shs_receivers_update(channel->memory);
   return explain(status, "a message");
 }
+
+static bool has_news(const struct shs_receiver *receiver) {
+  const struct shs_queue *queue = shs_queue_of(receiver->memory);
+  return shs_queue_length(queue) > 0 || (shs_event_read(&queue->senders.done) & SHS_EVENT_CLOSED) ||
+         shs_unread_count_locked(receiver->memory) > 0;
+}
+
+static struct shs_event *event_of(const struct shs_memory *memory) {
+  return &shs_queue_of(memory)->senders.done;
+}
+
+const struct shs_source shs_channel_source = {.event = event_of, .has_news = has_news};
 
 void shs_channel_commit(struct shs_receipt *receipt) {
   shs_incoming_commit(&receipt->incoming);

@@ -9,23 +9,14 @@
 #include "core/storage/content.h"
 #include "ipc/event.h"
 #include "ipc/lock.h"
-
-/* Makes a slot four cache lines. */
-#define SHS_SLOT_ROOM 244
-
-struct shs_slot {
-  uint32_t length;
-  uint32_t hold_at;  /* 0 unless the message is spilled */
-  uint32_t arena_at; /* the arena's tail when the message came, whether or not it lies there */
-  uint8_t bytes[SHS_SLOT_ROOM];
-};
+#include "ipc/slot.h"
 
 /* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): the other side polls `done` */
 struct shs_queue_end {
   struct shs_lock lock;
   _Atomic uint32_t unfinished; /* one more than the number of the last message begun */
-  uint32_t last_seen;          /* senders only: a past count of receipts, to spare reading it */
-  uint32_t arena_tail;         /* senders only: bytes ever put in the arena */
+  uint32_t last_seen;          /* senders only: the receivers' count when it was last read */
+  _Atomic uint32_t arena_tail; /* senders only */
   _Alignas(SHS_CACHE_LINE) struct shs_event done;
 };
 
@@ -43,6 +34,11 @@ static inline struct shs_queue *shs_queue_of(const struct shs_memory *memory) {
 
 static inline struct shs_slot *shs_queue_slot(struct shs_queue *queue, uint32_t number) {
   return &queue->slots[number & (queue->slot_count - 1)];
+}
+
+static inline struct shs_arena shs_queue_arena(struct shs_queue *queue) {
+  return (struct shs_arena){(uint8_t *)&queue->slots[queue->slot_count], queue->arena_bytes,
+                            &queue->senders.arena_tail};
 }
 
 /* The number of the next message to be sent, or taken. */

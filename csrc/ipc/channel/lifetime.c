@@ -5,9 +5,6 @@
 #include "ipc/channel/queue.h"
 #include "ipc/channel/unread.h"
 
-/* A named channel gets more, since a spill costs it many system calls, and a heap channel none. */
-enum { HEAP_ARENA_BYTES = 16 << 10, NAMED_ARENA_BYTES = 256 << 10 };
-
 static size_t size_of(uint32_t slot_count, uint32_t arena_bytes) {
   return sizeof(struct shs_queue) + slot_count * sizeof(struct shs_slot) + arena_bytes;
 }
@@ -22,7 +19,7 @@ static uint32_t slot_count_for(uint32_t capacity) {
 /* An empty channel in private memory, which shs_os_free frees. */
 static int make_image(uint32_t capacity, enum shs_method method, struct shs_queue **image) {
   uint32_t slot_count = slot_count_for(capacity);
-  uint32_t arena_bytes = method == SHS_NAME ? NAMED_ARENA_BYTES : HEAP_ARENA_BYTES;
+  uint32_t arena_bytes = shs_arena_size_for(method);
   size_t bytes = size_of(slot_count, arena_bytes);
   struct shs_queue *queue = bytes <= shs_heap_limit() ? shs_os_alloc_aligned(bytes) : NULL;
   if (queue == NULL)
@@ -95,8 +92,7 @@ int shs_channel_create(const struct shs_placement *placement, int64_t capacity,
 static bool is_sound(const struct shs_queue *queue, size_t bytes) {
   return queue->capacity >= 1 && queue->capacity <= SHS_CHANNEL_MAX_CAPACITY &&
          queue->slot_count == slot_count_for(queue->capacity) &&
-         queue->arena_bytes > SHS_SLOT_ROOM &&
-         (queue->arena_bytes & (queue->arena_bytes - 1)) == 0 &&
+         shs_arena_size_is_valid(queue->arena_bytes) &&
          size_of(queue->slot_count, queue->arena_bytes) == bytes;
 }
 
@@ -110,39 +106,23 @@ static int accept(struct shs_memory *memory) {
   return 0;
 }
 
-static int append(struct shs_queue *image, const struct shs_incoming *incoming) {
-  struct shs_entry message;
-  shs_entry_init(&message, incoming->bytes, incoming->length);
-  int status = 0;
-  while (status == 0 && !shs_slot_fill(image, &message))
-    status = shs_entry_spill(&message, NULL);
+/* Its holds are untied from the old channel now, while a failure can still stop the move. */
+static int copy_message(struct shs_queue *from, uint32_t number, struct shs_queue *image) {
+  int status = shs_slot_move(shs_queue_slot(from, number), shs_queue_arena(from),
+                             shs_queue_slot(image, shs_queue_next(&image->senders)),
+                             shs_queue_arena(image), shs_queue_arena_room(image));
   if (status == 0)
     shs_event_advance(&image->senders.done);
-  shs_entry_release(&message);
-  return status;
-}
-
-/* Its holds are cut loose from the old channel now, while a failure can still stop the move. */
-static int copy_message(struct shs_queue *from, uint32_t number, struct shs_queue *image) {
-  struct shs_incoming incoming;
-  int status = shs_slot_read(from, number, &incoming);
-  if (status == 0)
-    status = append(image, &incoming);
-  if (status == 0)
-    shs_stored_loosen(incoming.bytes, incoming.length);
-  shs_incoming_abort(&incoming);
   return status;
 }
 
 /* Ties the holds of the queued messages numbered from `first` up to `end` to their channel. Those
  * of one that cannot be read just now stay loose, and last as an encoded message's do. */
 static void adopt_all(struct shs_memory *memory, uint32_t first, uint32_t end) {
+  struct shs_queue *queue = shs_queue_of(memory);
   for (uint32_t i = 0, count = shs_event_distance(first, end); i < count; i++) {
     uint32_t number = shs_event_distance(0, first + i);
-    struct shs_incoming incoming;
-    bool is_read = shs_slot_read(shs_queue_of(memory), number, &incoming) == 0;
-    shs_queue_adopt(memory, number, is_read ? incoming.bytes : "", is_read ? incoming.length : 0);
-    shs_incoming_abort(&incoming);
+    shs_slot_read_and_keep(shs_queue_slot(queue, number), shs_queue_arena(queue), memory, number);
   }
 }
 
@@ -222,7 +202,7 @@ static int move(struct shs_memory *memory, const struct shs_placement *to) {
 __attribute__((constructor)) static void define_channels(void) {
   static const struct shs_content_ops ops = {
       .name = "channel",
-      .header = {"SHSCHAN", 1, sizeof(pthread_mutex_t)},
+      .header = {"SHSCHAN", 1, SHS_OS_ROBUST_FORMAT},
       .min_bytes = sizeof(struct shs_queue),
       .accept = accept,
       .move = move,

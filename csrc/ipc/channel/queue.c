@@ -1,7 +1,6 @@
 #include "ipc/channel/queue.h"
 
 #include "core/base/error.h"
-#include "core/message/stored.h"
 #include "os/assert.h"
 #include "os/probe.h"
 
@@ -21,19 +20,9 @@ static bool is_unfinished(const struct shs_queue_end *end) {
   return atomic_load_explicit(&end->unfinished, memory_order_relaxed) == shs_queue_next(end) + 1;
 }
 
-/* Repeatable. The spill goes last, since the other holds are listed in it; if it cannot be read,
- * those that are tied to the channel can still be found by their tag. */
 static void drop_holds(struct shs_memory *memory, uint32_t number) {
   struct shs_queue *queue = shs_queue_of(memory);
-  const struct shs_slot *slot = shs_queue_slot(queue, number);
-  struct shs_incoming incoming;
-  if (shs_slot_read(queue, number, &incoming) == 0)
-    shs_stored_drop(incoming.bytes, incoming.length);
-  else
-    shs_stored_drop_tagged(memory, number);
-  SHS_STEP("channel.discarded");
-  shs_slot_drop_spill(slot);
-  shs_incoming_abort(&incoming);
+  shs_slot_drop(shs_queue_slot(queue, number), shs_queue_arena(queue), memory, number);
 }
 
 void shs_queue_drop_oldest(struct shs_memory *memory) {
@@ -89,13 +78,10 @@ void shs_queue_tidy(struct shs_memory *memory) {
   }
 }
 
-/* The spill comes first, so that a repair can read the list of the others. */
-void shs_queue_adopt(struct shs_memory *memory, uint32_t number, const void *message,
-                     size_t length) {
-  struct shs_custody custody = {.keeper = SHS_KEEPER_QUEUE, .queue = memory, .tag = number};
-  shs_slot_transfer_spill(shs_queue_slot(shs_queue_of(memory), number), &custody);
-  SHS_STEP("channel.adopting");
-  shs_stored_keep(memory, number, message, length);
+size_t shs_queue_arena_room(struct shs_queue *queue) {
+  uint32_t oldest = shs_queue_next(&queue->receivers);
+  bool is_empty = oldest == shs_queue_next(&queue->senders);
+  return shs_arena_room(shs_queue_arena(queue), is_empty ? NULL : shs_queue_slot(queue, oldest));
 }
 
 static bool has_room(struct shs_queue *queue, uint32_t number) {
@@ -112,10 +98,12 @@ int shs_queue_push(struct shs_memory *memory, const struct shs_entry *message) {
     return -EPIPE;
   if (!has_room(queue, number))
     return -EAGAIN;
-  if (!shs_slot_fill(queue, message))
+  if (shs_entry_needs_arena(message) && message->length > shs_queue_arena_room(queue))
     return -EMSGSIZE;
+  struct shs_slot *slot = shs_queue_slot(queue, number);
+  shs_slot_fill(slot, shs_queue_arena(queue), message);
   mark_unfinished(&queue->senders, number + 1);
-  shs_queue_adopt(memory, number, message->bytes, message->length);
+  shs_slot_keep(slot, memory, number, message->bytes, message->length);
   SHS_STEP("channel.adopted");
   if (shs_event_advance_if_open(&queue->senders.done)) {
     SHS_STEP("channel.sent");
@@ -134,7 +122,7 @@ int shs_queue_pop(struct shs_memory *memory, struct shs_incoming *incoming) {
   if (number == shs_queue_next(&queue->senders))
     return -EAGAIN;
   const struct shs_slot *slot = shs_queue_slot(queue, number);
-  int status = shs_slot_read(queue, number, incoming);
+  int status = shs_slot_read(slot, shs_queue_arena(queue), incoming);
   if (status == -ESTALE || status == -EBADMSG)
     shs_queue_drop_oldest(memory);
   if (status < 0)

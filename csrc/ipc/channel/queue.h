@@ -6,7 +6,8 @@
 #ifndef SHS_IPC_CHANNEL_QUEUE_H
 #define SHS_IPC_CHANNEL_QUEUE_H
 
-#include "ipc/channel/slot.h"
+#include "ipc/channel.h"
+#include "ipc/channel/layout.h"
 
 /* Takes an end's lock and repairs what a dead owner left: 0, -EINTR or -ETIMEDOUT. Even past the
  * deadline it waits a little, or a busy channel would seem full or empty to a poll. */
@@ -22,8 +23,7 @@ int shs_queue_push(struct shs_memory *memory, const struct shs_entry *message);
 int shs_queue_pop(struct shs_memory *memory, struct shs_incoming *incoming);
 /* With the receivers' lock: drops the oldest message and its holds. */
 void shs_queue_drop_oldest(struct shs_memory *memory);
-/* With a lock that keeps its slot still: ties a message's holds to the channel. */
-void shs_queue_adopt(struct shs_memory *memory, uint32_t number, const void *message,
-                     size_t length);
+/* With the senders' lock: how many bytes the arena has free. */
+size_t shs_queue_arena_room(struct shs_queue *queue);
 
 #endif

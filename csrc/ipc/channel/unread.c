@@ -8,11 +8,13 @@ static bool is_own(const struct shs_receipt *receipt) {
 }
 
 void shs_channel_put_back(struct shs_receipt *receipt) {
+  const struct shs_memory *channel = receipt->channel;
   receipt->receiver = shs_os_pid();
   shs_process_lock();
   receipt->next = unread;
   unread = receipt;
   shs_process_unlock();
+  shs_receivers_update(channel);
 }
 
 static struct shs_receipt *unlink_first(const struct shs_memory *channel) {
@@ -39,13 +41,18 @@ struct shs_receipt *shs_unread_take(const struct shs_memory *channel) {
   return NULL;
 }
 
+int64_t shs_unread_count_locked(const struct shs_memory *channel) {
+  int64_t count = 0;
+  for (const struct shs_receipt *receipt = unread; receipt != NULL; receipt = receipt->next)
+    count += receipt->channel == channel && is_own(receipt);
+  return count;
+}
+
 int64_t shs_unread_count(const struct shs_memory *channel) {
   if (atomic_load_explicit(&unread, memory_order_relaxed) == NULL)
     return 0;
-  int64_t count = 0;
   shs_process_lock();
-  for (const struct shs_receipt *receipt = unread; receipt != NULL; receipt = receipt->next)
-    count += receipt->channel == channel && is_own(receipt);
+  int64_t count = shs_unread_count_locked(channel);
   shs_process_unlock();
   return count;
 }

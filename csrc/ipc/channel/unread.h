@@ -8,5 +8,7 @@
 /* The oldest that this process has put back, or NULL. One load when there are none. */
 struct shs_receipt *shs_unread_take(const struct shs_memory *channel);
 int64_t shs_unread_count(const struct shs_memory *channel);
+/* The same, for a caller who has the process lock. */
+int64_t shs_unread_count_locked(const struct shs_memory *channel);
 
 #endif

@@ -19,7 +19,7 @@ static void let_go(struct shs_lua_object *object, enum shs_lifetime lifetime) {
     return;
   object->lifetime = (uint8_t)lifetime;
   shs_pacing_depart(&object->state->pacing, storage->memory, false);
-  shs_storage_release(storage);
+  shs_api_empty(&object->api);
 }
 
 static bool is_accessor(lua_State *L, lua_Debug *frame) {

@@ -24,7 +24,7 @@ static int finalize(lua_State *L) {
   struct shs_lua_object *object = lua_touserdata(L, 1);
   if (object != NULL && object->api.value.memory != NULL) {
     shs_pacing_depart(&object->state->pacing, object->api.value.memory, true);
-    shs_storage_release(&object->api.value);
+    shs_api_empty(&object->api);
   }
   return 0;
 }

@@ -10,13 +10,6 @@ static struct shs_storage *check_channel(lua_State *L) {
   return shs_lua_check_object(L, 1, SHS_CHANNEL, "self");
 }
 
-/* Running out of memory raises, as it does everywhere in Lua. */
-static int fail(lua_State *L, int status) {
-  if (status == -ENOMEM || status == -ENOSPC)
-    shs_lua_check(L, status);
-  return shs_lua_failure(L, status);
-}
-
 /* A hook may encode too, and overwrite the message. So after a signal the message is aborted before
  * the hook runs, and encoded again afterwards. */
 static int encode_and_send(lua_State *L, struct shs_wait *wait) {
@@ -55,7 +48,7 @@ static int channel_send(lua_State *L) {
   int status = send_through_signals(L, &wait);
   if (status < 0 && shs_lua_collect_for(L, status))
     status = send_through_signals(L, &wait);
-  return status < 0 ? fail(L, status) : shs_lua_return_self(L);
+  return status < 0 ? shs_lua_fail_or_raise(L, status) : shs_lua_return_self(L);
 }
 
 /* A message that is being decoded, and its channel, which a finalizer may release meanwhile. */
@@ -99,7 +92,7 @@ static int channel_receive(lua_State *L) {
     status = receive_through_signals(L, &receipt, &wait);
   if (status == 0)
     status = read_message(L, receipt);
-  return status < 0 ? fail(L, status) : 1;
+  return status < 0 ? shs_lua_fail_or_raise(L, status) : 1;
 }
 
 static int channel_close(lua_State *L) {
@@ -138,13 +131,10 @@ static int channel_new(lua_State *L) {
 
 SHS_LUA_MODULE(channel) {
   static const luaL_Reg methods[] = {
-      {"send", channel_send},
-      {"receive", channel_receive},
-      {"close", channel_close},
-      {"is_closed", channel_is_closed},
-      {"capacity", channel_capacity},
-      {"__len", channel_length},
-      {NULL, NULL},
+      {"send", channel_send},         {"receive", channel_receive},
+      {"close", channel_close},       {"is_closed", channel_is_closed},
+      {"capacity", channel_capacity}, {"fd", shs_lua_content_fd},
+      {"__len", channel_length},      {NULL, NULL},
   };
   lua_newtable(L);
   shs_lua_define_class(L, SHS_CHANNEL, methods);

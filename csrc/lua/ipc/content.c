@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "api/object.h"
 #include "core/memory/kinds.h"
 #include "core/storage/content.h"
 
@@ -87,4 +88,25 @@ int shs_lua_make_content(lua_State *L, const struct shs_placement *placement,
   shs_lua_check(L, status);
   shs_lua_seal_object(L);
   return 1;
+}
+
+static int get_descriptor(lua_State *L, int *number) {
+  struct shs_storage *object = shs_lua_check_object(L, 1, own_content(L), "self");
+  return shs_api_descriptor((shstore_storage *)object, number);
+}
+
+int shs_lua_content_fd(lua_State *L) {
+  int number;
+  int status = get_descriptor(L, &number);
+  if (status < 0 && shs_lua_collect_for(L, status))
+    status = get_descriptor(L, &number);
+  shs_lua_check(L, status);
+  lua_pushinteger(L, number);
+  return 1;
+}
+
+int shs_lua_fail_or_raise(lua_State *L, int status) {
+  if (status == -ENOMEM || status == -ENOSPC)
+    shs_lua_check(L, status);
+  return shs_lua_failure(L, status);
 }

@@ -1,4 +1,4 @@
-/* What the bindings of channels, mutexes, conditions and string lists have in common. */
+/* What the bindings of channels, topics, locks and the like have in common. */
 #ifndef SHS_LUA_CONTENT_H
 #define SHS_LUA_CONTENT_H
 
@@ -18,5 +18,11 @@ typedef int shs_content_maker(const struct shs_placement *placement, struct shs_
  * returns how many values that is. */
 int shs_lua_make_content(lua_State *L, const struct shs_placement *placement,
                          shs_content_maker *make, void *context);
+
+/* The method `fd` of channels and topics. */
+int shs_lua_content_fd(lua_State *L);
+
+/* As shs_lua_failure, but running out of memory raises, as it does everywhere in Lua. */
+int shs_lua_fail_or_raise(lua_State *L, int status);
 
 #endif
