@@ -42,6 +42,23 @@ do
 end
 
 do
+  local s = shstore.new("float32", { 100, ELEMENTS / 100 }):fill(1)
+  local grid = "for i = 1, s:size(1) do for j = 1, s:size(2) do %s end end"
+  bench.compare {
+    name = "Indexing float32 by row and column",
+    items = ELEMENTS,
+    cases = {
+      loop("s:at(i, j)", grid:format "sum = sum + s:at(i, j)", s),
+      loop("s[i]", "for i = 1, #s do sum = sum + s[i] end", s),
+      loop("s:ipairs()", "for _, value in s:ipairs() do sum = sum + value end", s),
+      loop("s:put(i, j, v)", grid:format "s:put(i, j, k)", s),
+      loop("s[i] = v", "for i = 1, #s do s[i] = k end", s),
+    },
+    targets = { { case = "s:at(i, j)", against = "s[i]", within = 2 } },
+  }
+end
+
+do
   local rows, out = shstore.new("uint8", { 1024, 16 }), shstore.new("float32", 16)
   bench.compare {
     name = "One call on 16 elements",

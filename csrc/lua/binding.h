@@ -52,6 +52,9 @@ const char *shs_lua_check_string(lua_State *L, int index, const char *what);
 size_t shs_lua_check_length(lua_State *L, int index, const char *what);
 /* Sets the dimensions of `layout` from a count or a table of them. */
 void shs_lua_check_shape(lua_State *L, int index, const char *what, struct shs_layout *layout);
+/* The same, with lengths from `least` instead of 0. */
+void shs_lua_check_lengths(lua_State *L, int index, const char *what, int64_t least,
+                           struct shs_layout *layout);
 /* "cpu" gives SHS_HOST; "cuda" and "cuda:N" give the device's number. */
 int shs_lua_check_device(lua_State *L, int index, const char *what);
 enum shs_map_mode shs_lua_check_map_mode(lua_State *L, int index);

@@ -23,6 +23,10 @@ local topic = require "shstore.topic"
 -- Every name is spelled out, so that an editor can follow it to its types and its comment. A
 -- function that is written in C has them here.
 return {
+  --- The version of the library, such as "0.1.0".
+  ---@type string
+  _VERSION = storage.version,
+
   new = storage.new,
   --- A storage of a table's numbers. Nested tables give its shape.
   ---@type fun(type: shstore.Type, numbers: table, options?: shstore.NewOptions): shstore.Storage
@@ -31,6 +35,7 @@ return {
   ---@type fun(type: shstore.Type, bytes: any, options?: shstore.BufferOptions): shstore.Storage
   from_buffer = storage.from_buffer,
   wrap = storage.wrap,
+  struct = storage.struct,
   is_storage = storage.is_storage,
   scope = storage.scope,
 

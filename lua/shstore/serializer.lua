@@ -37,7 +37,8 @@ local function explain(value, functions_allowed)
       or "is a function; use shstore.register, or functions = true"
   elseif kind == "cdata" then
     local name = tostring(ffi.typeof(value)):match("<(.*)>")
-    return ("is cdata or a ctype (%s)"):format(name) .. KEEP_IN_WORKER
+    local remedy = name:find "^struct" and ", or use shstore.struct and no pointer" or ""
+    return ("is cdata or a ctype (%s)"):format(name) .. KEEP_IN_WORKER .. remedy
   elseif io.type(value) then
     return "is a file" .. KEEP_IN_WORKER
   elseif rawequal(value, ffi.C) then

@@ -7,6 +7,8 @@ local ffi = require "ffi"
 local hot = require "shstore.storage.hot"
 local native = require "shstore.native.storage"
 local scope = require "shstore.scope"
+local shapes = require "shstore.storage.shapes"
+local structs = require "shstore.struct"
 
 local class_of, expose = hot.class_of, require("shstore.native.hot").expose
 local methods, try = native.methods, require("shstore.native.guard").try
@@ -40,6 +42,14 @@ local methods, try = native.methods, require("shstore.native.guard").try
 ---@field size fun(self, dim?: integer): integer
 --- The length of each dimension, in a new table.
 ---@field shape fun(self): integer[]
+--- The number of dimensions.
+---@field dim fun(self): integer
+--- The element at one index for each dimension.
+---@field at fun(self, ...: integer): number
+--- `s:put(i, j, ..., value)` sets the element at one index for each dimension.
+---@field put fun(self, ...: number|ffi.cdata*): shstore.Storage
+--- An iterator over `index, value`, with the indices of `s[i]`.
+---@field ipairs fun(self): (fun(s: shstore.Storage, i: integer): integer, number), any, integer
 --- The element type, such as "float32".
 ---@field type fun(self): shstore.Type
 --- The bytes of one element.
@@ -58,7 +68,7 @@ local methods, try = native.methods, require("shstore.native.guard").try
 ---@field slice fun(self, first?: integer, count?: integer): shstore.Storage
 --- A view of one step along the first dimension, without that dimension.
 ---@field row fun(self, index: integer): shstore.Storage
---- A view of the same elements in another shape.
+--- A view of the same elements in another shape. One length may be -1, to have it worked out.
 ---@field reshape fun(self, size: shstore.Size): shstore.Storage
 --- A view of the same bytes as another type.
 ---@field reinterpret fun(self, type: shstore.Type): shstore.Storage
@@ -76,7 +86,8 @@ local methods, try = native.methods, require("shstore.native.guard").try
 ---@field totable fun(self): number[]
 --- The raw bytes, as a string.
 ---@field bytes fun(self): string
---- An FFI pointer to the elements, or of the pointer type `ctype`. It does not keep them alive.
+--- An FFI pointer to the elements, which counts from 0 and does not keep them alive. `ctype` is a
+--- pointer type, or a type from `shstore.struct`.
 ---@field data fun(self, ctype?: string|ffi.ctype*): ffi.cdata*
 --- Lets go now instead of at collection. Views and other processes are unaffected.
 ---@field release fun(self): shstore.Storage
@@ -103,7 +114,7 @@ for name, metatable in pairs(native.metatables) do
   metatable.__tostring = native.tostring
 end
 
-for _, part in ipairs { hot.methods, atomics } do
+for _, part in ipairs { hot.methods, shapes, atomics } do
   for name, method in pairs(part) do
     methods[name] = method
   end
@@ -123,6 +134,8 @@ end
 ---@type table<string|ffi.ctype*, ffi.ctype*>
 local pointer_types = setmetatable({}, { __mode = "k" })
 
+local address_type = ffi.typeof "uintptr_t"
+
 ---@param ctype any
 ---@return ffi.ctype*
 local function parse_pointer_type(ctype)
@@ -130,10 +143,29 @@ local function parse_pointer_type(ctype)
   if not ok and type(ctype) == "string" then
     check.raise("ctype %q is not a C type: %s", ctype, parsed)
   elseif not ok or not is_pointer_type(parsed) then
-    check.refuse(ctype, "ctype", 'a pointer type, such as "float *"')
+    check.refuse(ctype, "ctype", 'a pointer type, such as "float *", or from shstore.struct')
   end
   pointer_types[ctype] = parsed
   return parsed
+end
+
+---@param self shstore.Storage
+---@param struct shstore.Struct
+---@param address any
+local function check_holds(self, struct, address)
+  local bytes = methods.nbytes(self)
+  if bytes % struct.size ~= 0 then
+    check.raise(
+      "the storage's %.0f bytes are not a whole number of structs of %d",
+      bytes,
+      struct.size
+    )
+  elseif tonumber(ffi.cast(address_type, address)) % struct.alignment ~= 0 then
+    check.raise(
+      "the storage does not start at a multiple of %d bytes, as the struct must",
+      struct.alignment
+    )
+  end
 end
 
 ---@param self shstore.Storage
@@ -141,13 +173,18 @@ end
 ---@return ffi.cdata*
 function methods.data(self, ctype)
   methods.size(self) -- raises unless it is a live storage
-  local pointer = assert(class_of(self)).pointer
-  if ctype ~= nil then
+  local pointer, struct = assert(class_of(self)).pointer, structs.of_type(ctype)
+  if struct then
+    pointer = struct.pointer
+  elseif ctype ~= nil then
     pointer = pointer_types[ctype] or parse_pointer_type(ctype)
   end
   local address = expose(self)
   if address == nil then
     methods.size(self) -- a finalizer has released it since
+  end
+  if struct then
+    check_holds(self, struct, address)
   end
   return (ffi.cast(pointer, address))
 end
@@ -202,4 +239,6 @@ return {
   wrap = wrap,
   is_storage = is_storage,
   scope = scope.run,
+  struct = structs.struct,
+  version = native.version,
 }

@@ -163,11 +163,12 @@ size_t shs_lua_check_length(lua_State *L, int index, const char *what) {
   return length;
 }
 
-void shs_lua_check_shape(lua_State *L, int index, const char *what, struct shs_layout *layout) {
+void shs_lua_check_lengths(lua_State *L, int index, const char *what, int64_t least,
+                           struct shs_layout *layout) {
   memset(layout->shape, 0, sizeof layout->shape);
   if (!lua_istable(L, index)) {
     layout->dims = 1;
-    layout->shape[0] = shs_lua_check_integer(L, index, what, 0, SHS_MAX_EXACT);
+    layout->shape[0] = shs_lua_check_integer(L, index, what, least, SHS_MAX_EXACT);
     return;
   }
   size_t dims = shs_lua_check_length(L, index, what);
@@ -176,9 +177,13 @@ void shs_lua_check_shape(lua_State *L, int index, const char *what, struct shs_l
   layout->dims = (uint8_t)dims;
   for (int dim = 0; dim < layout->dims; dim++) {
     lua_rawgeti(L, index, dim + 1);
-    layout->shape[dim] = shs_lua_check_integer(L, -1, what, 0, SHS_MAX_EXACT);
+    layout->shape[dim] = shs_lua_check_integer(L, -1, what, least, SHS_MAX_EXACT);
     lua_pop(L, 1);
   }
+}
+
+void shs_lua_check_shape(lua_State *L, int index, const char *what, struct shs_layout *layout) {
+  shs_lua_check_lengths(L, index, what, 0, layout);
 }
 
 int shs_lua_check_device(lua_State *L, int index, const char *what) {

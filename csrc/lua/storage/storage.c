@@ -1,4 +1,6 @@
 /* The module "shstore.native.storage": the methods of storages, and what their Lua half needs. */
+#include <inttypes.h>
+
 #include "core/storage/copy.h"
 #include "core/storage/describe.h"
 #include "lua/base/access.h"
@@ -91,6 +93,49 @@ static int storage_put(lua_State *L) {
   size_t offset = check_element_offset(L, check_self(L)); /* again, after any finalizers */
   shs_lua_check(L, shs_storage_set_bytes(self, offset, &element, shs_storage_element_size(self)));
   return 0;
+}
+
+/* The arguments from 2 to `last` are the indices. */
+static size_t check_indices(lua_State *L, const struct shs_storage *self, int last) {
+  static const char *const names[SHS_MAX_DIMS] = {"index 1", "index 2", "index 3", "index 4",
+                                                  "index 5", "index 6", "index 7", "index 8"};
+  if (last - 1 != self->layout.dims)
+    shs_lua_raise(L, "there must be one index for each dimension: got %d, expected %d", last - 1,
+                  self->layout.dims);
+  int64_t place = 0;
+  for (int dim = 0; dim < last - 1; dim++) {
+    int64_t length = self->layout.shape[dim];
+    place = place * length + shs_lua_check_integer(L, dim + 2, names[dim], 1, length) - 1;
+  }
+  return (size_t)place * shs_storage_element_size(self);
+}
+
+/* Unboxing may run finalizers, so all of it comes before the look at self. */
+static struct shs_storage *begin_indexed_access(lua_State *L, int last) {
+  for (int i = 3; i <= last; i++)
+    shs_lua_unbox(L, i);
+  return begin_access(L);
+}
+
+static int storage_at(lua_State *L) {
+  int last = lua_gettop(L);
+  const struct shs_storage *self = begin_indexed_access(L, last);
+  shs_lua_push_scalar(L, load(L, self, check_indices(L, self, last)));
+  return 1;
+}
+
+static int storage_put_at(lua_State *L) {
+  int value = lua_gettop(L);
+  struct shs_storage *self = begin_indexed_access(L, value - 1);
+  if (value - 2 < self->layout.dims)
+    shs_lua_raise(L, "put takes %d arguments here: one index for each dimension, and a value",
+                  self->layout.dims + 1);
+  uint64_t element;
+  check_indices(L, self, value - 1);
+  shs_lua_check_element(L, value, "value", self->layout.type, &element);
+  size_t offset = check_indices(L, check_self(L), value - 1); /* again, after any finalizers */
+  shs_lua_check(L, shs_storage_set_bytes(self, offset, &element, shs_storage_element_size(self)));
+  return shs_lua_return_self(L);
 }
 
 static int storage_fill(lua_State *L) {
@@ -187,11 +232,35 @@ static int storage_row(lua_State *L) {
   return 1;
 }
 
+/* Replaces a length of -1 by the one that makes `count` elements. */
+static void infer_length(lua_State *L, struct shs_layout *layout, int64_t count) {
+  int64_t *unknown = NULL, rest = count;
+  bool divides = true;
+  for (int dim = 0; dim < layout->dims; dim++) {
+    int64_t length = layout->shape[dim];
+    if (length < 0 && unknown != NULL)
+      shs_lua_raise(L, "size may have only one -1");
+    if (length < 0)
+      unknown = &layout->shape[dim];
+    else if (length > 0 && rest % length == 0)
+      rest /= length;
+    else
+      divides = false;
+  }
+  if (unknown != NULL && !divides)
+    shs_lua_raise(L, "cannot work out the -1 in size: the other lengths do not divide %" PRId64,
+                  count);
+  if (unknown != NULL)
+    *unknown = rest;
+}
+
 static int storage_reshape(lua_State *L) {
   const struct shs_storage *self = check_self(L);
   struct shs_layout layout = self->layout;
-  shs_lua_check_shape(L, 2, "size", &layout);
-  shs_lua_check(L, shs_storage_reshape(self, &layout, shs_lua_push_view(L, 1)));
+  shs_lua_check_lengths(L, 2, "size", -1, &layout);
+  struct shs_storage *view = shs_lua_push_view(L, 1);
+  infer_length(L, &layout, self->count);
+  shs_lua_check(L, shs_storage_reshape(self, &layout, view));
   return 1;
 }
 
@@ -331,6 +400,8 @@ static const luaL_Reg methods[] = {
     {"element_size", storage_element_size},
     {"nbytes", storage_nbytes},
     {"device", storage_device},
+    {"at", storage_at},
+    {"put", storage_put_at},
     {"fill", storage_fill},
     {"copy", storage_copy},
     {"gather", storage_gather},
@@ -386,5 +457,8 @@ SHS_LUA_MODULE(storage) {
     lua_setfield(L, -2, shs_types[type].name);
   }
   lua_setfield(L, -2, "metatables");
+
+  lua_pushliteral(L, SHSTORE_VERSION);
+  lua_setfield(L, -2, "version");
   return 1;
 }

@@ -38,20 +38,33 @@ local NAN = 0 / 0
 -- overwritten through a reinterpreted view. It forgets what it knows of memory at an `ffi.fill`.
 local fill, barrier = ffi.fill, ffi.new "char[1]"
 
---- The address of the first element, if `i` is an element that host code can reach. A released
---- storage has a count of 0.
+function elements.forget_memory()
+  fill(barrier, 1)
+end
+
+--- The address of the first element, if there are at least `count` and host code can reach them.
+--- A released storage has a count of 0.
+---@param fields table
+---@param count integer
+---@return ffi.cdata*?
+local function host_data(fields, count)
+  local memory = fields.memory -- first, since it is not null if the count is still positive
+  if count <= tonumber(fields.count) and memory.device == HOST then
+    local data = memory.base + fields.offset
+    if band(memory.flags, UNZEROED) == 0 and not held_back.any then
+      return data
+    end
+  end
+end
+elements.host_data = host_data
+
+--- The same, if `i` is one of the elements.
 ---@param fields table
 ---@param i any
 ---@return ffi.cdata*?
 local function locate(fields, i)
-  local memory = fields.memory -- first, since it is not null if the count is still positive
-  if type(i) == "number" and i >= 1 and i <= tonumber(fields.count) and floor(i) == i then
-    if memory.device == HOST and band(memory.flags, UNZEROED) == 0 then
-      local data = memory.base + fields.offset
-      if not held_back.any then
-        return data
-      end
-    end
+  if type(i) == "number" and i >= 1 and floor(i) == i then
+    return (host_data(fields, i))
   end
 end
 

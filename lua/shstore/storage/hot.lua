@@ -1,12 +1,14 @@
 --- The methods that loops call most, in a form that LuaJIT compiles into the loop. A call to a C
 --- function would end the trace. Each does the common case through the FFI, and leaves the rest,
 --- errors included, to the native method of the same name.
+local check = require "shstore.check"
 local elements = require "shstore.storage.elements"
 local ffi = require "ffi"
 local hot = require "shstore.native.hot"
 local jit = require "jit"
 local native = require "shstore.native.storage"
 local scope = require "shstore.scope"
+local structs = require "shstore.struct"
 
 local cast, getmetatable, next, tonumber, type = ffi.cast, getmetatable, next, tonumber, type
 local enlist, fields_of = scope.enlist, elements.fields_of
@@ -19,6 +21,8 @@ local MOST_BLANKS = 64
 ---@field name string
 ---@field element_size integer
 ---@field pointer ffi.ctype*
+---@field load function as in `shstore.Access`
+---@field store function
 ---@field metatable table
 ---@field spent? table the same without a finalizer, for storages that have been released
 ---@field blanks any[] weakly: userdata made ahead, and at 0 how many of them are still unused
@@ -35,6 +39,8 @@ for name, metatable in pairs(native.metatables) do
     name = name,
     element_size = access.size,
     pointer = access.pointer,
+    load = access.load,
+    store = access.store,
     metatable = metatable,
     blanks = setmetatable({ [0] = 0 }, { __mode = "v" }),
     blanks_made = 0,
@@ -230,14 +236,30 @@ local function short_shape(size)
   end
 end
 
---- A zero-filled storage, in shared memory unless the options say otherwise.
----@param element_type shstore.Type
+---@param ctype any
+---@param count any
+---@return integer[]
+local function shape_of_structs(ctype, count)
+  local struct = structs.of_type(ctype)
+  if not struct then
+    check.refuse(ctype, "type", "the name of an element type, or from shstore.struct")
+  end
+  count = type(count) == "cdata" and tonumber(count) or count
+  return { check.integer(count, "n", 0), assert(struct).size }
+end
+
+--- A zero-filled storage, in shared memory unless the options say otherwise. For a type from
+--- `shstore.struct`, `size` counts structs, and the storage has a row of bytes for each.
+---@param element_type shstore.Type|ffi.ctype*
 ---@param size shstore.Size
 ---@param options? shstore.NewOptions
 ---@return shstore.Storage
 ---@return string? message when the first result is nil, for a name that is taken
 ---@return string? code
 local function new(element_type, size, options)
+  if type(element_type) == "cdata" then
+    element_type, size = "uint8", shape_of_structs(element_type, size)
+  end
   local class, zero = class_named[element_type], zero_option(options)
   if class and zero ~= nil then
     local dims, a, b, c, d = short_shape(size)
