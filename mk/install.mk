@@ -5,33 +5,36 @@ BINDIR ?= $(PREFIX)/bin
 LIBDIR ?= $(PREFIX)/lib
 INCLUDEDIR ?= $(PREFIX)/include
 PKGCONFIGDIR ?= $(LIBDIR)/pkgconfig
+CMAKEDIR ?= $(LIBDIR)/cmake/shstore
 LUADIR ?= $(PREFIX)/share/lua/5.1
 LUA_LIBDIR ?= $(LIBDIR)/lua/5.1
 
 HEADERS := $(wildcard csrc/include/*.h)
 
-define PKG_CONFIG_FILE
-prefix=$(PREFIX)
-libdir=$(patsubst $(PREFIX)/%,$${prefix}/%,$(LIBDIR))
-includedir=$(patsubst $(PREFIX)/%,$${prefix}/%,$(INCLUDEDIR))
+CMAKE_FILES := shstore-config.cmake shstore-config-version.cmake
+LINK_FLAG := -lshstore
 
-Name: shstore
-Description: Typed arrays shared between processes with no copies
-Version: $(VERSION)
-Cflags: -I$${includedir}
-Libs: -L$${libdir} -lshstore
-Libs.private: -pthread $(SHS_LDLIBS)
-endef
+# $(call describe,DIRECTORY,FILE) installs mk/package/FILE.in, with its paths relative to DIRECTORY.
+describe = sed -e 's|@VERSION@|$(VERSION)|; s|@SONAME@|$(SONAME)|g; s|@LINK@|$(LINK_FLAG)|' \
+  $(foreach name,PREFIX LIBDIR INCLUDEDIR, \
+    -e "s|@$(name)@|$$(realpath -ms --relative-to='$(1)' '$($(name))')|") \
+  mk/package/$(2).in | install -m 644 -D /dev/stdin '$(DESTDIR)$(1)/$(2)'
 
-.PHONY: install install-runtime install-addons install-rock uninstall dist rock
+.PHONY: install install-runtime install-addons install-headers install-cmake install-rock
+.PHONY: uninstall dist rock
 
-install: export PKG_CONFIG_TEXT = $(PKG_CONFIG_FILE)
-install: install-runtime ## install under PREFIX (/usr/local), staged under DESTDIR if set
+install: install-runtime install-headers ## install under PREFIX (/usr/local), staged under DESTDIR if set
 	ln -sf $(SONAME) '$(DESTDIR)$(LIBDIR)/libshstore.so'
 	install -m 644 $(ARCHIVE) '$(DESTDIR)$(LIBDIR)'
-	install -m 644 -D -t '$(DESTDIR)$(INCLUDEDIR)' $(HEADERS)
-	@echo "$$PKG_CONFIG_TEXT" | install -m 644 -D /dev/stdin '$(DESTDIR)$(PKGCONFIGDIR)/shstore.pc'
 	@$(if $(DESTDIR),,echo "For C programs to find the library, run ldconfig or set LD_LIBRARY_PATH.")
+
+# What C programs need besides the library.
+install-headers: install-cmake
+	install -m 644 -D -t '$(DESTDIR)$(INCLUDEDIR)' $(HEADERS)
+	@$(call describe,$(PKGCONFIGDIR),shstore.pc)
+
+install-cmake:
+	@$(foreach file,$(CMAKE_FILES),$(call describe,$(CMAKEDIR),$(file)) &&) :
 
 # All that Lua programs need.
 install-runtime: all install-addons
@@ -49,7 +52,13 @@ install-addons: addons
 
 # A rock's bin directory could be anywhere, so the library finds its manager in one beside itself.
 # The name shstore there is taken by the add-ons' directory.
-install-rock: install-runtime
+# LuaRocks moves LIBDIR into its tree as a whole, so what C programs need goes inside it too.
+install-rock: INCLUDEDIR = $(LIBDIR)/shstore/include
+install-rock: PKGCONFIGDIR = $(LIBDIR)/shstore/pkgconfig
+install-rock: CMAKEDIR = $(LIBDIR)/shstore/cmake
+install-rock: LINK_FLAG = -l:$(SONAME)
+install-rock: override PREFIX = $(LIBDIR)
+install-rock: install-runtime install-headers
 	install -m 755 -D -t '$(DESTDIR)$(LIBDIR)/bin' $(PROGRAMS)
 
 uninstall: ## remove what install put there
@@ -57,6 +66,7 @@ uninstall: ## remove what install put there
 	rm -f $(patsubst %,'$(DESTDIR)$(LIBDIR)/%',$(SONAME) libshstore.so libshstore.a)
 	rm -f $(patsubst csrc/include/%,'$(DESTDIR)$(INCLUDEDIR)/%',$(HEADERS))
 	rm -f '$(DESTDIR)$(PKGCONFIGDIR)/shstore.pc' '$(DESTDIR)$(LUA_LIBDIR)/shstore.so'
+	rm -f $(patsubst %,'$(DESTDIR)$(CMAKEDIR)/%',$(CMAKE_FILES))
 	rm -rf '$(DESTDIR)$(LUADIR)/shstore' '$(DESTDIR)$(LUA_LIBDIR)/shstore'
 
 dist: ## pack the last commit as build/shstore-VERSION.tar.gz

@@ -75,6 +75,7 @@ $(BUILD)/lua51.a: $(BINDING_OBJECTS)
 zip: $(BINARIES)
 	@cd $(BUILD) && rm -rf $(PACKAGE) $(PACKAGE).zip && mkdir -p $(PACKAGE)/lib
 	@cp -r $(BINARIES) lua csrc/include LICENSE $(BUILD)/$(PACKAGE)
+	@$(MAKE) install-cmake PREFIX=$(abspath $(BUILD))/$(PACKAGE)
 	@cd $(BUILD)/$(PACKAGE) && cp ../*.lib lib && $(MINGW)-strip $(notdir $(BINARIES)) && \
 	  zip -qr ../$(PACKAGE).zip .
 	@echo "Made $(BUILD)/$(PACKAGE).zip"

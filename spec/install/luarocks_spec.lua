@@ -32,12 +32,25 @@ describe("LuaRocks installs a working library", function()
     assert.equal("./lib/luarocks/rocks-5.1/manifest\n", trial.files_in(tree))
   end
 
+  local function assert_serves_c_programs()
+    local library = tree .. "/lib/lua/5.1"
+    local options = "-DLIBRARY=shstore::shstore -DCMAKE_PREFIX_PATH=" .. library
+    assert.matches(" 4000\n1\n$", trial.use_cmake(tree, options))
+    local env = trial.environment(tree)
+    env.PKG_CONFIG_PATH, env.LD_RUN_PATH = library .. "/shstore/pkgconfig", library
+    env.SOURCE = support.root .. "/spec/install/host.c"
+    local command = 'cc "$SOURCE" $(pkg-config --cflags --libs shstore luajit); ./a.out'
+    assert.equal("1\n", trial.shell(support.tmpdir(), command, env))
+  end
+
   -- Optimising is most of a build's time, so only the first spec does.
   local QUICKLY = "CFLAGS=-O0"
 
   it("with `luarocks make`", function()
     luarocks(checkout, "make rockspec/shstore-scm-1.rockspec")
     luarocks(checkout, "make rockspec/shstore-addons-scm-1.rockspec")
+    support.remove_tree(checkout)
+    assert_serves_c_programs()
     assert_works_alone_and_goes_cleanly(true)
   end)
 

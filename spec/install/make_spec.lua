@@ -1,6 +1,8 @@
 local support = require "spec.support"
 local trial = require "spec.install.trial"
 
+local VERSION = require("shstore")._VERSION
+
 local function make(arguments, env)
   env.BUILD = support.build
   return trial.shell(support.root, "make " .. arguments, env)
@@ -10,11 +12,11 @@ describe("make install", function()
   local prefix
 
   before_each(function()
-    -- As a package manager does, stage the tree and then move it into place.
+    -- The tree is made for another place than the one where it is used.
     local directory = support.tmpdir()
     prefix = directory .. "/prefix"
-    make('install DESTDIR="$STAGE" PREFIX="$TO"', { STAGE = directory .. "/stage", TO = prefix })
-    assert(os.rename(directory .. "/stage" .. prefix, prefix))
+    make('install DESTDIR="$STAGE" PREFIX=/opt/elsewhere', { STAGE = directory })
+    assert(os.rename(directory .. "/opt/elsewhere", prefix))
   end)
 
   -- Runs a command as a user of the prefix would, with SOURCES naming this directory.
@@ -66,6 +68,21 @@ describe("make install", function()
     assert.not_matches("lua", output)
   end)
 
+  for _, library in ipairs { "shstore::shstore", "shstore::static" } do
+    it("lets a CMake project link " .. library, function()
+      local options = ("-DCMAKE_PREFIX_PATH=%s -DLIBRARY=%s -DWANTED=0.1"):format(prefix, library)
+      assert.equal(VERSION .. " 4000\n1\n", trial.use_cmake(prefix, options))
+    end)
+  end
+
+  it("is not taken by a CMake project that wants another version", function()
+    for _, wanted in ipairs { "99", "0.0.1...0.0.2", "0.0.1...<" .. VERSION } do
+      local options = ("-DCMAKE_PREFIX_PATH=%s '-DWANTED=%s'"):format(prefix, wanted)
+      local problem = support.error_of(trial.use_cmake, prefix, options)
+      assert.matches("not accepted.*version: " .. VERSION, problem)
+    end
+  end)
+
   for language, compiler in pairs { C = "cc", ["C++"] = "c++ -x c++" } do
     it("lets a host in " .. language .. " share one core with its script", function()
       support.require_program(compiler:match "%S+")
@@ -106,6 +123,15 @@ describe("make install", function()
 end)
 
 describe("make", function()
+  it("describes a tree whose headers were placed differently", function()
+    local prefix = support.tmpdir()
+    make('install PREFIX="$TO" INCLUDEDIR="$TO/some/headers"', { TO = prefix })
+    local list = "ls $(pkg-config --variable=includedir shstore)"
+    assert.matches("shstore.h", trial.shell(prefix, list, trial.environment(prefix)))
+    local options = "-DLIBRARY=shstore::shstore -DCMAKE_PREFIX_PATH=" .. prefix
+    assert.equal(VERSION .. " 4000\n1\n", trial.use_cmake(prefix, options))
+  end)
+
   it("says nothing when there is nothing to do", function()
     make("", {})
     assert.equal("", make("2>&1", {}))

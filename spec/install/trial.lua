@@ -129,6 +129,22 @@ function trial.assert_works(prefix)
   support.wait_gone(managers[1])
 end
 
+--- Builds the project of this directory with CMake, and gives what its two programs print. Only the
+--- package tells it where the library is, at run time too.
+---@param prefix string the tree, for the host's script
+---@param options string for cmake
+function trial.use_cmake(prefix, options)
+  support.require_program "cmake"
+  local env = trial.environment(prefix)
+  env.SOURCES, env.PKG_CONFIG_PATH, env.PATH = support.root .. "/spec/install", nil, nil
+  local build = 'cmake "$SOURCES" %s >log; cmake --build . >log; ./tool; ./host preload'
+  local output = trial.shell(support.tmpdir(), build:format(options), env)
+  for _, manager in ipairs(managers_in(prefix)) do
+    support.wait_gone(manager) -- or it would serve the next spec too
+  end
+  return output
+end
+
 --- From a directory that has only the JSON rock, uses the add-ons that are installed in `prefix`.
 ---@return table outcome
 function trial.use_addons(prefix)
