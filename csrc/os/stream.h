@@ -27,7 +27,7 @@ int shs_os_stdio_descriptor(FILE *file);
 /* Takes up to `bytes` of the input that `file` has buffered, and never reads more. */
 size_t shs_os_stdio_take(FILE *file, void *to, size_t bytes);
 /* Writes out, or for a regular file gives back, what `file` has buffered, after which its
- * descriptor may be used in its place. */
-int shs_os_stdio_settle(FILE *file);
+ * descriptor may be used in its place. If that is for `writing`, some bytes must follow. */
+int shs_os_stdio_settle(FILE *file, bool writing);
 
 #endif

@@ -78,7 +78,7 @@ int shs_stream_close(struct shs_stream *stream, int status) {
 static int settle(struct shs_stream *stream) {
   FILE *file = stream->unsettled;
   stream->unsettled = NULL;
-  return file != NULL ? shs_os_stdio_settle(file) : 0;
+  return file != NULL ? shs_os_stdio_settle(file, stream->writing) : 0;
 }
 
 /* One read or write, which may give -EAGAIN. The host's `proceed` is called last, since it may move

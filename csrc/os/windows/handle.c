@@ -1,16 +1,8 @@
-#include <io.h>
-
 #include "os/probe.h"
-#include "os/windows/win32.h"
+#include "os/windows/runtime.h"
 
-/* The host's C runtime may not be this library's, so only the standard streams are sure to have the
- * same descriptors in both. */
 struct shs_os_handle shs_os_handle_of_descriptor(int descriptor) {
-  static const DWORD streams[] = {STD_INPUT_HANDLE, STD_OUTPUT_HANDLE, STD_ERROR_HANDLE};
-  if (descriptor < 0)
-    return SHS_NO_HANDLE;
-  return shs_win32_handle(descriptor <= 2 ? GetStdHandle(streams[descriptor])
-                                          : (HANDLE)_get_osfhandle(descriptor));
+  return shs_win32_handle_in_runtime(descriptor);
 }
 
 int shs_os_descriptor_of(struct shs_os_handle handle) {

@@ -4,10 +4,10 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "os/library.h"
 #include "os/probe.h"
 #include "os/system.h"
 #include "os/windows/launch.h"
+#include "os/windows/runtime.h"
 
 /* From ntdll. No documented call resumes a whole process. */
 LONG NTAPI NtResumeProcess(HANDLE process);
@@ -179,30 +179,14 @@ int shs_os_inherit(int32_t parent, struct shs_os_handle shared, struct shs_os_ha
   return status;
 }
 
-/* A C runtime may be LuaJIT's and not this library's, and each has buffers of its own. */
-static struct {
-  bool was_sought;
-  int (*flush)(void *file);
-  void *(*stream)(unsigned number);
-} universal_runtime;
-
-static bool has_universal_runtime(void) {
-  if (!universal_runtime.was_sought) {
-    HMODULE library = GetModuleHandleW(L"ucrtbase.dll");
-    if (library != NULL &&
-        shs_os_library_function(library, "__acrt_iob_func", &universal_runtime.stream))
-      shs_os_library_function(library, "fflush", &universal_runtime.flush);
-    universal_runtime.was_sought = true;
-  }
-  return universal_runtime.flush != NULL;
-}
-
 /* Standard error is buffered too, unless it is a console. */
 void shs_os_flush_output(void) {
+  const struct shs_win32_runtime *runtime = shs_win32_runtime();
   (void)fflush(stdout);
   (void)fflush(stderr);
-  for (unsigned number = 1; number <= 2 && has_universal_runtime(); number++)
-    universal_runtime.flush(universal_runtime.stream(number));
+  for (unsigned number = 1; number <= 2 && runtime != NULL && runtime->standard_stream != NULL;
+       number++)
+    runtime->flush(runtime->standard_stream(number));
 }
 
 /* The C runtimes keep the transcript, which is of no matter: a supervisor prints nothing. */
@@ -225,8 +209,8 @@ void shs_os_set_title(const char *title) {
 /* ExitProcess would run each library's exit handlers. */
 void shs_os_leave(int status) {
   (void)fflush(NULL);
-  if (has_universal_runtime())
-    universal_runtime.flush(NULL);
+  if (shs_win32_runtime() != NULL)
+    shs_win32_runtime()->flush(NULL);
   for (;;)
     TerminateProcess(GetCurrentProcess(), (UINT)status);
 }

@@ -119,7 +119,8 @@ size_t shs_os_stdio_take(FILE *file, void *to, size_t bytes) {
   return buffered == 0 ? 0 : fread(to, 1, bytes < buffered ? bytes : buffered, file);
 }
 
-int shs_os_stdio_settle(FILE *file) {
+int shs_os_stdio_settle(FILE *file, bool writing) {
+  (void)writing;
   if (SHS_FAULT("fflush"))
     return -ENOSPC;
   struct silence silence;
