@@ -7,28 +7,38 @@ FOR_WINDOWS = SYSTEM=windows CC=$(MINGW)-gcc AR=$(MINGW)-ar
 # The specs run in one build, which has assertions and probes.
 WINDOWS_TEST_BUILD = $(FOR_WINDOWS) VARIANT=probes BUILD=$(BUILD)/windows-test CFLAGS='-O1 -g1'
 
-.PHONY: windows test-windows windows-specs windows-test-build
+WINDOWS_SPECS := $(if $(filter command line,$(origin SPECS)),$(SPECS),$(addprefix spec/, \
+  c channels files harness heap luajit mapping serializer sharing storage sync windows))
+
+.PHONY: windows test-windows bench-windows windows-specs windows-test-build windows-trial
 
 windows: ## cross-build build/windows/shstore-VERSION-win64.zip
 	@scripts/need build windows
 	@$(MAKE) $(FOR_WINDOWS) BUILD=$(BUILD)/windows zip
 
 test-windows: ## install mingw and wine, then run the specs under wine (SPECS=... picks some)
-	@scripts/need build windows wine
+	@scripts/need build windows wine demo
 	@$(MAKE) windows-specs
 
-windows-specs: windows-test-build
-	@$(WINE_ENV) $(LUAJIT) scripts/run-specs.lua $(SPECS)
+bench-windows: ## time an empty job under wine, beside a named pipe
+	@scripts/need build windows wine demo
+	@$(MAKE) windows-trial
+	@LUA_PATH=';;' LUA_CPATH=';;' scripts/wine $(BUILD)/windows/trial/luajit.exe bench/windows/pool.lua
+
+windows-specs: windows-test-build \
+  $(if $(filter spec/windows spec/windows/ spec/windows/package%,$(WINDOWS_SPECS)),windows-trial)
+	@LUA_PATH=';;' LUA_CPATH=';;' SHSTORE_BUILD=$(abspath $(BUILD))/windows-test \
+	  SPEC_WINDOWS_LUAJIT=$(WINDOWS_TOOLS)/bin/luajit.exe $(LUAJIT) scripts/run-specs.lua $(WINDOWS_SPECS)
 
 windows-test-build: $(WINDOWS_TOOLS)/.complete
-	@$(MAKE) $(WINDOWS_TEST_BUILD) binaries
+	@$(MAKE) $(WINDOWS_TEST_BUILD) binaries windows-test-programs
+
+windows-trial: $(WINDOWS_TOOLS)/.complete
+	@$(MAKE) $(FOR_WINDOWS) BUILD=$(BUILD)/windows trial
 
 $(WINDOWS_TOOLS)/.complete:
 	@echo "Building LuaJIT for Windows in $(@D)"
 	@scripts/windows-tools $(@D)
-
-WINE_ENV = SHSTORE_BUILD=$(abspath $(BUILD))/windows-test \
-  SPEC_LUAJIT='scripts/wine $(WINDOWS_TOOLS)/bin/luajit.exe'
 
 WINDOWS_CFLAGS := -include csrc/os/windows/prelude.h -D_WIN32_WINNT=0x0A00 -DWIN32_LEAN_AND_MEAN
 WINDOWS_SOURCES := $(shell find csrc spec -path '*/windows/*.c')
@@ -50,7 +60,7 @@ LINK_DLL = $(LINK) -shared -Wl,--export-all-symbols,--version-script=csrc/export
 BINARIES := $(addprefix $(BUILD)/bin/,shstore.dll shstore-core.dll shstore.exe)
 PACKAGE := shstore-$(VERSION)-win64
 
-.PHONY: binaries zip
+.PHONY: binaries zip trial windows-test-programs
 
 binaries: $(BINARIES)
 	@:
@@ -79,5 +89,27 @@ zip: $(BINARIES)
 	@cd $(BUILD)/$(PACKAGE) && cp ../*.lib lib && $(MINGW)-strip $(notdir $(BINARIES)) && \
 	  zip -qr ../$(PACKAGE).zip .
 	@echo "Made $(BUILD)/$(PACKAGE).zip"
+
+# The zip as a user would unpack it, a program with no Lua beside it, and the demo's data.
+trial: zip
+	@rm -rf $(BUILD)/trial && cp -r $(WINDOWS_TOOLS)/bin $(BUILD)/trial
+	@cd $(BUILD)/trial && unzip -q ../$(PACKAGE).zip && mkdir alone && cp shstore-core.dll alone
+	@$(CC) -I$(BUILD)/trial/include -o $(BUILD)/trial/alone/tool.exe spec/install/tool.c \
+	  $(BUILD)/trial/lib/shstore-core.lib
+	@cp -rL "$${FASHION_MNIST:-/usr/share/datasets/fashion-mnist}" $(BUILD)/trial/fashion && \
+	  gzip -d $(BUILD)/trial/fashion/*.gz
+
+# The other C tests are of forks, descriptors and POSIX names throughout.
+WINDOWS_C_TESTS := $(patsubst %,$(BUILD)/spec/c/%_test.exe,api channel convert cuda_reference message)
+
+windows-test-programs: $(WINDOWS_C_TESTS) $(BUILD)/bin/spec/support/allocator.dll
+	@:
+
+$(WINDOWS_C_TESTS): %.exe: %.o $(C_HARNESS)
+	$(LINK) -static -pthread
+$(BUILD)/spec/c/convert_test.exe: $(BUILD)/spec/c/convert_model.o
+
+$(BUILD)/bin/spec/%.dll: $(BUILD)/spec/%.o $(WINDOWS_TOOLS)/bin/lua51.dll
+	$(LINK) -shared
 
 endif

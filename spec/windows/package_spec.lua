@@ -2,10 +2,10 @@
 local markdown = require "spec.support.markdown"
 local support = require "spec.support"
 
-local TRIAL = support.build .. "/trial"
+local TRIAL = support.build .. "/../windows/trial"
 
 local function run(program, ...)
-  local env = { LUA_PATH = false, LUA_CPATH = false, FASHION_MNIST = support.build .. "/fashion" }
+  local env = { LUA_PATH = false, LUA_CPATH = false, FASHION_MNIST = TRIAL .. "/fashion" }
   return support
     .start({ TRIAL .. "/" .. program, ... }, { env = env, cwd = support.tmpdir() })
     :get()
