@@ -179,6 +179,69 @@ end
 compare_frames("parallel_for on 100 us of work, back to back", 0, { faster = 1.7 })
 compare_frames("parallel_for on 100 us of work, after 8 ms idle", 0.008, { within = 1.25 })
 
+local function work_a_millisecond(started)
+  started:atomic_add(1, 1)
+  local stop = bench.now() + 1e-3
+  while bench.now() < stop do
+  end
+end
+
+local function count_started(started)
+  return started:atomic_load(1)
+end
+
+-- Calls at the worst moment, just as one of 1,000 queued jobs has started. Returns the seconds that
+-- the call took, and how many of those jobs started ahead of it once it was queued.
+local function call_behind_queue(pool)
+  local started, futures = shstore.new("int32", 1), {}
+  for i = 1, 1020 do
+    futures[i] = pool:submit(work_a_millisecond, started)
+  end
+  local view, seen = pool:with { priority = "high" }, count_started(started)
+  while count_started(started) == seen do
+  end
+  local start = bench.now()
+  local future = view:submit(count_started, started)
+  seen = count_started(started)
+  local ahead = future:get() - seen
+  local seconds = bench.now() - start
+  for i = #futures, 1, -1 do
+    futures[i]:cancel()
+  end
+  pool:call(nothing)
+  return seconds, ahead
+end
+
+local most_ahead = 0
+local behind_queue = on_pool("high priority", 1, function(pool)
+  local seconds, ahead = call_behind_queue(pool)
+  most_ahead = math.max(most_ahead, ahead)
+  return seconds
+end)
+behind_queue.once = true
+
+if
+  bench.compare {
+    name = "An empty job behind 1,000 queued jobs of 1 ms",
+    cases = {
+      behind_queue,
+      on_pool("one such job", 1, function(pool, n)
+        for _ = 1, n do
+          pool:call(work_a_millisecond, shstore.new("int32", 1))
+        end
+      end),
+    },
+    targets = { { case = "high priority", against = "one such job", within = 1.1 } },
+  }
+then
+  bench.figure {
+    name = "Queued jobs that started ahead of a high-priority one",
+    value = most_ahead,
+    unit = "jobs",
+    at_most = 0,
+  }
+end
+
 local function hold_until_set(gate)
   gate:wait(1, 0)
 end

@@ -29,6 +29,20 @@ struct shs_pool_settings {
   size_t kept_count;
 };
 
+/* A free worker takes the oldest job of the highest priority. Urgent jobs are the pool's own. */
+enum shs_priority { SHS_LOW, SHS_NORMAL, SHS_HIGH, SHS_URGENT, SHS_PRIORITIES };
+
+struct shs_job_settings {
+  uint32_t worker; /* from 1, or 0 for any */
+  enum shs_priority priority;
+  int64_t time_limit; /* 0 for the pool's */
+};
+
+/* `done` and `failed` leave out cancelled jobs and the pool's own. */
+struct shs_pool_stats {
+  uint64_t pending, running, done, failed, restarts;
+};
+
 enum shs_outcome {
   SHS_JOB_RETURNED,
   SHS_JOB_RAISED,
@@ -61,6 +75,7 @@ struct shs_result {
   struct shs_holding arguments;
   struct shs_memory *keeper;
   struct shs_result *next;
+  bool is_counted;
 };
 
 struct shs_range {
@@ -100,12 +115,17 @@ bool shs_pool_is_running(const struct shs_pool *pool);
 int32_t shs_pool_pid(const struct shs_pool *pool, uint32_t worker);
 /* The jobs that shs_pool_collect has yet to give. */
 uint64_t shs_pool_outstanding(const struct shs_pool *pool);
+/* As of when shs_pool_collect last gave 0. */
+struct shs_pool_stats shs_pool_stats(const struct shs_pool *pool);
 
-/* Queues a job for a worker (from 1), or for any (0). One with no bytes only shows that the worker
- * has started. The message takes no holds: the pool keeps its memories. A `time_limit` other than 0
- * stands in for the pool's. `*job` is valid until the job is collected or withdrawn. */
-int shs_pool_submit(struct shs_pool *pool, uint32_t worker, int64_t time_limit,
+/* Queues a job. An empty message does nothing, and serves to learn that a worker has started. The
+ * message takes no holds: the pool keeps its memories. `*job` is valid until the job is collected
+ * or withdrawn. */
+int shs_pool_submit(struct shs_pool *pool, const struct shs_job_settings *settings,
                     const struct shs_outgoing *message, struct shs_job **job);
+/* Sets the pool's update: a message that every worker, and each later replacement, acts on before
+ * its next job. It takes the place of any earlier one, and may refer to no memories. */
+int shs_pool_set_update(struct shs_pool *pool, const struct shs_outgoing *message);
 /* Jobs are numbered from 1. */
 uint64_t shs_pool_number(const struct shs_job *job);
 uint64_t shs_pool_next_number(const struct shs_pool *pool);
@@ -113,8 +133,9 @@ uint64_t shs_pool_next_number(const struct shs_pool *pool);
 bool shs_pool_is_waiting(struct shs_job *job);
 /* Drops a job and returns true, unless it has started. */
 bool shs_pool_withdraw(struct shs_pool *pool, struct shs_job *job);
-/* Has the worker killed if it is still running the job, which is then collected as usual. */
-void shs_pool_kill_job(struct shs_pool *pool, struct shs_job *job);
+/* Tells a job that has started that its result is not wanted. With `kills`, its worker is killed if
+ * it is still running the job. Either way the job is then collected as usual. */
+void shs_pool_cancel(struct shs_pool *pool, struct shs_job *job, bool kills);
 /* Takes a finished job and gives 1, or gives 0 with no system call. It passes over those of loops.
  * The result is then to be committed or put back. */
 int shs_pool_collect(struct shs_pool *pool, struct shs_result **result);
@@ -145,6 +166,7 @@ void shs_pool_reclaim(struct shs_pool *pool);
 
 struct shs_loop_settings {
   int64_t n; /* at least 1 */
+  enum shs_priority priority;
   int64_t time_limit;
   bool joins; /* whether the caller runs ranges too */
 };
@@ -178,6 +200,12 @@ int shs_worker_begin_init(struct shs_worker *worker, struct shs_incoming *init);
 /* A worker whose `init` failed takes one job, to answer it with that failure. */
 void shs_worker_end_init(struct shs_worker *worker, bool succeeded);
 
+/* Whether there is an update that this worker has not ended. */
+bool shs_worker_has_update(const struct shs_worker *worker);
+/* Gives the latest update's message, which is to be committed even after a failure. */
+int shs_worker_begin_update(struct shs_worker *worker, struct shs_incoming *update);
+void shs_worker_end_update(struct shs_worker *worker);
+
 /* Claims a job, whose message is to be committed before the job ends. Gives 0, -ETIMEDOUT, -EPIPE
  * when the worker is to end, or -ENOBUFS when another process wants it to collect its garbage. A
  * deadline below 0 counts from when it goes to sleep, which saves a busy worker from reading the
@@ -185,6 +213,8 @@ void shs_worker_end_init(struct shs_worker *worker, bool succeeded);
 int shs_worker_take(struct shs_worker *worker, int64_t deadline, struct shs_incoming *job);
 /* The job's part of a loop. Its `first` is 0 for any other job. */
 struct shs_range shs_worker_range(const struct shs_worker *worker);
+/* Whether it is running a job that shs_pool_cancel has been called for. */
+bool shs_worker_is_cancelled(const struct shs_worker *worker);
 /* Says that the worker has no garbage left that it can collect. */
 void shs_worker_note_tidy(struct shs_worker *worker);
 /* As shs_pool_reclaim, for the other workers. */

@@ -110,6 +110,7 @@ return {
 
   pool = pool.pool,
   worker = pool.worker,
+  cancelled = pool.cancelled,
   loader = loader.loader,
 
   --- Device memory. CUDA is loaded when it is first needed.

@@ -5,8 +5,10 @@ local futures = require "shstore.pool.future"
 local guard = require "shstore.native.guard"
 local imap = require "shstore.pool.imap"
 local inline = require "shstore.pool.inline"
+local is_cancelled = require("shstore.native.worker").is_cancelled
 local jobs = require "shstore.pool.jobs"
 local native = require "shstore.native.pool"
+local reload = require "shstore.pool.reload"
 local start = require "shstore.pool.start"
 local worker = require "shstore.pool.worker"
 
@@ -23,10 +25,13 @@ local worker = require "shstore.pool.worker"
 ---@field is_scoped boolean
 ---@field spare? shstore.Future for `call`, which seldom needs one
 ---@field inline? shstore.Inline
+---@field reload_count integer failed ones included
+---@field reloaded shstore.ModuleVersion[] what a replacement has to load
 
 --- A pool under some options. It is the metatable of the userdata that the program has.
 ---@class shstore.PoolView
 ---@field pool shstore.PoolState
+---@field priority? integer from `jobs.PRIORITIES`; the default is normal
 ---@field timeout? number stands in for `job_timeout`
 ---@field caller? boolean whether the caller runs ranges of `parallel_for` too
 
@@ -124,7 +129,12 @@ function Pool:call(fn, ...)
   local future = state.spare or futures.new(state)
   state.spare = nil
   future[1] = fn
-  return end_call(state, future, native.call(state.handle, future, 0, view.timeout, nil, fn, ...))
+  local priority, timeout = view.priority, view.timeout
+  return end_call(
+    state,
+    future,
+    native.call(state.handle, future, 0, priority, timeout, nil, fn, ...)
+  )
 end
 
 --- The first result of `fn(item, ...)` for each item, in order. Items travel in batches.
@@ -136,10 +146,14 @@ function Pool:map(fn, list, ...)
   return (batches.map(open_view_of(self, fn), fn, list, ...))
 end
 
+---@class shstore.ImapOptions
+---@field ordered? boolean false gives the results as they finish
+---@field prefetch? integer how many items to draw ahead; the default is twice the workers, plus 1
+
 --- An iterator over `index, fn(item)` that draws only `prefetch` items ahead.
 ---@param fn fun(item: any): any
 ---@param list_or_iterator any[]|fun(): any
----@param options? { ordered?: boolean, prefetch?: integer }
+---@param options? shstore.ImapOptions
 ---@return fun(): integer?, any
 function Pool:imap(fn, list_or_iterator, options)
   return (imap(open_view_of(self, fn), fn, list_or_iterator, options))
@@ -165,6 +179,38 @@ end
 ---@return any[]
 function Pool:broadcast(fn, ...)
   return (batches.broadcast(open_view_of(self, fn), fn, ...))
+end
+
+--- Has every worker, and each later replacement, load these modules anew before its next job. It
+--- waits for the running jobs. It raises if a module fails to load, and all then keep the old ones.
+---@param name string as for `require`
+---@param ... string
+---@return shstore.Pool
+function Pool:reload(name, ...)
+  local view = view_of(self)
+  if view.pool.is_closed then
+    check.raise "the pool is closed"
+  end
+  reload(view, name, ...)
+  return self
+end
+
+---@class shstore.PoolStats
+---@field pending integer jobs that are waiting for a worker
+---@field running integer jobs that a worker is running
+---@field done integer jobs that have returned
+---@field failed integer jobs that have raised, died or timed out
+---@field restarts integer workers that have ended and had to be replaced
+
+--- Counts of the pool's jobs and restarts. It neither waits nor runs callbacks.
+---@return shstore.PoolStats
+function Pool:stats()
+  local state = state_of(self)
+  if state.inline then
+    return (inline.stats(state.inline))
+  end
+  futures.leave_for_poll(state, native.collect(state.handle))
+  return (native.stats(state.handle))
 end
 
 ---@param _ any
@@ -247,10 +293,11 @@ local function describe(pool)
 end
 
 ---@param state shstore.PoolState
+---@param priority? integer
 ---@param timeout? number
 ---@param caller? boolean
 ---@return shstore.Pool
-local function wrap(state, timeout, caller)
+local function wrap(state, priority, timeout, caller)
   local pool = newproxy(false)
   debug.setmetatable(pool, {
     __index = Pool,
@@ -258,6 +305,7 @@ local function wrap(state, timeout, caller)
     __tostring = describe,
     __name = "pool",
     pool = state,
+    priority = priority,
     timeout = timeout,
     caller = caller,
   })
@@ -265,10 +313,12 @@ local function wrap(state, timeout, caller)
 end
 
 ---@class shstore.JobOptions
+---@field priority? "high"|"normal"|"low" a free worker takes the oldest job of the highest priority
 ---@field timeout? number `job_timeout` for these jobs
 ---@field caller? boolean the caller runs ranges of `parallel_for` too
 
-local WITH_KEYS = { "timeout", "caller" }
+local WITH_KEYS = { "priority", "timeout", "caller" }
+local PRIORITY_NAMES = { "high", "normal", "low" }
 
 --- The same pool, with every method, under these options and any that this one has already.
 ---@param options shstore.JobOptions
@@ -281,7 +331,11 @@ function Pool:with(options)
     check.refuse(timeout, "timeout", "a positive number of seconds")
   end
   local caller = check.optional(options.caller, "caller", "boolean", view.caller)
-  return wrap(view.pool, timeout or view.timeout, caller)
+  local priority = view.priority
+  if options.priority ~= nil then
+    priority = jobs.PRIORITIES[check.choice(options.priority, "priority", PRIORITY_NAMES)]
+  end
+  return wrap(view.pool, priority, timeout or view.timeout, caller)
 end
 
 ---@param state shstore.PoolState
@@ -317,6 +371,8 @@ local function make_pool(options)
     has_started = false,
     is_closed = false,
     is_scoped = options.scoped == true,
+    reload_count = 0,
+    reloaded = {},
   }
   return guard.finally(function()
     if not state.has_started then
@@ -337,5 +393,11 @@ return {
   ---@return shstore.Worker?
   worker = function()
     return worker.current
+  end,
+
+  --- In a job, whether its future was cancelled. Elsewhere false. It compiles into loops.
+  ---@return boolean
+  cancelled = function()
+    return is_cancelled()
   end,
 }

@@ -72,6 +72,28 @@ local function is_short_job(problem)
 end
 
 local function describe_calls(workers)
+  it("of reload leaves all the old modules or all the new, and a pool that works", function()
+    local pool, number = new_pool { workers = 2 * workers }, 0
+    local function versions()
+      return { package.loaded.first or 0, package.loaded.second or 0 }
+    end
+    support.defer(function()
+      package.preload.first, package.preload.second = nil, nil
+      package.loaded.first, package.loaded.second = nil, nil
+    end)
+    each_error(function(strike)
+      local old = pool:call(versions)[1]
+      number = number + 1
+      local loader = loadstring("return " .. number)
+      package.preload.first, package.preload.second = loader, loader
+      local ok = strike(pool.reload, pool, "first", "second")
+      local seen = pool:broadcast(versions)
+      local version = (ok or seen[1][1] ~= old) and number or old
+      assert.same({ { version, version }, { version, version } }, { seen[1], seen[#seen] })
+      assert.equal(loader, package.preload.second)
+    end, workers == 0 and 97 or 1)
+  end)
+
   it("of call leaves a pool that works", function()
     local pool = new_pool { workers = workers }
     each_error(function(strike)
@@ -216,6 +238,48 @@ describe("an error at any moment", function()
       -- An error inside a callback is that callback's.
       assert(calls[1] <= 1 and calls[2] == 1 and calls[3] == 1)
       assert.is_false(posix.readable(pool:fd()))
+    end)
+  end)
+
+  it("of await leaves nothing that would resume its coroutine", function()
+    local pool = new_pool { workers = 1 }
+    each_error(function(strike)
+      local future, resumptions = finish_unseen(pool, math.abs, -7), 0
+      local thread = coroutine.create(function()
+        strike(future.await, future)
+        while true do
+          coroutine.yield(true)
+          resumptions = resumptions + 1
+        end
+      end)
+      repeat
+        local _, has_left = assert(coroutine.resume(thread))
+      until has_left
+      pool:poll()
+      assert.same({ 0, 7 }, { resumptions, future:get() })
+    end)
+  end)
+
+  it("of poll strands no coroutine that is in await", function()
+    local pool = new_pool { workers = 1 }
+    each_error(function(strike)
+      local future = finish_unseen(pool, math.abs, -7)
+      local thread = coroutine.create(future.await)
+      assert(coroutine.resume(thread, future))
+      strike(pool.poll, pool)
+      assert(coroutine.status(thread) == "dead" or posix.readable(pool:fd()))
+      pool:poll()
+      assert.equal("dead", coroutine.status(thread))
+    end)
+  end)
+
+  it("of stats loses no result, and counts it once", function()
+    local pool, jobs = new_pool { workers = 1 }, 0
+    each_error(function(strike)
+      local future = finish_unseen(pool, make_closure, 7)
+      jobs = jobs + 1
+      strike(pool.stats, pool)
+      assert.same({ 7, jobs }, { future:get()(), pool:stats().done })
     end)
   end)
 

@@ -46,6 +46,20 @@ function helpers.await_arrivals(gate, count)
   end, "jobs to start")
 end
 
+--- Gives a child that opens the gate when this process next blocks, as in a wait for its jobs.
+function helpers.open_when_waiting(gate)
+  local support, caller = require "spec.support", helpers.pid()
+  local has_forked = shstore.new("int32", 1)
+  local child = support.fork(function()
+    has_forked:wait(1, 0)
+    support.wait_state(caller, "S")
+    helpers.open(gate)
+  end)
+  has_forked:atomic_store(1, 1)
+  has_forked:notify(1)
+  return child
+end
+
 --- Makes pools that are killed when the spec ends.
 function helpers.maker(start)
   return function(options)

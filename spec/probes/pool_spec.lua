@@ -5,6 +5,7 @@ local shstore = require "shstore"
 local support = require "spec.support"
 
 local JOBS = 4
+local PRIORITIES = { "normal", "low", "normal", "high" }
 
 local function job(runs, i)
   runs:atomic_add(i, 1)
@@ -40,7 +41,8 @@ local function run_jobs(pool)
   local runs, futures = shstore.new("int32", JOBS), {}
   await_sleep(pool)
   for i = 1, JOBS do
-    futures[i] = i == 1 and pool:submit_to(1, job, runs, i) or pool:submit(job, runs, i)
+    local view = pool:with { priority = PRIORITIES[i] }
+    futures[i] = i == 1 and view:submit_to(1, job, runs, i) or view:submit(job, runs, i)
   end
   local left = JOBS
   while left > 0 do
@@ -98,6 +100,42 @@ describe("a pool", function()
           assert(counts[i] == 1 or counts[i] == 0 and not ok)
         end
       end
+    end)
+  end)
+
+  local function version()
+    return package.loaded.probed
+  end
+
+  -- Gives what the workers are to have afterwards.
+  local function try_reload(pool, old, new)
+    package.preload.probed = loadstring("return " .. new)
+    local ok, problem = pcall(pool.reload, pool, "probed")
+    package.preload.probed = nil
+    return ok and new or old, problem
+  end
+
+  it("reloads in all workers or in none when a process dies at any step", function()
+    probes.each_step({ prefix = "pool." }, function(probe)
+      local pool, expected = start_under(probe, { max_jobs = 1 }), nil
+      for new = 1, pool and 2 or 0 do
+        local problem
+        expected, problem = try_reload(pool, expected, new)
+        assert(expected == new or problem:find "died", problem)
+        local ran, seen = pcall(pool.broadcast, pool, version)
+        assert(ran or seen:find "died", seen)
+        assert(not ran or seen[1] == expected and seen[2] == expected, "the versions are mixed")
+      end
+    end)
+  end)
+
+  it("reloads in all workers or in none when any call of the caller's fails", function()
+    probes.each_call(function(probe)
+      local pool = helpers.maker "fork"()
+      package.preload.probed = loadstring "return 1"
+      local ok = probe:pcall(pool.reload, pool, "probed")
+      package.preload.probed = nil
+      assert.same(ok and { 1, 1 } or {}, pool:broadcast(version))
     end)
   end)
 

@@ -151,15 +151,19 @@ local function end_pool(actor)
   end
 end
 
+local function with_any_priority(pool)
+  return pool:with { priority = pick { "high", "normal", "normal", "low" } }
+end
+
 local function run_jobs(actor)
   actor.pool = actor.pool or shstore.pool(pool_options())
   local futures, sent = {}, {}
   for i = 1, math.random(24) do
     sent[i] = some_kept(actor)
     local storage, stamp = sent[i].storage, sent[i].stamp
-    futures[i] = i % 5 == 0
-        and actor.pool:submit_to(math.random(#actor.pool), stamps.echo, storage, stamp)
-      or actor.pool:submit(stamps.echo, storage, stamp, pick { "heap", "heap", "heap", "name" })
+    local pool = with_any_priority(actor.pool)
+    futures[i] = i % 5 == 0 and pool:submit_to(math.random(#pool), stamps.echo, storage, stamp)
+      or pool:submit(stamps.echo, storage, stamp, pick { "heap", "heap", "heap", "name" })
   end
   pick(futures):cancel { kill = math.random(8) == 1 }
   for i, future in ipairs(futures) do
@@ -183,6 +187,7 @@ end
 local function run_loop(actor)
   actor.pool = actor.pool or shstore.pool(pool_options())
   local pool = actor.pool:with { caller = math.random(2) == 1, timeout = pick { 600, math.huge } }
+  pool = with_any_priority(pool)
   local counts = shstore.new("int32", math.random(100))
   local ok, problem = pcall(pool.parallel_for, pool, #counts, count_range, counts)
   for i = 1, #counts do
@@ -193,6 +198,24 @@ local function run_loop(actor)
     return counts[i]
   end, { 1, #counts })
   assert(ends[1] + ends[2] == 2, "map gave a wrong value")
+end
+
+local function reloaded_stamp()
+  return package.loaded.soak_stamp
+end
+
+--- Whatever is killed, all the workers and their replacements have the same version.
+local function reload_module(actor)
+  actor.pool = actor.pool or shstore.pool(pool_options())
+  local pool, stamp = actor.pool, stamps.random()
+  local before = pool:call(reloaded_stamp)
+  package.preload.soak_stamp = loadstring("return " .. stamp)
+  local ok, problem = pcall(pool.reload, pool, "soak_stamp")
+  assert(ok or is_from_a_kill(problem), problem)
+  local seen = pool:broadcast(reloaded_stamp)
+  for id = 1, #pool do
+    assert(seen[id] == (ok and stamp or before), "a worker has the wrong version of a module")
+  end
 end
 
 local function load_epoch()
@@ -236,6 +259,7 @@ return {
     [fork] = 3,
     [with_workers(run_jobs)] = 20,
     [with_workers(run_loop)] = 10,
+    [with_workers(reload_module)] = 4,
     [with_workers(load_epoch)] = 1,
     [end_pool] = 2,
     [shstore.stats] = 8,

@@ -13,6 +13,7 @@ struct shs_job {
   struct shs_job *next_running;
   struct shs_holding holding;
   struct shs_loop *loop;
+  bool is_counted; /* in the pool's totals */
 };
 
 struct shs_loop {
@@ -34,7 +35,8 @@ struct shs_loop {
 struct page {
   struct shs_memory *block;
   struct page *next;
-  uint32_t queue, capacity, used, unfinished;
+  struct queue_id queue;
+  uint32_t capacity, used, unfinished;
   bool is_scanned;
   struct shs_job jobs[];
 };
@@ -57,7 +59,7 @@ struct shs_pool {
   uint32_t workers, cpus;
   uint64_t birth; /* how many forks lay behind the process that made it */
   /* All of the next group are gone, once it has stopped and its jobs have been collected. */
-  struct shs_memory *block, *init_block;
+  struct shs_memory *block, *init_block, *update_block;
   struct control *control;
   struct shs_holding init_holding;
   struct shs_os_child supervisor;
@@ -68,13 +70,14 @@ struct shs_pool {
   int handles; /* how many of the above are open, as far as `shs_usage` knows */
   bool set_by_caller, has_stopped, lost_supervisor;
   uint64_t submitted, outstanding, outstanding_in_common;
+  uint64_t done, failed, final_restarts;
   struct shs_spin spin, crowded_spin;
   struct shs_job *running; /* scanned, but not finished then */
   struct queue *unscanned; /* the queues that have cells left to scan */
   struct shs_result *put_back, *spare;
   struct early_batch *early;
   struct shs_os_fd_batch arriving;
-  struct queue queues[]; /* the common one, then one for each worker */
+  struct queue queues[][SHS_PRIORITIES]; /* the common ones, then each worker's */
 };
 
 static inline struct cell *cell_of(const struct shs_job *job) {
@@ -103,10 +106,10 @@ void shs_holding_release(struct shs_holding *holding);
 /* queues.c */
 
 /* After this succeeds, that many jobs can be appended. */
-int shs_pool_make_room(struct shs_pool *pool, uint32_t worker, uint32_t jobs);
+int shs_pool_make_room(struct shs_pool *pool, struct queue_id id, uint32_t jobs);
 /* `terms` may be NULL. Sleeping workers do not see the job until it is announced. */
-struct shs_job *shs_pool_append(struct shs_pool *pool, uint32_t worker, const struct terms *terms,
-                                const struct payload *payload);
+struct shs_job *shs_pool_append(struct shs_pool *pool, struct queue_id id,
+                                const struct terms *terms, const struct payload *payload);
 /* A job that has finished, or after a stop any job. It stays until shs_pool_retire. */
 struct shs_job *shs_pool_find_finished(struct shs_pool *pool);
 void shs_pool_retire(struct shs_pool *pool, struct shs_job *job);

@@ -10,52 +10,70 @@ struct shs_os_handle shs_pool_notifier;
 
 /* The caller moves the head on before it frees a segment, so a reader that finds the next one
  * gone has fallen behind, and the head is ahead. */
-static bool enter_next_segment(struct cursor *cursor) {
-  _Atomic uint64_t *head = head_of(control_in(cursor->control), cursor->queue);
-  uint64_t id = cursor->segment != NULL ? segment_in(cursor->segment)->next : *head;
-  struct shs_memory *next = NULL;
-  while (id != 0) {
-    int status = shs_heap_open_block(cursor->control, id, &next);
-    cursor->is_stuck = status < 0;
-    if (status == 0)
-      break;
-    uint64_t newer = *head;
-    id = status == -ESTALE && newer != id ? newer : 0;
-  }
+static bool enter_next_segment(struct cursor *cursor, enum shs_priority priority) {
+  _Atomic uint64_t *head = &heads_of(control_in(cursor->control), cursor->worker)[priority];
+  struct place *place = &cursor->places[priority];
+  uint64_t id = place->segment != NULL ? segment_in(place->segment)->next : *head;
   if (id == 0)
     return false;
-  shs_memory_release(cursor->segment);
-  cursor->segment = next;
-  cursor->index = 0;
+  struct shs_memory *next = NULL;
+  int status;
+  while ((status = shs_heap_open_block(cursor->control, id, &next)) == -ESTALE && *head != id)
+    id = *head;
+  if (status < 0) {
+    cursor->is_stuck = true;
+    return false;
+  }
+  shs_memory_release(place->segment);
+  *place = (struct place){.segment = next};
   return true;
 }
 
-struct cell *shs_cursor_peek(struct cursor *cursor) {
-  for (;;) {
-    if (cursor->segment == NULL || cursor->index == segment_in(cursor->segment)->capacity) {
-      if (!enter_next_segment(cursor))
+struct cell *shs_cursor_peek_at(struct cursor *cursor, enum shs_priority priority) {
+  for (struct place *place = &cursor->places[priority];;) {
+    if (place->segment == NULL || place->index == segment_in(place->segment)->capacity) {
+      if (!enter_next_segment(cursor, priority))
         return NULL;
     }
-    struct segment *segment = segment_in(cursor->segment);
-    struct cell *cell = &segment->cells[cursor->index];
+    struct segment *segment = segment_in(place->segment);
+    struct cell *cell = &segment->cells[place->index];
     enum cell_state state = cell_state(cell->word);
     if (state == CELL_EMPTY || state == CELL_QUEUED)
       return state == CELL_QUEUED ? cell : NULL;
     uint32_t hint = atomic_load_explicit(&segment->first_unclaimed, memory_order_relaxed);
-    cursor->index = hint > cursor->index ? hint : cursor->index + 1;
+    place->index = hint > place->index ? hint : place->index + 1;
   }
+}
+
+/* It reads from low to high, so that it sees any higher job that was queued before the one which it
+ * gives. */
+struct cell *shs_cursor_peek(struct cursor *cursor) {
+  const _Atomic uint64_t *heads = heads_of(control_in(cursor->control), cursor->worker);
+  struct cell *best = NULL;
+  cursor->is_stuck = false;
+#pragma GCC unroll 4
+  for (enum shs_priority priority = SHS_LOW; priority < SHS_PRIORITIES; priority++) {
+    struct cell *cell = heads[priority] != 0 ? shs_cursor_peek_at(cursor, priority) : NULL;
+    if (cell != NULL) {
+      best = cell;
+      cursor->priority = priority;
+    }
+  }
+  return best;
 }
 
 bool shs_cursor_claim(struct cursor *cursor, struct cell *cell, uint32_t worker) {
   struct worker_info *info = info_of(control_in(cursor->control), worker);
-  atomic_store_explicit(&info->segment, shs_heap_block_id(cursor->segment), memory_order_release);
-  atomic_store_explicit(&info->cell, cursor->index, memory_order_release);
+  struct place *place = &cursor->places[cursor->priority];
+  SHS_ASSERT(cell == &segment_in(place->segment)->cells[place->index]);
+  atomic_store_explicit(&info->segment, shs_heap_block_id(place->segment), memory_order_release);
+  atomic_store_explicit(&info->cell, place->index, memory_order_release);
   SHS_STEP("pool.claim_announced");
   uint32_t queued = cell_word(CELL_QUEUED, 0);
   if (!atomic_compare_exchange_strong(&cell->word, &queued, cell_word(CELL_RUNNING, worker)))
     return false;
   SHS_STEP("pool.job_claimed");
-  atomic_store_explicit(&segment_in(cursor->segment)->first_unclaimed, ++cursor->index,
+  atomic_store_explicit(&segment_in(place->segment)->first_unclaimed, ++place->index,
                         memory_order_relaxed);
   return true;
 }

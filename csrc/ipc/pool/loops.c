@@ -20,19 +20,22 @@ static void withdraw_rest(struct shs_pool *pool, struct shs_loop *loop) {
       (void)shs_pool_withdraw(pool, loop->jobs[loop->back - 1]);
 }
 
-static int queue_ranges(struct shs_pool *pool, struct shs_loop *loop, int64_t time_limit,
+static int queue_ranges(struct shs_pool *pool, struct shs_loop *loop,
+                        const struct shs_loop_settings *settings,
                         const struct shs_outgoing *message) {
+  struct queue_id queue = {.priority = settings->priority};
   struct payload payload;
-  struct terms terms = {.time_limit = time_limit, .last_number = pool->submitted + loop->back};
+  struct terms terms = {.time_limit = settings->time_limit,
+                        .last_number = pool->submitted + loop->back};
   int status = shs_pool_prepare(pool, message, &terms, &payload, &loop->holding);
   if (status == 0)
-    status = shs_pool_make_room(pool, 0, loop->back);
+    status = shs_pool_make_room(pool, queue, loop->back);
   if (status < 0)
     return status;
   loop->first_number = pool->submitted + 1;
   for (uint32_t i = 0; i < loop->back; i++) {
     terms.range = range_of(loop, i);
-    loop->jobs[i] = shs_pool_append(pool, 0, &terms, &payload);
+    loop->jobs[i] = shs_pool_append(pool, queue, &terms, &payload);
     loop->jobs[i]->loop = loop;
   }
   loop->unfinished = loop->back;
@@ -52,7 +55,7 @@ int shs_loop_start(struct shs_pool *pool, const struct shs_loop_settings *settin
                             .shorter = count - n % count,
                             .back = queued,
                             .has_own_range = settings->joins};
-  int status = queue_ranges(pool, loop, settings->time_limit, message);
+  int status = queue_ranges(pool, loop, settings, message);
   if (status < 0)
     shs_loop_free(loop);
   else

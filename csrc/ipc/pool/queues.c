@@ -18,8 +18,16 @@ static void free_page(struct page *page) {
   shs_os_free(page);
 }
 
-static int new_page(const struct shs_pool *pool, uint32_t queue, struct page **made) {
-  uint32_t capacity = queue == 0 ? COMMON_CELLS : OWN_CELLS;
+static struct queue *queue_of(struct shs_pool *pool, struct queue_id id) {
+  return &pool->queues[id.worker][id.priority];
+}
+
+static _Atomic uint64_t *head_of(const struct shs_pool *pool, struct queue_id id) {
+  return &heads_of(pool->control, id.worker)[id.priority];
+}
+
+static int new_page(const struct shs_pool *pool, struct queue_id queue, struct page **made) {
+  uint32_t capacity = queue.worker == 0 ? COMMON_CELLS : OWN_CELLS;
   struct page *page = shs_os_alloc(sizeof *page + capacity * sizeof *page->jobs);
   if (page == NULL)
     return shs_fail_system(-ENOMEM, "out of memory: cannot queue another job");
@@ -41,44 +49,46 @@ static int new_page(const struct shs_pool *pool, uint32_t queue, struct page **m
 }
 
 /* Adds one after `before`, which is NULL for a queue's first. */
-static int add_page(struct shs_pool *pool, uint32_t number, struct page *before) {
+static int add_page(struct shs_pool *pool, struct queue_id id, struct page *before) {
   struct page *page = NULL;
-  int status = new_page(pool, number, &page);
+  int status = new_page(pool, id, &page);
   if (page == NULL)
     return status;
   if (before != NULL) {
     before->next = page;
     segment_in(before->block)->next = shs_heap_block_id(page->block);
   } else {
-    pool->queues[number].first = pool->queues[number].last = page;
-    *head_of(pool->control, number) = shs_heap_block_id(page->block);
+    queue_of(pool, id)->first = queue_of(pool, id)->last = page;
+    *head_of(pool, id) = shs_heap_block_id(page->block);
   }
   return 0;
 }
 
-int shs_pool_make_room(struct shs_pool *pool, uint32_t worker, uint32_t jobs) {
-  struct queue *queue = &pool->queues[worker];
-  int status = queue->last == NULL ? add_page(pool, worker, NULL) : 0;
+int shs_pool_make_room(struct shs_pool *pool, struct queue_id id, uint32_t jobs) {
+  struct queue *queue = queue_of(pool, id);
+  int status = queue->last == NULL ? add_page(pool, id, NULL) : 0;
   for (struct page *page = queue->last; page != NULL; page = page->next) {
     uint32_t room = page->capacity - page->used;
     if (room >= jobs)
       break;
     jobs -= room;
     if (page->next == NULL)
-      status = add_page(pool, worker, page);
+      status = add_page(pool, id, page);
   }
   return status;
 }
 
-struct shs_job *shs_pool_append(struct shs_pool *pool, uint32_t worker, const struct terms *terms,
-                                const struct payload *payload) {
-  struct queue *queue = &pool->queues[worker];
+struct shs_job *shs_pool_append(struct shs_pool *pool, struct queue_id id,
+                                const struct terms *terms, const struct payload *payload) {
+  struct queue *queue = queue_of(pool, id);
   if (queue->last->used == queue->last->capacity)
     queue->last = queue->last->next;
   struct page *page = queue->last;
   SHS_ASSERT(page->used < page->capacity);
   struct shs_job *job = &page->jobs[page->used];
-  *job = (struct shs_job){.number = ++pool->submitted, .page = page};
+  *job = (struct shs_job){.number = ++pool->submitted,
+                          .page = page,
+                          .is_counted = is_programs_job(payload->length, id.priority)};
   struct cell *cell = cell_of(job);
   SHS_ASSERT(cell->word == CELL_EMPTY);
   shs_cell_write(cell, terms, payload);
@@ -88,7 +98,7 @@ struct shs_job *shs_pool_append(struct shs_pool *pool, uint32_t worker, const st
   page->used++;
   page->unfinished++;
   pool->outstanding++;
-  pool->outstanding_in_common += worker == 0;
+  pool->outstanding_in_common += id.worker == 0;
   if (!queue->is_listed) {
     queue->is_listed = true;
     queue->next_listed = pool->unscanned;
@@ -118,7 +128,7 @@ static void end_job(struct shs_pool *pool, struct shs_job *job) {
   struct page *page = job->page;
   SHS_ASSERT(page->unfinished > 0 && pool->outstanding > 0);
   pool->outstanding--;
-  pool->outstanding_in_common -= page->queue == 0;
+  pool->outstanding_in_common -= page->queue.worker == 0;
   release_job(job);
   if (--page->unfinished == 0 && page->is_scanned)
     free_page(page);
@@ -142,7 +152,7 @@ static void turn_page(struct shs_pool *pool, struct queue *queue) {
   queue->first = page->next;
   queue->scanned = 0;
   if (!pool->has_stopped)
-    *head_of(pool->control, page->queue) = shs_heap_block_id(page->next->block);
+    *head_of(pool, page->queue) = shs_heap_block_id(page->next->block);
   page->is_scanned = true;
   if (page->unfinished == 0)
     free_page(page);
@@ -219,19 +229,23 @@ static void forget_results(struct shs_pool *pool) {
   pool->spare = NULL;
 }
 
+static void forget_queue(struct queue *queue) {
+  for (struct page *page = queue->first, *next; page != NULL; page = next) {
+    next = page->next;
+    for (uint32_t i = 0; i < page->used; i++)
+      release_job(&page->jobs[i]);
+    free_page(page);
+  }
+  *queue = (struct queue){0};
+}
+
 void shs_pool_forget_jobs(struct shs_pool *pool) {
   forget_results(pool);
   while (pool->running != NULL)
     shs_pool_retire(pool, pool->running);
-  for (uint32_t number = 0; number <= pool->workers; number++) {
-    for (struct page *page = pool->queues[number].first, *next; page != NULL; page = next) {
-      next = page->next;
-      for (uint32_t i = 0; i < page->used; i++)
-        release_job(&page->jobs[i]);
-      free_page(page);
-    }
-    pool->queues[number] = (struct queue){0};
-  }
+  for (uint32_t worker = 0; worker <= pool->workers; worker++)
+    for (int priority = 0; priority < SHS_PRIORITIES; priority++)
+      forget_queue(&pool->queues[worker][priority]);
   pool->unscanned = NULL;
   pool->outstanding = 0;
 }

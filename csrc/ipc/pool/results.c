@@ -9,6 +9,15 @@ uint64_t shs_pool_outstanding(const struct shs_pool *pool) {
   return pool->outstanding;
 }
 
+struct shs_pool_stats shs_pool_stats(const struct shs_pool *pool) {
+  struct shs_pool_stats stats = {.done = pool->done, .failed = pool->failed};
+  for (const struct shs_job *job = pool->running; job != NULL; job = job->next_running)
+    stats.running++;
+  stats.pending = pool->outstanding - stats.running;
+  stats.restarts = pool->control != NULL ? pool->control->restarts : pool->final_restarts;
+  return stats;
+}
+
 static bool take_early(struct shs_pool *pool, uint64_t number, struct shs_os_fd_batch *batch) {
   for (struct early_batch **link = &pool->early, *early; (early = *link) != NULL;
        link = &early->next) {
@@ -105,6 +114,7 @@ static struct shs_result *take_result(struct shs_pool *pool, struct shs_job *job
     return NULL;
   pool->spare = NULL;
   read_result(pool, cell_of(job), result);
+  result->is_counted = job->is_counted;
   result->keeper = shs_memory_retain(pool->block);
   result->arguments = job->holding;
   job->holding.count = 0;
@@ -125,6 +135,10 @@ void shs_pool_fail_result(struct shs_result *result, const char *what) {
 }
 
 void shs_pool_commit(struct shs_pool *pool, struct shs_result *result) {
+  if (result->is_counted && result->outcome == SHS_JOB_RETURNED)
+    pool->done++;
+  else if (result->is_counted && result->outcome != SHS_JOB_CANCELLED)
+    pool->failed++;
   if (result->outcome <= SHS_JOB_RAISED)
     shs_incoming_commit(&result->message);
   else
@@ -154,7 +168,8 @@ static void give_to_loop(struct shs_pool *pool, struct shs_loop *loop, struct sh
     shs_pool_commit(pool, other);
 }
 
-static bool is_quiet_range(const struct shs_job *job) {
+/* Such a job has no result to read. */
+static bool is_successful_range(const struct shs_job *job) {
   const struct cell *cell = cell_of(job);
   return job->loop != NULL && cell_state(cell->word) == CELL_FINISHED &&
          cell->outcome == SHS_JOB_RETURNED;
@@ -170,7 +185,9 @@ static struct shs_job *next_finished(struct shs_pool *pool) {
 int shs_pool_collect(struct shs_pool *pool, struct shs_result **result) {
   *result = NULL;
   for (struct shs_job *job; *result == NULL && (job = next_finished(pool)) != NULL;) {
-    if (!is_quiet_range(job) && (*result = take_result(pool, job)) == NULL)
+    if (is_successful_range(job))
+      pool->done++;
+    else if ((*result = take_result(pool, job)) == NULL)
       return shs_fail_system(-ENOMEM, "out of memory: cannot take in a job's result");
     if (job->loop != NULL && *result != NULL) {
       give_to_loop(pool, job->loop, *result);

@@ -1,8 +1,9 @@
 /* What a pool's processes share. docs/internals/architecture.md explains the protocol, and
  * spec/models/pool.pml checks it.
  *
- * A queue is a chain of segments, which only the caller extends and frees. A cell holds a job and
- * then its result, and its state says who may write it. */
+ * For each priority there is a common queue, and one for each worker. A queue is a chain of
+ * segments, which only the caller extends and frees. A cell holds a job and then its result, and
+ * its state says who may write it. */
 #ifndef SHS_IPC_POOL_SHARED_H
 #define SHS_IPC_POOL_SHARED_H
 
@@ -101,8 +102,9 @@ enum garbage { GARBAGE_NONE, GARBAGE_POSSIBLE, GARBAGE_WANTED };
 
 /* One for each worker id, kept by its replacements. */
 struct worker_info {
-  _Alignas(SHS_CACHE_LINE) _Atomic uint64_t head; /* of the queue for this worker alone */
-  _Atomic uint32_t wake_count;                    /* it sleeps until this changes */
+  _Alignas(SHS_CACHE_LINE) _Atomic uint64_t heads[SHS_PRIORITIES]; /* of its own queues */
+  _Atomic uint64_t cancelled_job; /* the number of the last that was cancelled as it ran here */
+  _Atomic uint32_t wake_count;    /* it sleeps until this changes */
   _Atomic int32_t pid;
   _Atomic uint32_t phase, restarts, garbage;
   char failure[SHS_POOL_INLINE_BYTES]; /* why its last start failed, until a job has been told */
@@ -137,10 +139,12 @@ struct control {
   _Atomic uint32_t is_supervised;
   _Atomic int start_failure;
   struct shs_os_robust socket_lock;
+  _Atomic uint64_t restarts; /* counted when a worker ends, before its job is failed */
 
   /* Every job reads these, but only sleeping and waking write them. */
   _Alignas(SHS_CACHE_LINE) _Atomic uint32_t order;
   _Atomic uint32_t caller_sleeps;
+  _Atomic uint64_t update_block; /* its id, or 0 */
   /* The least time limit that a job has had in the place of `job_timeout`, or 0. */
   _Atomic int64_t least_own_limit;
   /* The supervisor has no time limit to watch, so it has to be told of the next job. */
@@ -153,8 +157,9 @@ struct control {
   /* Of the absent, those that the supervisor starts only when there is a job for them. */
   struct worker_set vacant;
 
-  /* A segment of the common queue from which every unclaimed job can be reached. */
-  _Alignas(SHS_CACHE_LINE) _Atomic uint64_t head;
+  /* Of the common queues. A head is a segment from which every unclaimed job can be reached, or 0
+   * until the queue is first used. */
+  _Alignas(SHS_CACHE_LINE) _Atomic uint64_t heads[SHS_PRIORITIES];
   struct worker_info infos[];
 };
 
@@ -162,8 +167,18 @@ static inline struct worker_info *info_of(struct control *control, uint32_t work
   return &control->infos[worker - 1];
 }
 
-static inline _Atomic uint64_t *head_of(struct control *control, uint32_t queue) {
-  return queue == 0 ? &control->head : &info_of(control, queue)->head;
+struct queue_id {
+  uint32_t worker; /* 0 for a common queue */
+  enum shs_priority priority;
+};
+
+static inline _Atomic uint64_t *heads_of(struct control *control, uint32_t worker) {
+  return worker == 0 ? control->heads : info_of(control, worker)->heads;
+}
+
+/* The pool's own jobs count neither in its totals nor towards `max_jobs`. */
+static inline bool is_programs_job(size_t message_length, enum shs_priority priority) {
+  return message_length > 0 && priority != SHS_URGENT;
 }
 
 /* No job can be overdue sooner than this after its start. It is 0 while none has had a limit. */
@@ -208,16 +223,26 @@ static inline struct segment *segment_in(const struct shs_memory *block) {
   return (struct segment *)block->base;
 }
 
-/* A reader's place in a queue. It starts with only `control` and `queue` set. */
+/* A reader's places in one worker's queues, or in the common ones. It starts with only `control`
+ * and `worker` set. */
 struct cursor {
-  struct shs_memory *control, *segment;
-  uint32_t queue, index;
-  bool is_stuck; /* the next segment could not be mapped */
+  struct shs_memory *control;
+  uint32_t worker;
+  /* From the last shs_cursor_peek: the cell's priority, and whether a segment could not be mapped.
+   */
+  enum shs_priority priority;
+  bool is_stuck;
+  struct place {
+    struct shs_memory *segment;
+    uint32_t index;
+  } places[SHS_PRIORITIES];
 };
 
-/* The first queued cell from here on, or NULL. */
+/* The oldest queued cell of the highest priority, or NULL. */
 struct cell *shs_cursor_peek(struct cursor *cursor);
-/* Claims the cell that was peeked at, for `worker`. */
+/* The oldest of one priority. */
+struct cell *shs_cursor_peek_at(struct cursor *cursor, enum shs_priority priority);
+/* Claims the cell that shs_cursor_peek gave, for `worker`. */
 bool shs_cursor_claim(struct cursor *cursor, struct cell *cell, uint32_t worker);
 
 /* Spills a message of more than `room` bytes into `payload->block`, held as `custody` says. */

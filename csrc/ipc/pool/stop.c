@@ -15,8 +15,9 @@ void shs_pool_let_go(struct shs_pool *pool) {
   shs_os_handle_close(&pool->far_socket);
   shs_holding_release(&pool->init_holding);
   shs_pool_release(pool->init_block);
+  shs_pool_release(pool->update_block);
   shs_pool_release(pool->block);
-  pool->init_block = pool->block = NULL;
+  pool->init_block = pool->update_block = pool->block = NULL;
   pool->control = NULL;
   /* An event loop may be watching the descriptor of a pool that stopped by itself. */
   if (!pool->lost_supervisor) {
@@ -35,6 +36,7 @@ static void end_supervisor(struct shs_pool *pool, bool kills) {
   shs_os_child_reap(&pool->supervisor);
   shs_pool_count_handles(pool);
   pool->start_failure = pool->control->start_failure;
+  pool->final_restarts = pool->control->restarts;
   if (shs_pool_is_watched(pool))
     shs_os_listener_forget(pool->listener, pool->socket);
   shs_pool_sweep();

@@ -1,4 +1,5 @@
 /* Submitting a job, and waking whoever has to know of it. */
+#include "core/heap.h"
 #include "ipc/pool/caller.h"
 
 /* Makes sure that as many workers are awake as there may be unfinished jobs. One more for each job
@@ -67,21 +68,23 @@ int shs_pool_prepare(struct shs_pool *pool, const struct shs_outgoing *message,
   return status;
 }
 
-int shs_pool_submit(struct shs_pool *pool, uint32_t worker, int64_t time_limit,
+int shs_pool_submit(struct shs_pool *pool, const struct shs_job_settings *settings,
                     const struct shs_outgoing *message, struct shs_job **job) {
-  struct terms own = {.time_limit = time_limit}, *terms = time_limit != 0 ? &own : NULL;
+  struct queue_id queue = {settings->worker, settings->priority};
+  struct terms own = {.time_limit = settings->time_limit},
+               *terms = own.time_limit != 0 ? &own : NULL;
   struct payload payload;
   struct shs_holding holding;
   int status = shs_pool_prepare(pool, message, terms, &payload, &holding);
   if (status == 0)
-    status = shs_pool_make_room(pool, worker, 1);
+    status = shs_pool_make_room(pool, queue, 1);
   if (status < 0) {
     shs_holding_release(&holding);
     return status;
   }
-  *job = shs_pool_append(pool, worker, terms, &payload);
+  *job = shs_pool_append(pool, queue, terms, &payload);
   (*job)->holding = holding;
-  shs_pool_announce(pool, worker, 1);
+  shs_pool_announce(pool, queue.worker, 1);
   return 0;
 }
 
@@ -89,9 +92,31 @@ uint64_t shs_pool_next_number(const struct shs_pool *pool) {
   return pool->submitted + 1;
 }
 
-void shs_pool_kill_job(struct shs_pool *pool, struct shs_job *job) {
+void shs_pool_cancel(struct shs_pool *pool, struct shs_job *job, bool kills) {
   struct cell *cell = cell_of(job);
-  uint32_t worker = cell_worker(cell->word), running = cell_word(CELL_RUNNING, worker);
-  if (atomic_compare_exchange_strong(&cell->word, &running, cell_word(CELL_CANCELLED, worker)))
+  uint32_t word = cell->word, worker = cell_worker(word);
+  job->is_counted = false;
+  if (cell_state(word) != CELL_RUNNING)
+    return;
+  /* If the job ends first, this does no harm: no other job has its number. */
+  info_of(pool->control, worker)->cancelled_job = job->number;
+  if (kills &&
+      atomic_compare_exchange_strong(&cell->word, &word, cell_word(CELL_CANCELLED, worker)))
     shs_pool_poke_supervisor(pool);
+}
+
+int shs_pool_set_update(struct shs_pool *pool, const struct shs_outgoing *message) {
+  SHS_ASSERT(message->length > 0 && message->memory_count == 0);
+  if (pool->has_stopped)
+    return shs_pool_explain_stop(pool);
+  struct shs_memory *block = NULL;
+  int status = shs_heap_alloc_beside(pool->block, message->length, &block);
+  if (status < 0)
+    return status;
+  shs_heap_count_as_overhead(block);
+  memcpy(block->base, message->bytes, message->length);
+  pool->control->update_block = shs_heap_block_id(block);
+  shs_pool_release(pool->update_block);
+  pool->update_block = block;
+  return 0;
 }

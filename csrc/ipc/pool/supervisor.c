@@ -159,6 +159,7 @@ static void handle_death(struct supervisor *supervisor, uint32_t worker,
   struct worker_info *info = info_of(control, worker);
   info->pid = 0;
   info->started_at = 0;
+  control->restarts += control->order == ORDER_NONE;
   set_add(&control->absent, worker);
   set_remove(&control->asleep, worker);
   sweep(supervisor);
@@ -313,7 +314,7 @@ static int prepare(struct supervisor *supervisor, struct shs_os_handle link) {
     return -ENOMEM;
   for (uint32_t worker = 1; worker <= control->workers; worker++)
     supervisor->vacancies[worker - 1] =
-        (struct vacancy){.own = {.control = supervisor->block, .queue = worker}, .is_due = true};
+        (struct vacancy){.own = {.control = supervisor->block, .worker = worker}, .is_due = true};
   if (shs_os_can_fork())
     shs_heap_lend();
   shs_heap_set_lock_timeout(LOCK_TIMEOUT);

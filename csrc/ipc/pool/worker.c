@@ -20,10 +20,12 @@ struct shs_worker {
   struct cursor common, own;
   struct shs_spin spin;
   struct cell *job;
-  struct terms terms; /* of that job */
-  uint64_t loan;      /* of its memories, which the caller keeps until it has read the result */
+  enum shs_priority priority; /* of that job, as are the next two */
+  struct terms terms;
+  uint64_t loan; /* marks its memories, which the caller keeps until it has read the result */
   bool lost_race, sent_descriptors, must_end;
   uint64_t jobs_done;
+  uint64_t update_begun, update_done; /* block ids, or 0 */
 };
 
 void shs_pool_work(struct shs_memory *control, uint32_t id, shs_worker_main *run, void *context) {
@@ -32,7 +34,7 @@ void shs_pool_work(struct shs_memory *control, uint32_t id, shs_worker_main *run
                               .info = info_of(control_in(control), id),
                               .id = id,
                               .common = {.control = control},
-                              .own = {.control = control, .queue = id}};
+                              .own = {.control = control, .worker = id}};
   worker.info->is_busy = false;
   worker.info->garbage = GARBAGE_POSSIBLE;
   char title[24];
@@ -55,18 +57,25 @@ struct shs_worker_identity shs_worker_identity(const struct shs_worker *worker) 
                                       worker->control->scoped};
 }
 
+/* For a message that fills a block. A failure leaves an empty one. */
+static int open_message(const struct shs_worker *worker, uint64_t id,
+                        struct shs_incoming *message) {
+  shs_incoming_init(message, NULL, 0);
+  int status = shs_heap_open_block(worker->block, id, &message->block);
+  if (status == 0) {
+    message->bytes = message->block->base;
+    message->length = message->block->bytes;
+  }
+  return status;
+}
+
 int shs_worker_begin_init(struct shs_worker *worker, struct shs_incoming *init) {
   shs_incoming_init(init, NULL, 0);
   if (worker->control->init_block == 0)
     return 0;
   worker->info->phase = PHASE_IN_INIT;
   worker->info->is_busy = true;
-  int status = shs_heap_open_block(worker->block, worker->control->init_block, &init->block);
-  if (status == 0) {
-    init->bytes = init->block->base;
-    init->length = init->block->bytes;
-  }
-  return status;
+  return open_message(worker, worker->control->init_block, init);
 }
 
 void shs_worker_end_init(struct shs_worker *worker, bool succeeded) {
@@ -74,6 +83,25 @@ void shs_worker_end_init(struct shs_worker *worker, bool succeeded) {
   worker->info->phase = succeeded ? PHASE_WORKING : PHASE_BROKEN;
   SHS_STEP("pool.worker_ready");
   set_remove(&worker->control->absent, worker->id);
+}
+
+bool shs_worker_has_update(const struct shs_worker *worker) {
+  return worker->control->update_block != worker->update_done;
+}
+
+int shs_worker_begin_update(struct shs_worker *worker, struct shs_incoming *update) {
+  int status;
+  /* The caller frees an update only after it has set the next. */
+  do {
+    worker->update_begun = worker->control->update_block;
+    status = open_message(worker, worker->update_begun, update);
+  } while (status == -ESTALE && worker->update_begun != worker->control->update_block);
+  SHS_STEP("pool.update_opened");
+  return status;
+}
+
+void shs_worker_end_update(struct shs_worker *worker) {
+  worker->update_done = worker->update_begun;
 }
 
 void shs_worker_restart_clock(struct shs_worker *worker) {
@@ -88,19 +116,34 @@ static void stop_clock(struct shs_worker *worker) {
   }
 }
 
-/* The older job of the two queues' first. The common queue is read last, so that a job put there
- * before one of this worker's own is seen too. */
-static struct cell *peek(struct shs_worker *worker, struct cursor **cursor) {
-  struct cell *own = shs_cursor_peek(&worker->own), *common = shs_cursor_peek(&worker->common);
-  bool is_own = own != NULL && (common == NULL || own->number < common->number);
-  *cursor = is_own ? &worker->own : &worker->common;
-  return is_own ? own : common;
+static bool goes_first(const struct cursor *cursor, const struct cell *cell,
+                       const struct cursor *other, const struct cell *rival) {
+  if (cell == NULL || rival == NULL)
+    return rival == NULL;
+  return cursor->priority != other->priority ? cursor->priority > other->priority
+                                             : cell->number < rival->number;
 }
 
-static void begin_job(struct shs_worker *worker, struct cell *cell) {
+/* The oldest job of the highest priority, in this worker's own queues and the common ones. After
+ * the job has been seen in one set, the other is read again, so that no job which was queued before
+ * it is missed. spec/models/order.pml checks this. */
+static struct cell *peek(struct shs_worker *worker, struct cursor **cursor) {
+  for (struct cell *own = shs_cursor_peek(&worker->own);;) {
+    struct cell *common = shs_cursor_peek(&worker->common), *earlier = own;
+    *cursor = &worker->own;
+    if (goes_first(&worker->own, own, &worker->common, common))
+      return own;
+    *cursor = &worker->common;
+    if ((own = shs_cursor_peek(&worker->own)) == earlier)
+      return common;
+  }
+}
+
+static void begin_job(struct shs_worker *worker, struct cell *cell, enum shs_priority priority) {
   struct worker_info *info = worker->info;
   SHS_ASSERT(worker->job == NULL && cell_worker(cell->word) == worker->id);
   worker->job = cell;
+  worker->priority = priority;
   worker->terms = (struct terms){0};
   worker->loan = 0;
   if (cell->flags & CELL_HAS_TERMS)
@@ -118,7 +161,7 @@ static bool claim(struct shs_worker *worker) {
   for (struct cell *cell; (cell = peek(worker, &cursor)) != NULL;) {
     shs_worker_restart_clock(worker);
     if (shs_cursor_claim(cursor, cell, worker->id)) {
-      begin_job(worker, cell);
+      begin_job(worker, cell, cursor->priority);
       return true;
     }
     stop_clock(worker);
@@ -204,7 +247,7 @@ int shs_worker_take(struct shs_worker *worker, int64_t deadline, struct shs_inco
     int status = find_job(worker, deadline);
     if (status < 0)
       return status;
-    worker->jobs_done += worker->job->length > 0;
+    worker->jobs_done += is_programs_job(worker->job->length, worker->priority);
     if (shs_cell_read(worker->job, job) == 0) {
       note_loan(worker, job);
       return 0;
@@ -216,6 +259,10 @@ int shs_worker_take(struct shs_worker *worker, int64_t deadline, struct shs_inco
 
 struct shs_range shs_worker_range(const struct shs_worker *worker) {
   return worker->terms.range;
+}
+
+bool shs_worker_is_cancelled(const struct shs_worker *worker) {
+  return worker->job != NULL && worker->info->cancelled_job == worker->job->number;
 }
 
 void shs_worker_note_tidy(struct shs_worker *worker) {
@@ -256,7 +303,7 @@ int shs_worker_send_descriptors(struct shs_worker *worker, const struct shs_desc
  * still queued now does so later than this one, and will see to the waking. */
 static bool loop_goes_on(struct shs_worker *worker) {
   const struct cell *next =
-      worker->terms.range.first != 0 ? shs_cursor_peek(&worker->common) : NULL;
+      worker->terms.range.first != 0 ? shs_cursor_peek_at(&worker->common, worker->priority) : NULL;
   return next != NULL && next->number <= worker->terms.last_number;
 }
 

@@ -33,14 +33,21 @@ void shs_encoder_scan(struct encoder *encoder, bool thorough) {
   shs_codec_scan_modules(encoder->L, encoder->codec, thorough);
 }
 
-/* Finds a member's node in its module's table. The module's name and the key are on top. */
-static bool find_member(const struct encoder *encoder, struct shs_known_name *known) {
+/* The address of a loaded module, or NULL. Its name and a key are on top. */
+static const void *find_module(const struct encoder *encoder, bool must_be_table) {
   lua_State *L = encoder->L;
   shs_codec_push(L, encoder->codec, SHS_HOOK_MODULES);
   lua_pushvalue(L, -3);
   lua_rawget(L, -2);
-  known->module = lua_istable(L, -1) ? lua_topointer(L, -1) : NULL;
+  const void *module = !must_be_table || lua_istable(L, -1) ? lua_topointer(L, -1) : NULL;
   lua_pop(L, 2);
+  return module;
+}
+
+/* Finds a member's node in its module's table. The module's name and the key are on top. */
+static bool find_member(const struct encoder *encoder, struct shs_known_name *known) {
+  lua_State *L = encoder->L;
+  known->module = find_module(encoder, true);
   known->key = peek_stack(L, lua_gettop(L));
   for (known->node = 0; known->module != NULL && known->node <= known->module->last_node;
        known->node++)
@@ -49,11 +56,13 @@ static bool find_member(const struct encoder *encoder, struct shs_known_name *kn
   return false;
 }
 
-/* Caches the bytes from `start` on as the name of `address`, for the quick walk. */
+/* Caches the bytes from `start` on as the name of `address`, for the quick walk. A module that has
+ * been reloaded is left out, since it can be collected and its address reused. */
 static void remember_name(const struct encoder *encoder, const void *address, size_t start) {
   const struct shs_buffer *out = encoder->out;
   struct shs_known_name known = {.address = address, .round = encoder->codec->names_round};
   if (!encoder->codec->peeks || out->failed || out->length - start > sizeof known.bytes ||
+      (out->bytes[start] == SHS_TAG_MODULE && find_module(encoder, false) != address) ||
       (out->bytes[start] == SHS_TAG_MODULE_MEMBER && !find_member(encoder, &known)))
     return;
   known.length = (uint8_t)(out->length - start);

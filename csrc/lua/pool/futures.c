@@ -51,7 +51,7 @@ const struct shs_outgoing *shs_lua_encode_job(lua_State *L, int first, int count
 }
 
 /* The arguments of `submit` and `call`. */
-enum { FUTURE = 2, WORKER, TIME_LIMIT, PREFIX, FUNCTION };
+enum { FUTURE = 2, WORKER, PRIORITY, TIME_LIMIT, PREFIX, FUNCTION };
 
 /* With `enrols`, the future is recorded before the job is queued. Recording may raise, and the job
  * must not run in that case. */
@@ -64,8 +64,10 @@ static int try_to_queue(lua_State *L, bool enrols, struct shs_job **job) {
   struct shs_pool *pool = shs_lua_check_pool(L);
   if (enrols)
     set_future(L, shs_pool_next_number(pool), FUTURE);
-  int status = shs_pool_submit(pool, (uint32_t)lua_tointeger(L, WORKER),
-                               shs_lua_time_limit(L, TIME_LIMIT), message, job);
+  struct shs_job_settings settings = {.worker = (uint32_t)lua_tointeger(L, WORKER),
+                                      .priority = shs_lua_priority(L, PRIORITY),
+                                      .time_limit = shs_lua_time_limit(L, TIME_LIMIT)};
+  int status = shs_pool_submit(pool, &settings, message, job);
   if (status < 0) {
     shs_outgoing_abort(message);
     set_future(L, shs_pool_next_number(pool), 0);
@@ -88,8 +90,9 @@ static void set_job(lua_State *L, struct shs_job *job) {
   set_field(L, FUTURE, KEY_JOB);
 }
 
-/* submit(handle, blank future, worker or 0, timeout or nil, prefix or nil, fn, ...): the future. If
- * it raises, nothing was queued. With no `fn`, the job does nothing. */
+/* submit(handle, blank future, worker or 0, priority, timeout, prefix, fn, ...): the future. The
+ * priority, timeout and prefix may be nil. If it raises, nothing was queued. With no `fn`, the job
+ * does nothing. */
 static int submit(lua_State *L) {
   set_job(L, queue_job(L, true));
   lua_settop(L, FUTURE);
@@ -282,7 +285,8 @@ static int call(lua_State *L) {
   return 0;
 }
 
-/* add_callback(handle, future, fn): the future, which has a list for it already. */
+/* add_callback(handle, future, function or coroutine): the future, which has a list for it already.
+ */
 static int add_callback(lua_State *L) {
   shs_lua_check_pool(L);
   push_field(L, FUTURE, KEY_STATE);
@@ -329,8 +333,8 @@ static int cancel(lua_State *L) {
   struct shs_pool *pool = shs_lua_check_pool(L);
   if (strcmp(how, "waiting") != 0) {
     make_due(L, FUTURE);
-    if (!shs_pool_withdraw(pool, job) && strcmp(how, "kill") == 0)
-      shs_pool_kill_job(pool, job);
+    if (!shs_pool_withdraw(pool, job))
+      shs_pool_cancel(pool, job, strcmp(how, "kill") == 0);
   } else if (!shs_pool_withdraw(pool, job)) {
     lua_pop(L, 1);
     lua_rawseti(L, FUTURE, 1); /* the job's function again */

@@ -3,7 +3,7 @@
 #include "lua/pool/pool.h"
 
 /* The arguments of `parallel_for`, after the handle. */
-enum { COUNT = 2, TIME_LIMIT, JOINS, FUNCTION };
+enum { COUNT = 2, PRIORITY, TIME_LIMIT, JOINS, FUNCTION };
 
 struct running_loop {
   struct shs_pool *pool;
@@ -17,6 +17,7 @@ static void end_loop(struct running_loop *running) {
 
 static int try_to_start(lua_State *L, struct shs_loop **loop) {
   struct shs_loop_settings settings = {.n = (int64_t)lua_tonumber(L, COUNT),
+                                       .priority = shs_lua_priority(L, PRIORITY),
                                        .time_limit = shs_lua_time_limit(L, TIME_LIMIT),
                                        .joins = lua_toboolean(L, JOINS)};
   const struct shs_outgoing *message =

@@ -57,6 +57,24 @@ static int outstanding(lua_State *L) {
   return 1;
 }
 
+static int stats(lua_State *L) {
+  struct shs_pool_stats counts = shs_pool_stats(shs_lua_check_pool(L));
+  lua_newtable(L);
+  shs_lua_set_number(L, "pending", (lua_Number)counts.pending);
+  shs_lua_set_number(L, "running", (lua_Number)counts.running);
+  shs_lua_set_number(L, "done", (lua_Number)counts.done);
+  shs_lua_set_number(L, "failed", (lua_Number)counts.failed);
+  shs_lua_set_number(L, "restarts", (lua_Number)counts.restarts);
+  return 1;
+}
+
+/* set_update(handle, fn, ...): gives the last argument, for guard.commit_call to store. */
+static int set_update(lua_State *L) {
+  const struct shs_outgoing *message = shs_lua_encode_job(L, 2, lua_gettop(L) - 1, "fn", NULL);
+  shs_lua_check(L, shs_pool_set_update(shs_lua_check_pool(L), message));
+  return 1;
+}
+
 static int descriptor(lua_State *L) {
   int fd = shs_pool_descriptor(shs_lua_check_pool(L));
   shs_lua_check(L, fd);
@@ -104,6 +122,8 @@ SHS_LUA_MODULE(pool) {
                                        {"wait", wait},
                                        {"deadline", deadline},
                                        {"outstanding", outstanding},
+                                       {"stats", stats},
+                                       {"set_update", set_update},
                                        {"descriptor", descriptor},
                                        {"set_readable", set_readable},
                                        {"pid", pid},

@@ -24,6 +24,11 @@ static inline int64_t shs_lua_time_limit(lua_State *L, int index) {
   return seconds < 1e9 ? (int64_t)(seconds * SHS_SECOND) + 1 : SHS_FOREVER;
 }
 
+/* From a number at `index`. Nil is the normal one. */
+static inline enum shs_priority shs_lua_priority(lua_State *L, int index) {
+  return (enum shs_priority)luaL_optinteger(L, index, SHS_NORMAL);
+}
+
 /* Encodes a function and its arguments, as shs_lua_encode does. `prefix` may be NULL. */
 const struct shs_outgoing *shs_lua_encode_job(lua_State *L, int first, int count,
                                               const char *first_name, struct shs_prefix *prefix);
@@ -36,8 +41,8 @@ void shs_lua_register_for_futures(lua_State *L, const luaL_Reg *functions);
 int shs_lua_collect(lua_State *L);
 /* Settles the future on top of the stack. The result stays the caller's. */
 void shs_lua_settle(lua_State *L, struct shs_result *result);
-/* parallel_for(handle, n, timeout or nil, whether the caller joins, fn, ...): nothing, or the
- * fields of a future for the first range that failed. */
+/* parallel_for(handle, n, priority or nil, timeout or nil, whether the caller joins, fn, ...):
+ * nothing, or the fields of a future for the first range that failed. */
 int shs_lua_parallel_for(lua_State *L);
 
 /* In a worker, has the other workers collect their garbage. Returns whether this is one. */

@@ -68,16 +68,31 @@ static int answer(lua_State *L, enum shs_outcome outcome, const char *name) {
   return 0;
 }
 
-static int push_job(lua_State *L, const char *what) {
-  int count = shs_lua_decode(L, &serving->job, SHS_DECODE_JOB);
-  shs_incoming_commit(&serving->job);
+/* Pushes a message's function and arguments, and returns how many values that is. */
+static int push_call(lua_State *L, struct shs_incoming *message, const char *what) {
+  int count = shs_lua_decode(L, message, SHS_DECODE_JOB);
+  shs_incoming_commit(message);
   if (count < 0)
     luaL_error(L, "%s could not be decoded: %s", what, shs_error_message());
   return count;
 }
 
+/* An update is a call that returns a function. This makes the call, and leaves that on top. */
+static void begin_update(lua_State *L) {
+  struct shs_incoming message __attribute__((cleanup(shs_incoming_commit)));
+  if (shs_worker_begin_update(serving->worker, &message) < 0)
+    luaL_error(L, "%s", shs_error_message());
+  lua_call(L, push_call(L, &message, "the reloaded modules") - 1, 1);
+}
+
+/* If an update raises, the job fails, and the next job tries it again. */
+static void end_update(lua_State *L) {
+  lua_call(L, 0, 0);
+  shs_worker_end_update(serving->worker);
+}
+
 static void call_job(lua_State *L) {
-  int count = push_job(L, "the job");
+  int count = push_call(L, &serving->job, "the job");
   struct shs_range range = shs_worker_range(serving->worker);
   if (range.first == 0) {
     lua_call(L, count - 1, LUA_MULTRET);
@@ -91,6 +106,10 @@ static void call_job(lua_State *L) {
 }
 
 static int run_job(lua_State *L) {
+  if (shs_worker_has_update(serving->worker)) {
+    begin_update(L);
+    end_update(L);
+  }
   if (serving->is_scoped)
     serving->scope = shs_lua_open_scope(L);
   if (serving->job.length > 0)
@@ -101,11 +120,16 @@ static int run_job(lua_State *L) {
 static int run_init(lua_State *L) {
   if (shs_worker_begin_init(serving->worker, &serving->job) < 0)
     luaL_error(L, "%s", shs_error_message());
+  bool has_update = shs_worker_has_update(serving->worker);
+  if (has_update)
+    begin_update(L);
   if (serving->job.length > 0) {
-    push_job(L, "init");
+    push_call(L, &serving->job, "init");
     lua_pushinteger(L, shs_worker_identity(serving->worker).id);
     lua_call(L, 1, 0);
   }
+  if (has_update)
+    end_update(L);
   return 0;
 }
 
@@ -246,9 +270,14 @@ static void restart_clock(void) {
     shs_worker_restart_clock(serving->worker);
 }
 
+static bool is_cancelled(void) {
+  return serving != NULL && shs_worker_is_cancelled(serving->worker);
+}
+
 SHS_LUA_MODULE(worker) {
   static const luaL_Reg functions[] = {{"is_boundary", is_boundary}, {NULL, NULL}};
   static const struct shs_ffi_function fast[] = {SHS_FFI(void, restart_clock, (void)),
+                                                 SHS_FFI(bool, is_cancelled, (void)),
                                                  {NULL, NULL, NULL}};
   shs_lua_push_ffi(L, fast);
   luaL_register(L, NULL, functions);

@@ -106,7 +106,8 @@ function batches.parallel_for(view, n, fn, ...)
   local pool = view.pool
   if pool.workers > 0 then
     local due_before = #pool.due
-    local failed = native.parallel_for(pool.handle, n, view.timeout, view.caller, fn, ...)
+    local failed =
+      native.parallel_for(pool.handle, n, view.priority, view.timeout, view.caller, fn, ...)
     futures.leave_callbacks(pool, due_before)
     if failed then
       futures.raise(failed)

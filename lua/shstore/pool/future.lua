@@ -315,8 +315,11 @@ function Future:status()
   return self.state
 end
 
+---@class shstore.CancelOptions
+---@field kill? boolean also ends a running job, with its worker
+
 --- Drops a waiting job, or the result of a running one. Returns whether it was still pending.
----@param options? { kill?: boolean } `kill` also ends a running job, with its worker
+---@param options? shstore.CancelOptions
 ---@return boolean
 function Future:cancel(options)
   local kills = check.optional(check.options(options, { "kill" }).kill, "kill", "boolean", false)

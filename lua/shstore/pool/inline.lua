@@ -12,6 +12,9 @@ local inline = {}
 ---@field worker shstore.Worker
 ---@field stream? string its own `math.random` stream, in a pool with a seed
 ---@field is_scoped boolean
+---@field running integer more than 1 if a job uses its own pool
+---@field done integer
+---@field failed integer
 
 --- What a job gave: the storages among its values, and then those.
 ---@param members shstore.Members?
@@ -43,12 +46,14 @@ end
 ---@return table outcome
 local function run_as_worker(stand_in, in_init, ...)
   local outer_worker, outer_stream = worker.current, stand_in.stream and random.save()
+  local outer_running = stand_in.running
   local function leave()
+    stand_in.running = outer_running
     random.restore(outer_stream)
     worker.current = outer_worker
   end
   return guard.finally(leave, function(...)
-    worker.current = stand_in.worker
+    worker.current, stand_in.running = stand_in.worker, outer_running + 1
     random.restore(stand_in.stream)
     local ok, outcome = guard.try_job(worker.on_error, worker.run_inline, copy_results, ...)
     stand_in.stream = stand_in.stream and random.save()
@@ -76,22 +81,40 @@ end
 
 --- Runs a job now, and settles its future. What the job makes does not join the caller's scope.
 ---@param future shstore.Future
+---@param is_counted boolean
 ---@param ... any a function and its arguments
 ---@return shstore.Future
-function inline.run(future, ...)
+function inline.run(future, is_counted, ...)
   local stand_in = assert(future.pool.inline)
   local members, ok, outcome = guard.apart(copy_and_run, stand_in, ...)
   if stand_in.is_scoped then
     scope.release(members)
   end
+  if is_counted then
+    local total = ok and "done" or "failed"
+    stand_in[total] = stand_in[total] + 1
+  end
   return settle(future, ok, outcome)
+end
+
+---@param stand_in shstore.Inline
+---@return shstore.PoolStats
+function inline.stats(stand_in)
+  local running, done, failed = stand_in.running, stand_in.done, stand_in.failed
+  return { pending = 0, running = running, done = done, failed = failed, restarts = 0 }
 end
 
 --- Sets up the stand-in for a worker, and raises if `init` does.
 ---@param pool shstore.PoolState
 ---@param options shstore.PoolOptions
 function inline.start(pool, options)
-  pool.inline = { worker = { id = 1, restarts = 0 }, is_scoped = options.scoped == true }
+  pool.inline = {
+    worker = { id = 1, restarts = 0 },
+    is_scoped = options.scoped == true,
+    running = 0,
+    done = 0,
+    failed = 0,
+  }
   if options.seed then
     local callers = random.save()
     guard.finally(function()

@@ -5,6 +5,11 @@ local native = require "shstore.native.pool"
 
 local jobs = {}
 
+--- As `enum shs_priority` in csrc/ipc/pool.h.
+jobs.PRIORITIES = { low = 0, normal = 1, high = 2 }
+--- For the pool's own jobs, which go before all others and are not counted.
+jobs.URGENT = 3
+
 --- Queues a function and its arguments for worker `id`, or for any if that is 0. With workers, a
 --- tail call to this either queues the job and returns, or raises and does not.
 ---@param view shstore.PoolView
@@ -18,9 +23,9 @@ function jobs.queue(view, future, id, prefix, ...)
   if pool.is_closed then
     check.raise "the pool is closed"
   elseif pool.inline then
-    return inline.run(future, ...)
+    return inline.run(future, view.priority ~= jobs.URGENT, ...)
   end
-  return native.submit(pool.handle, future, id, view.timeout, prefix, ...)
+  return native.submit(pool.handle, future, id, view.priority, view.timeout, prefix, ...)
 end
 
 return jobs

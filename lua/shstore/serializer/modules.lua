@@ -17,7 +17,8 @@ end
 local HAS_IDENTITY = { table = true, ["function"] = true, userdata = true, cdata = true }
 local METAMETHODS = { "__index", "__newindex", "__call", "__tostring", "__eq", "__lt", "__add" }
 
---- By value: { module = name, key = its key there, or nil for the module itself }.
+--- By value: { module = name, key = its key there, or nil for the module itself, and
+--- is_retired if the module has been reloaded since }.
 local homes = setmetatable({}, { __mode = "k" })
 --- By name: the module as it was scanned. Keeping it keeps its address from being reused.
 local scanned = {}
@@ -44,7 +45,12 @@ end
 
 local function note(value, module, key)
   local home = homes[value]
-  if not home or is_better(module, key, home) or not is_still_at(home, value) then
+  if
+    not home
+    or home.is_retired
+    or is_better(module, key, home)
+    or not is_still_at(home, value)
+  then
     mark_in_module(value)
     homes[value] = { module = module, key = key }
   end
@@ -108,12 +114,23 @@ function modules.scan(thorough)
   end
 end
 
+--- For modules that are about to be replaced: they and their members keep their present names.
+---@param replaced { name: string }[]
+function modules.retire(replaced)
+  modules.scan(true)
+  for _, module in ipairs(replaced) do
+    for value, home in next, homes do
+      home.is_retired = home.is_retired or home.module == module.name and is_still_at(home, value)
+    end
+  end
+end
+
 ---@param value any
 ---@return string? module
 ---@return string? key
 function modules.name_of(value)
   local home = homes[value]
-  if home and not is_still_at(home, value) then
+  if home and not home.is_retired and not is_still_at(home, value) then
     homes[value] = nil
     modules.scan(true)
     home = homes[value]
