@@ -46,14 +46,14 @@ struct shs_pool_stats {
 enum shs_outcome {
   SHS_JOB_RETURNED,
   SHS_JOB_RAISED,
-  /* The rest have text in the place of a message. */
+  /* For the rest, the result is plain text and not an encoded message. */
   SHS_JOB_UNDELIVERED,
   SHS_JOB_DIED,
   SHS_JOB_TIMED_OUT,
   SHS_JOB_CANCELLED,
 };
 
-/* Memories that a worker may still need. Nearly every job has few. */
+/* The memories that the caller retains for a job. One is kept with no allocation. */
 struct shs_holding {
   size_t count;
   union {
@@ -70,8 +70,8 @@ struct shs_result {
   /* The rest is the pool's. */
   struct shs_os_fd_batch batch;
   struct shs_descriptors descriptors;
-  /* The message may refer to the job's own memories with no hold, and `keeper` has its other holds
-   * in case the pool stops before they are used. */
+  /* The message has no holds on the job's own memories, so `arguments` retains those. Its other
+   * holds belong to the pool's control block, which `keeper` retains in case the pool stops. */
   struct shs_holding arguments;
   struct shs_memory *keeper;
   struct shs_result *next;
@@ -136,8 +136,8 @@ bool shs_pool_withdraw(struct shs_pool *pool, struct shs_job *job);
 /* Tells a job that has started that its result is not wanted. With `kills`, its worker is killed if
  * it is still running the job. Either way the job is then collected as usual. */
 void shs_pool_cancel(struct shs_pool *pool, struct shs_job *job, bool kills);
-/* Takes a finished job and gives 1, or gives 0 with no system call. It passes over those of loops.
- * The result is then to be committed or put back. */
+/* Takes a finished job's result and gives 1, or gives 0 with no system call. The ranges of loops
+ * are handled here and not given. The result is then to be committed or put back. */
 int shs_pool_collect(struct shs_pool *pool, struct shs_result **result);
 /* Drops its message, and makes it SHS_JOB_UNDELIVERED with `what` and the thread's error message.
  */
@@ -157,7 +157,7 @@ int shs_pool_descriptor(struct shs_pool *pool);
 bool shs_pool_is_watched(const struct shs_pool *pool);
 void shs_pool_set_readable(struct shs_pool *pool);
 void shs_pool_clear_readable(struct shs_pool *pool);
-/* The same for when no collecting follows. */
+/* Clears it only if there is nothing to collect. */
 void shs_pool_clear_readable_if_idle(struct shs_pool *pool);
 /* Has the workers collect their garbage, and waits for those that are not in a long job. */
 void shs_pool_reclaim(struct shs_pool *pool);
@@ -173,8 +173,7 @@ struct shs_loop_settings {
 
 int shs_loop_start(struct shs_pool *pool, const struct shs_loop_settings *settings,
                    const struct shs_outgoing *message, struct shs_loop **made);
-/* Gives a caller that joins a range that no worker will run, until none is left or one has failed.
- */
+/* Takes a range back for the caller to run. False once none is left, or one has failed. */
 bool shs_loop_take(struct shs_pool *pool, struct shs_loop *loop, struct shs_range *range);
 /* Drops the ranges that have not started. */
 void shs_loop_stop(struct shs_pool *pool, struct shs_loop *loop);
@@ -223,7 +222,7 @@ void shs_worker_reclaim(struct shs_worker *worker);
 bool shs_worker_job_has_memories(const struct shs_worker *worker);
 /* Gives the running job its whole time again. */
 void shs_worker_restart_clock(struct shs_worker *worker);
-/* Who is to hold what the result refers to. */
+/* The custody with which to encode the job's result. */
 struct shs_custody shs_worker_custody(const struct shs_worker *worker);
 /* Sends a result's descriptors ahead of it. It fails rather than wait for room. */
 int shs_worker_send_descriptors(struct shs_worker *worker, const struct shs_descriptors *list);

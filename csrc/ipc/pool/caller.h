@@ -21,17 +21,19 @@ struct shs_loop {
   /* The first `shorter` ranges have `size` indices, and the rest one more. */
   int64_t size, shorter;
   uint64_t first_number;
-  /* The ranges before `front` have ended well, and those from `back` are not for the workers. */
+  /* The ranges before `front` have succeeded. Those from `back` on are the caller's, or were
+   * dropped. */
   uint32_t front, back, unfinished;
-  /* The last range of a caller that joins is never queued. */
+  /* If the caller joins in, the last range is kept for it and never queued. */
   bool has_own_range;
-  /* Nobody waits for it, so it goes with its last job. */
+  /* Nobody is waiting for the loop any more, so it is freed when its last job ends. */
   bool is_abandoned;
   struct shs_result *failure;
   struct shs_job *jobs[]; /* NULL once ended */
 };
 
-/* The caller's side of a segment. It goes once it has been scanned and its jobs have ended. */
+/* The caller's private record of a segment. Both are freed once the caller has scanned past the
+ * segment and all of its jobs have ended. */
 struct page {
   struct shs_memory *block;
   struct page *next;
@@ -49,7 +51,7 @@ struct queue {
   struct queue *next_listed;
 };
 
-/* Descriptors that arrived ahead of their job's turn. */
+/* Descriptors that were received while another job's result was being read. */
 struct early_batch {
   struct shs_os_fd_batch batch;
   struct early_batch *next;
@@ -58,7 +60,7 @@ struct early_batch {
 struct shs_pool {
   uint32_t workers, cpus;
   uint64_t birth; /* how many forks lay behind the process that made it */
-  /* All of the next group are gone, once it has stopped and its jobs have been collected. */
+  /* This group is released once the pool has stopped and its jobs have been collected. */
   struct shs_memory *block, *init_block, *update_block;
   struct control *control;
   struct shs_holding init_holding;
@@ -72,7 +74,7 @@ struct shs_pool {
   uint64_t submitted, outstanding, outstanding_in_common;
   uint64_t done, failed, final_restarts;
   struct shs_spin spin, crowded_spin;
-  struct shs_job *running; /* scanned, but not finished then */
+  struct shs_job *running; /* claimed by a worker, and not yet collected */
   struct queue *unscanned; /* the queues that have cells left to scan */
   struct shs_result *put_back, *spare;
   struct early_batch *early;
@@ -110,7 +112,8 @@ int shs_pool_make_room(struct shs_pool *pool, struct queue_id id, uint32_t jobs)
 /* `terms` may be NULL. Sleeping workers do not see the job until it is announced. */
 struct shs_job *shs_pool_append(struct shs_pool *pool, struct queue_id id,
                                 const struct terms *terms, const struct payload *payload);
-/* A job that has finished, or after a stop any job. It stays until shs_pool_retire. */
+/* Gives a finished job, or NULL. Once the pool has stopped, every job counts as finished. The same
+ * job may be given again until shs_pool_retire is called for it. */
 struct shs_job *shs_pool_find_finished(struct shs_pool *pool);
 void shs_pool_retire(struct shs_pool *pool, struct shs_job *job);
 /* Lets go of every job, result and segment, and writes nothing that is shared. */
@@ -121,7 +124,8 @@ void shs_loop_free(struct shs_loop *loop);
 
 /* submit.c */
 
-/* Readies a message for appending, once or many times. `holding` gets all that it needs. */
+/* Turns a message into a payload that can be appended any number of times. `holding` retains the
+ * memories that the payload refers to. */
 int shs_pool_prepare(struct shs_pool *pool, const struct shs_outgoing *message,
                      const struct terms *terms, struct payload *payload,
                      struct shs_holding *holding);

@@ -8,8 +8,8 @@
 
 struct shs_os_handle shs_pool_notifier;
 
-/* The caller moves the head on before it frees a segment, so a reader that finds the next one
- * gone has fallen behind, and the head is ahead. */
+/* The caller advances the head before it frees a segment. So if the next segment has been freed,
+ * this reader has fallen behind, and can go on from the head. */
 static bool enter_next_segment(struct cursor *cursor, enum shs_priority priority) {
   _Atomic uint64_t *head = &heads_of(control_in(cursor->control), cursor->worker)[priority];
   struct place *place = &cursor->places[priority];
@@ -45,8 +45,8 @@ struct cell *shs_cursor_peek_at(struct cursor *cursor, enum shs_priority priorit
   }
 }
 
-/* It reads from low to high, so that it sees any higher job that was queued before the one which it
- * gives. */
+/* The queues are read from low priority to high. Any higher job that was queued before the chosen
+ * one is then seen. */
 struct cell *shs_cursor_peek(struct cursor *cursor) {
   const _Atomic uint64_t *heads = heads_of(control_in(cursor->control), cursor->worker);
   struct cell *best = NULL;
@@ -149,7 +149,7 @@ void shs_pool_wake_worker(struct control *control, uint32_t worker) {
   shs_pool_notify_worker(control, worker);
 }
 
-/* If this process dies between a flag and its system call, the supervisor makes both calls. */
+/* If this process dies between clearing a flag and its system call, the supervisor makes it. */
 void shs_pool_wake_caller(struct control *control) {
   if (control->notifier_armed && atomic_exchange(&control->notifier_armed, false)) {
     SHS_STEP("pool.notifier_disarmed");

@@ -4,10 +4,11 @@
 #include "core/base/error.h"
 #include "ipc/pool/caller.h"
 
-/* More ranges than processes even out work of unequal cost, and a late start. */
+/* Several ranges for each process even out work of unequal cost, and a worker that starts late. */
 #define RANGES_PER_PROCESS 4
 
-/* The longer ranges are at the back, since a caller starts first and has nothing to decode. */
+/* The longer ranges are at the back, where the caller works: it starts first and has nothing to
+ * decode. */
 static struct shs_range range_of(const struct shs_loop *loop, uint32_t index) {
   int64_t first = index * loop->size + (index > loop->shorter ? index - loop->shorter : 0) + 1;
   return (struct shs_range){first, first + loop->size - (index < loop->shorter ? 1 : 0)};
@@ -63,7 +64,7 @@ int shs_loop_start(struct shs_pool *pool, const struct shs_loop_settings *settin
   return status;
 }
 
-/* Looks at the cells themselves, since collecting would bring other jobs' results with it. */
+/* Reads the cells directly, since shs_pool_collect would also take other jobs' results. */
 static bool has_failed(struct shs_loop *loop) {
   for (uint32_t i = loop->front; i < loop->back && loop->failure == NULL; i++) {
     const struct cell *cell = loop->jobs[i] != NULL ? cell_of(loop->jobs[i]) : NULL;

@@ -48,7 +48,7 @@ static int new_page(const struct shs_pool *pool, struct queue_id queue, struct p
   return 0;
 }
 
-/* Adds one after `before`, which is NULL for a queue's first. */
+/* Adds a page after `before`, which is NULL for a queue's first. */
 static int add_page(struct shs_pool *pool, struct queue_id id, struct page *before) {
   struct page *page = NULL;
   int status = new_page(pool, id, &page);
@@ -111,7 +111,7 @@ uint64_t shs_pool_number(const struct shs_job *job) {
   return job->number;
 }
 
-/* Repeatable. */
+/* Releases a job's memories, and removes it from its loop. A second call does nothing. */
 static void release_job(struct shs_job *job) {
   struct shs_loop *loop = job->loop;
   shs_holding_release(&job->holding);
@@ -158,7 +158,7 @@ static void turn_page(struct shs_pool *pool, struct queue *queue) {
     free_page(page);
 }
 
-/* The next job that has left the queued state, which joins the running list; or NULL. */
+/* Moves the next job that a worker has claimed to the running list, and gives it; or gives NULL. */
 static struct shs_job *scan(struct shs_pool *pool, struct queue *queue) {
   for (;;) {
     if (queue->scanned == queue->first->used) {

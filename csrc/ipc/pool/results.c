@@ -107,7 +107,7 @@ static void read_result(struct shs_pool *pool, const struct cell *cell, struct s
   }
 }
 
-/* NULL if there is no memory for it, and the job then stays as it is. */
+/* Gives NULL, and leaves the job as it is, if there is no memory for the result. */
 static struct shs_result *take_result(struct shs_pool *pool, struct shs_job *job) {
   struct shs_result *result = pool->spare != NULL ? pool->spare : shs_os_alloc(sizeof *result);
   if (result == NULL)
@@ -157,7 +157,7 @@ void shs_pool_put_back(struct shs_pool *pool, struct shs_result *result) {
   shs_pool_set_readable(pool);
 }
 
-/* A loop keeps the failure of its earliest range. */
+/* Of several failures, a loop keeps that of its earliest range. */
 static void give_to_loop(struct shs_pool *pool, struct shs_loop *loop, struct shs_result *result) {
   struct shs_result *other = loop->failure;
   if (loop->is_abandoned || (other != NULL && other->number < result->number))

@@ -17,15 +17,17 @@
  * State      Who moves it, and where                         If the worker that it names dies
  * EMPTY      the caller to QUEUED
  * QUEUED     a worker to RUNNING; the caller to DROPPED;
- *            the supervisor to RUNNING, to fail it for a
- *            worker that cannot be started
+ *            the supervisor to RUNNING and on to FINISHED,
+ *            for a worker that could not be started
  * DROPPED    nobody: it was withdrawn, and is passed over
  * RUNNING    its worker to FINISHED; the supervisor to       The supervisor drops the holds of any
- *            OVERDUE; the caller to CANCELLED                half-made result, writes the reason,
- * OVERDUE    the supervisor to FINISHED, once it has         and moves it to FINISHED.
+ *            OVERDUE; the caller to CANCELLED, to have       half-made result, writes the reason,
+ *            the worker killed                               and moves it to FINISHED.
+ * OVERDUE,   the supervisor to FINISHED, once it has         The same.
  * CANCELLED  killed the worker and seen it end
  * FINISHED   nobody: the caller reads the result             Nothing: the result is whole.
  *
+ * A job that is cancelled without a kill stays RUNNING, and its worker's `cancelled_job` names it.
  * If the supervisor dies, the workers die with it, and the caller fails whatever is not FINISHED.
  */
 enum cell_state {
@@ -46,7 +48,7 @@ enum cell_flag {
   CELL_HAS_TERMS = 8, /* they come first in `bytes` */
 };
 
-/* What only some jobs have. */
+/* Optional settings of a job. A cell has them only if it is flagged CELL_HAS_TERMS. */
 struct terms {
   int64_t time_limit;     /* 0 for the pool's */
   struct shs_range range; /* zeros unless the job is part of a loop */
@@ -66,7 +68,7 @@ struct cell {
   _Atomic uint32_t word;
   uint16_t length;
   uint8_t flags, outcome;
-  uint64_t number; /* written once, since rivals for the cell read it while its claimer works */
+  uint64_t number; /* never rewritten, since other workers may be reading it */
   char bytes[SHS_POOL_INLINE_BYTES];
 };
 _Static_assert(sizeof(struct cell) == 256, "cells do not share cache lines");
@@ -84,7 +86,7 @@ static inline uint32_t cell_worker(uint32_t word) {
 struct segment {
   _Atomic uint64_t next; /* a block id, or 0 */
   uint32_t capacity;
-  /* A hint, for workers that were busy: the cells before this one are claimed. */
+  /* Every cell before this one is claimed or dropped, so a worker that is behind may skip them. */
   _Alignas(SHS_CACHE_LINE) _Atomic uint32_t first_unclaimed;
   _Alignas(SHS_CACHE_LINE) struct cell cells[];
 };
@@ -93,11 +95,12 @@ enum worker_phase {
   PHASE_STARTING,
   PHASE_IN_INIT,
   PHASE_WORKING,
-  PHASE_BROKEN,   /* its init failed, and no job has been told yet */
-  PHASE_REPORTED, /* one has, so the next try waits for another job */
+  PHASE_BROKEN,   /* its init failed; the next job will get that error */
+  PHASE_REPORTED, /* a job got it; the next job starts a replacement */
 };
 
-/* Whether a worker may have garbage that holds shared memory, and somebody is waiting for it. */
+/* Whether a worker may have garbage that holds shared memory. GARBAGE_WANTED means that another
+ * process is short of memory, and is waiting for the worker to collect it. */
 enum garbage { GARBAGE_NONE, GARBAGE_POSSIBLE, GARBAGE_WANTED };
 
 /* One for each worker id, kept by its replacements. */
@@ -107,7 +110,7 @@ struct worker_info {
   _Atomic uint32_t wake_count;    /* it sleeps until this changes */
   _Atomic int32_t pid;
   _Atomic uint32_t phase, restarts, garbage;
-  char failure[SHS_POOL_INLINE_BYTES]; /* why its last start failed, until a job has been told */
+  char failure[SHS_POOL_INLINE_BYTES]; /* why it failed to start, until a job gets that error */
   /* The cell that it last tried to claim. This is written before the attempt, so the supervisor can
    * find the job of a worker that dies at any point. */
   _Alignas(SHS_CACHE_LINE) _Atomic uint64_t segment;
@@ -145,16 +148,17 @@ struct control {
   _Alignas(SHS_CACHE_LINE) _Atomic uint32_t order;
   _Atomic uint32_t caller_sleeps;
   _Atomic uint64_t update_block; /* its id, or 0 */
-  /* The least time limit that a job has had in the place of `job_timeout`, or 0. */
+  /* The shortest time limit that any job has had of its own, or 0. */
   _Atomic int64_t least_own_limit;
-  /* The supervisor has no time limit to watch, so it has to be told of the next job. */
+  /* The supervisor is sleeping with no deadline, so the caller must wake it for the next job. */
   _Atomic bool supervisor_sleeps;
-  /* Whether the next result is to set the notifier, and whether one has. See
-   * shs_pool_clear_readable. */
+  /* Whether the next worker to finish a job is to set the notifier, and whether one has done so.
+   * See shs_pool_clear_readable. */
   _Atomic bool notifier_armed, notifier_was_set;
-  /* A worker in neither of these sets is running a job or looking for one. */
+  /* `absent` workers are dead or still starting. A worker in neither set is running a job or
+   * looking for one. */
   struct worker_set asleep, absent;
-  /* Of the absent, those that the supervisor starts only when there is a job for them. */
+  /* The absent workers that the supervisor starts only when there is a job for them. */
   struct worker_set vacant;
 
   /* Of the common queues. A head is a segment from which every unclaimed job can be reached, or 0
@@ -181,7 +185,7 @@ static inline bool is_programs_job(size_t message_length, enum shs_priority prio
   return message_length > 0 && priority != SHS_URGENT;
 }
 
-/* No job can be overdue sooner than this after its start. It is 0 while none has had a limit. */
+/* The shortest time limit that any job may have, or 0 if none has had a limit. */
 static inline int64_t least_time_limit(const struct control *control) {
   int64_t own = control->least_own_limit, usual = control->job_timeout;
   return own != 0 && (usual == 0 || own < usual) ? own : usual;
@@ -245,13 +249,14 @@ struct cell *shs_cursor_peek_at(struct cursor *cursor, enum shs_priority priorit
 /* Claims the cell that shs_cursor_peek gave, for `worker`. */
 bool shs_cursor_claim(struct cursor *cursor, struct cell *cell, uint32_t worker);
 
-/* Spills a message of more than `room` bytes into `payload->block`, held as `custody` says. */
+/* A message of more than `room` bytes is copied into a block of its own, `payload->block`, which is
+ * held as `custody` says. */
 int shs_payload_make(struct payload *payload, const struct shs_outgoing *message, size_t room,
                      const struct shs_custody *custody);
 /* `terms` may be NULL. */
 void shs_cell_write(struct cell *cell, const struct terms *terms, const struct payload *payload);
 void shs_cell_write_text(struct cell *cell, enum shs_outcome outcome, const char *text);
-/* The message may still lie in the cell. A failure leaves an empty one. */
+/* `message` may point into the cell. After a failure it is empty. */
 int shs_cell_read(const struct cell *cell, struct shs_incoming *message);
 
 /* Ends the worker's sleep, or the one that it is about to begin. */
@@ -260,9 +265,10 @@ void shs_pool_notify_worker(struct control *control, uint32_t worker);
 void shs_pool_wake_worker(struct control *control, uint32_t worker);
 /* In a supervisor or a worker: its own handle for the caller's notifier. */
 extern struct shs_os_handle shs_pool_notifier;
-/* After a cell has finished. */
+/* Tells the caller that a cell has finished. */
 void shs_pool_wake_caller(struct control *control);
-/* `asker` is a worker, or 0 for the caller. */
+/* Has the other workers collect their garbage, and waits for that. `asker` is a worker's id, or 0
+ * for the caller. */
 void shs_pool_ask_for_garbage(struct control *control, uint32_t asker);
 
 _Noreturn void shs_pool_supervise(struct shs_memory *control, struct shs_os_handle link,

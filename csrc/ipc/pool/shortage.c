@@ -1,8 +1,9 @@
-/* Asking workers to drop their garbage, which an idle one with a large Lua heap may be keeping. */
+/* When shared memory runs out: asking the workers to collect their garbage. An idle worker with a
+ * large Lua heap puts that off, and may be holding storages that nobody uses. */
 #include "ipc/pool/caller.h"
 
-/* A worker answers between jobs, so a busy one is not waited for long. An idle one only has to
- * collect, unless it has been stopped. */
+/* How long to wait for a worker to collect. It does so only between jobs, so the wait for a busy
+ * one is short. An idle one is late only if it has been stopped. */
 #define BUSY_PATIENCE (100 * SHS_MILLISECOND)
 #define IDLE_PATIENCE (10 * SHS_SECOND)
 /* How soon a worker that has died or taken a job is noticed. */
@@ -26,7 +27,7 @@ void shs_pool_ask_for_garbage(struct control *control, uint32_t asker) {
       continue;
     if (atomic_compare_exchange_strong(&info->garbage, &found, GARBAGE_WANTED))
       shs_pool_notify_worker(control, worker);
-    /* One that was asked before, and is still busy, is in a long job. */
+    /* A worker that was asked earlier and is still busy is in a long job, so do not wait for it. */
     if (found == GARBAGE_POSSIBLE || !info->is_busy)
       set_add(&asked, worker);
   }

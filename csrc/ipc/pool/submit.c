@@ -2,9 +2,9 @@
 #include "core/heap.h"
 #include "ipc/pool/caller.h"
 
-/* Makes sure that as many workers are awake as there may be unfinished jobs. One more for each job
- * is enough: a worker sleeps only when it finds the common queue empty, and one that wakes to find
- * more than its own job wakes the next. Returns whether it woke one. */
+/* Wakes a sleeper if there are more unfinished jobs than workers awake, and returns whether it did.
+ * One wake-up for each job is enough: a worker sleeps only when it finds the common queues empty,
+ * and one that wakes to find more than one job wakes the next sleeper. */
 static bool wake_for_common_queue(struct shs_pool *pool) {
   struct control *control = pool->control;
   uint32_t awake = pool->workers, sleeper = 0;
@@ -27,7 +27,7 @@ static bool wake_for_common_queue(struct shs_pool *pool) {
 
 void shs_pool_announce(struct shs_pool *pool, uint32_t worker, uint32_t jobs) {
   struct control *control = pool->control;
-  /* The jobs are queued before the sleepers are looked for. */
+  /* The jobs must be visible before the sleepers are read. See sleep_once in worker.c. */
   atomic_thread_fence(memory_order_seq_cst);
   if (worker != 0 && set_has(&control->asleep, worker))
     shs_pool_wake_worker(control, worker);
@@ -39,7 +39,8 @@ void shs_pool_announce(struct shs_pool *pool, uint32_t worker, uint32_t jobs) {
     shs_pool_poke_supervisor(pool);
 }
 
-/* The supervisor looks at the clocks at least this often. */
+/* The supervisor checks the running jobs once in every shortest time limit, so it must hear of a
+ * shorter one. */
 static void expect_time_limit(const struct shs_pool *pool, int64_t limit) {
   int64_t least = pool->control->least_own_limit;
   if (limit != 0 && limit != SHS_FOREVER && (least == 0 || limit < least)) {

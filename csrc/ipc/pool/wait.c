@@ -11,7 +11,8 @@ static bool has_finished_job(void *context) {
   return pool->put_back != NULL || shs_pool_find_finished(pool) != NULL;
 }
 
-/* A worker finishes a cell and then looks at `caller_sleeps`; this does the reverse. */
+/* A worker finishes a cell and then reads `caller_sleeps`. This sets `caller_sleeps` and then reads
+ * the cells, so at least one of the two sees the other. */
 static int nap(struct shs_pool *pool, int64_t deadline) {
   _Atomic uint32_t *sleeps = &pool->control->caller_sleeps;
   /* Until the supervisor has its lock, nothing wakes this process if it fails. */
@@ -65,9 +66,10 @@ void shs_pool_set_readable(struct shs_pool *pool) {
   }
 }
 
-/* Only the first result after a clearing pays for a system call: its worker disarms the notifier,
- * sets it, and notes that it has. The caller arms it again only once it knows of that setting.
- * Otherwise a late one would leave the descriptor readable, with no flag to say so. */
+/* Only the first result after a clearing costs a system call: its worker clears `notifier_armed`,
+ * sets the notifier, and sets `notifier_was_set`. The caller arms it again only once it has seen
+ * that setting. If it armed it earlier, a late setting could leave the descriptor readable with no
+ * flag to show it. */
 void shs_pool_clear_readable(struct shs_pool *pool) {
   struct control *control = pool->control;
   if (!shs_os_handle_is_set(pool->listener))

@@ -174,8 +174,8 @@ static bool is_garbage_wanted(const struct shs_worker *worker) {
   return worker->info->garbage == GARBAGE_WANTED;
 }
 
-/* Losing a race for the only job shows that another worker is spinning, and one is enough, except
- * between loops, the next of which will want every worker. */
+/* A worker that loses the race for a job stops spinning, since one spinning worker is enough. After
+ * a range of a loop it goes on, because the next loop will want every worker. */
 static bool ends_spin(void *context) {
   struct shs_worker *worker = context;
   return claim(worker) || (worker->lost_race && worker->terms.range.first == 0) ||
@@ -202,9 +202,10 @@ static int sleep_once(struct shs_worker *worker, int64_t deadline) {
   return status;
 }
 
-/* The caller may have woken this worker for a second job, taking it for asleep when it was about to
- * claim the first. So a worker that has claimed one wakes another if more are waiting. That one is
- * left in `asleep`, where the supervisor finds it if this worker dies before the wake-up. */
+/* The caller may have spent a second job's wake-up on this worker, which was listed as asleep but
+ * was about to claim the first. So a worker that wakes and claims a job wakes another if more are
+ * queued. It leaves that one in `asleep`, so that the supervisor wakes it if this worker dies
+ * first. */
 static void pass_wake_up_on(struct shs_worker *worker) {
   struct control *control = worker->control;
   uint32_t sleeper = set_first(&control->asleep, control->workers);
@@ -299,8 +300,8 @@ int shs_worker_send_descriptors(struct shs_worker *worker, const struct shs_desc
   return status;
 }
 
-/* A caller that waits for a loop has nothing to do before its end. Whoever finishes a range that is
- * still queued now does so later than this one, and will see to the waking. */
+/* Whether a range of this job's loop is still queued. The caller then need not be woken yet: it
+ * waits for the whole loop, and whoever runs that range will wake it. */
 static bool loop_goes_on(struct shs_worker *worker) {
   const struct cell *next =
       worker->terms.range.first != 0 ? shs_cursor_peek_at(&worker->common, worker->priority) : NULL;

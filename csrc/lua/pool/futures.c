@@ -8,7 +8,8 @@
 #include "lua/base/state.h"
 #include "lua/pool/pool.h"
 
-/* What every job uses is in upvalues, so that it is not hashed or allocated each time. */
+/* The field names and the function that every job needs are upvalues, so that they are not hashed
+ * or allocated each time. */
 enum { KEY_STATE = 1, KEY_JOB, KEY_COUNT, KEY_CALLBACKS, KEY_MEMBERS, KEY_DUE, DONE, PUSH_VALUES };
 static const char *const constants[] = {"state",   "job", "count", "callbacks",
                                         "members", "due", "done"};
@@ -53,8 +54,8 @@ const struct shs_outgoing *shs_lua_encode_job(lua_State *L, int first, int count
 /* The arguments of `submit` and `call`. */
 enum { FUTURE = 2, WORKER, PRIORITY, TIME_LIMIT, PREFIX, FUNCTION };
 
-/* With `enrols`, the future is recorded before the job is queued. Recording may raise, and the job
- * must not run in that case. */
+/* With `enrols`, the future is entered in the table of pending ones before the job is queued. That
+ * may raise for lack of memory, and the job must not run in that case. */
 static int try_to_queue(lua_State *L, bool enrols, struct shs_job **job) {
   static const struct shs_outgoing nothing;
   int count = lua_gettop(L) - PREFIX;
@@ -101,7 +102,7 @@ static int submit(lua_State *L) {
 
 /* Settling */
 
-/* Pushes a result's values, or the text that stands for them. */
+/* Pushes a result's values, or the text of its failure. */
 static void push_values(lua_State *L, struct shs_result *result) {
   struct shs_incoming *message = &result->message;
   if (result->outcome > SHS_JOB_RAISED) {
@@ -254,7 +255,8 @@ static int collect(lua_State *L) {
   return 1;
 }
 
-/* Nobody else can ask for this result, so it is dropped if the decoding is interrupted. */
+/* This result has no future through which it could be asked for again, so it is dropped if the
+ * decoding is interrupted. */
 static int return_result(lua_State *L, struct shs_pool *pool, struct shs_result *result) {
   struct reading reading __attribute__((cleanup(commit_in_any_case), unused)) = {pool, result};
   lua_settop(L, FUTURE);
@@ -281,7 +283,7 @@ static int call(lua_State *L) {
   }
   set_future(L, shs_pool_number(job), FUTURE);
   set_job(L, job);
-  shs_lua_pace(L); /* now, since the caller is about to wait */
+  shs_lua_pace(L); /* collects now if that is due, while the worker is busy */
   return 0;
 }
 

@@ -13,7 +13,7 @@ static void push_handles(lua_State *L) {
   lua_rawget(L, LUA_REGISTRYINDEX);
 }
 
-/* enlist(handle): has its workers asked for their garbage when memory is short. */
+/* enlist(handle): notes the pool, so that its workers are asked to collect when memory is short. */
 static int enlist(lua_State *L) {
   push_handles(L);
   lua_pushvalue(L, 1);
@@ -37,7 +37,7 @@ static bool reclaim(lua_State *L, int status) {
   return has_asked;
 }
 
-/* wait(handle, deadline): false once that has passed. */
+/* wait(handle, deadline): waits for a result, and gives false if the deadline has passed. */
 static int wait(lua_State *L) {
   lua_Number deadline = lua_tonumber(L, 2);
   int status =

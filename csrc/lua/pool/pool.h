@@ -34,8 +34,8 @@ const struct shs_outgoing *shs_lua_encode_job(lua_State *L, int first, int count
                                               const char *first_name, struct shs_prefix *prefix);
 
 extern const luaL_Reg shs_lua_future_functions[];
-/* Adds functions to the module on top, with the upvalues that settling a future needs. Only such a
- * function may call the next three. */
+/* Adds functions to the module on top, with the upvalues that settling a future needs.
+ * shs_lua_collect and shs_lua_settle may be called only from such a function. */
 void shs_lua_register_for_futures(lua_State *L, const luaL_Reg *functions);
 /* Settles the futures of the finished jobs, and returns how many. */
 int shs_lua_collect(lua_State *L);

@@ -30,7 +30,7 @@ struct service {
   int64_t bytes_when_tidy, collecting_time, rest;
 };
 
-/* The process's one worker. A pool made in a job has workers that set it anew. */
+/* The worker that this process is, or NULL. The workers of a pool that a job makes overwrite it. */
 static struct service *serving;
 
 /* What stays at the bottom of the stack of shs_lua_serve. */
@@ -55,7 +55,7 @@ static const struct shs_outgoing *encode_result(lua_State *L, const char *name) 
   return shs_lua_encode(L, 1, lua_gettop(L), &encoding);
 }
 
-/* Sends what is on the stack. */
+/* Ends the job, with the values on the stack as its results or its error. */
 static int answer(lua_State *L, enum shs_outcome outcome, const char *name) {
   const struct shs_outgoing *result = encode_result(L, name);
   bool has_memories = result->memory_count > 0;
@@ -64,7 +64,7 @@ static int answer(lua_State *L, enum shs_outcome outcome, const char *name) {
   lua_settop(L, 0);
   serving->may_have_garbage |= has_memories;
   if (has_memories && !serving->is_scoped)
-    shs_lua_pace(L); /* while the caller uses the result */
+    shs_lua_pace(L); /* collects now if that is due, while the caller is busy */
   return 0;
 }
 

@@ -8,7 +8,7 @@ local worker = require "shstore.pool.worker"
 
 local batches = {}
 
--- More jobs than workers even out items of unequal cost.
+-- Several jobs for each worker even out items of unequal cost.
 local JOBS_PER_WORKER = 4
 local MOST_ITEMS_PER_JOB = 4096
 
@@ -92,7 +92,7 @@ end
 local function add_job_inside(group, id, run, ...)
   local sent, problem = guard.try(groups.add, group, id, run, ...)
   if not sent then
-    -- This raises with the caller's own numbers for the arguments.
+    -- Copying raises the same error, but with the arguments numbered as the caller wrote them.
     native.copy("fn", "argument", ...)
     error(problem, 0)
   end

@@ -96,7 +96,8 @@ local function run_callbacks(pool)
       pool.next_due = place + 1
     end
   end
-  -- In this order, an interruption can only leave entries that the next run skips.
+  -- The index is reset before the list is emptied. An interruption in between leaves only false
+  -- entries, which the next run skips.
   pool.next_due = 1
   while due[#due] == false do
     due[#due] = nil
@@ -144,14 +145,15 @@ function futures.collect_until(pool, timeout, is_over, subject)
   return count
 end
 
---- For a method that has collected results but must not run callbacks. It leaves those to `poll`.
+--- For a method such as `map`, which collects results but runs no callbacks: has `poll` count the
+--- jobs whose callbacks it left.
 ---@param pool shstore.PoolState
 ---@param due_before integer the length of `pool.due` before it did
 function futures.leave_callbacks(pool, due_before)
   futures.leave_for_poll(pool, math.max(#pool.due - due_before, 0))
 end
 
---- As `collect_until` with no timeout, for such a method.
+--- As `collect_until`, but it has no timeout and runs no callbacks.
 ---@generic T
 ---@param pool shstore.PoolState
 ---@param is_over fun(subject: T): boolean
@@ -196,7 +198,8 @@ futures.has_ended = has_ended
 function Future:wait(timeout)
   check_future(self)
   local pool = self.pool
-  -- A callback that reads a result must not run the next one: they would nest, in reverse order.
+  -- Inside a callback, reading a finished future runs no other callback. They would nest, and so
+  -- finish in reverse order.
   if self.state == "pending" or (pool.due[1] ~= nil and not pool.is_calling_back) then
     futures.collect_until(pool, timeout, has_ended, self)
   else
@@ -221,7 +224,7 @@ function futures.failure(future)
   return ("worker %d%s %s"):format(future.worker, future.state == "error" and ":" or "", problem)
 end
 
---- What is raised for such a future. Its storages join the running scope.
+--- The error to raise for a future that has no results. Its storages join the running scope.
 ---@param future shstore.Future
 ---@return any
 function futures.error_for(future)

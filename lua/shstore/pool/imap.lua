@@ -9,7 +9,8 @@ local guard = require "shstore.native.guard"
 local jobs = require "shstore.pool.jobs"
 local scope = require "shstore.scope"
 
--- A future's item until the real one is drawn. The field then exists, so storing that cannot fail.
+-- Stands in for a future's item until that is drawn. The field then exists, so storing the item
+-- allocates nothing and cannot fail.
 local UNDRAWN = {}
 
 ---@class shstore.Imap
@@ -22,7 +23,8 @@ local UNDRAWN = {}
 ---@field latest shstore.ImapDelivery
 ---@field is_ordered boolean
 
---- The record of a delivery. The item at the front then moves into `place`, which is free.
+--- The last delivery. If it was out of order, `close_gap` has yet to move the window's first
+--- future, `front`, into the `place` that it left.
 ---@class shstore.ImapDelivery
 ---@field count integer how many have been, with this one
 ---@field place? integer
@@ -32,7 +34,9 @@ local UNDRAWN = {}
 ---@return fun(future: shstore.Future)
 local function drawer_for_iterator(iterator)
   return function(future)
-    -- Ctrl-C during a read would strike just after it. Only in a coroutine may the iterator yield.
+    -- Ctrl-C during a blocking iterator would raise just after it returns, and lose the item, so C
+    -- calls it and stores the item in one step. A coroutine cannot do that, since its iterator may
+    -- yield.
     ---@diagnostic disable-next-line: deprecated
     if coroutine.isyieldable() then
       future.item = iterator()
@@ -59,7 +63,7 @@ local function drawer(source)
   end
 end
 
---- An item that cannot be queued fails in its turn.
+--- If an item cannot be queued, its future fails, so the error is raised when its turn comes.
 ---@param imap shstore.Imap
 ---@param future shstore.Future
 local function queue(imap, future)

@@ -16,7 +16,7 @@ local inline = {}
 ---@field done integer
 ---@field failed integer
 
---- What a job gave: the storages among its values, and then those.
+--- A job's values, with the list of the storages among them.
 ---@param members shstore.Members?
 ---@param ... any
 ---@return { members: shstore.Members?, count: integer, [integer]: any }

@@ -33,7 +33,8 @@ local function describe_frame(frame)
   return ("%s: in function <%s:%d>"):format(place, frame.short_src, frame.linedefined)
 end
 
---- Stops at the job: in a forked worker, the frames below it are those that made the pool.
+--- The traceback ends at the job, since the frames below it in a forked worker are those of the
+--- code that made the pool.
 ---@param level integer
 ---@return string
 local function traceback(level)
