@@ -1,6 +1,5 @@
 #include "api/message.h"
 
-#include "core/message/bundle.h"
 #include "os/system.h"
 
 int shs_api_draft_bundle(struct shs_api_draft *draft, const void *bytes, size_t length,
@@ -34,6 +33,7 @@ int shs_api_begin_message(shstore_message **message) {
   empty->number = 0;
   empty->bytes = "";
   empty->length = empty->object_count = 0;
+  empty->parts = (struct shs_buffer){0};
   empty->only_object = NULL;
   empty->objects = &empty->only_object;
   return 0;
@@ -47,17 +47,19 @@ int shs_api_end_message(int status, shstore_message **message) {
   return status;
 }
 
-static int take_objects(shstore_message *message, struct shs_bundle *bundle) {
-  if (bundle->storage_count > 1)
-    message->objects = shs_os_alloc_zeroed(bundle->storage_count, sizeof(shstore_storage *));
+int shs_api_take_objects(shstore_message *message, size_t count, struct shs_bundle *bundle) {
+  const struct shs_incoming *incoming = shs_api_incoming(message);
+  if (count > 1)
+    message->objects = shs_os_alloc_zeroed(count, sizeof(shstore_storage *));
   if (message->objects == NULL)
     return shs_fail_system(-ENOMEM, "out of memory: cannot list the storages of a message");
-  message->object_count = bundle->storage_count;
-  for (size_t i = 0; i < bundle->storage_count; i++) {
+  message->object_count = count;
+  for (size_t i = 0; i < count; i++) {
     int status = shs_api_begin(&message->objects[i]);
     if (status < 0)
       return status;
-    message->objects[i]->value = *shs_bundle_next(shs_api_incoming(message), bundle);
+    message->objects[i]->value =
+        bundle != NULL ? *shs_bundle_next(incoming, bundle) : incoming->storages[i];
     shs_memory_retain(message->objects[i]->value.memory);
   }
   return 0;
@@ -68,7 +70,7 @@ int shs_api_unpack(shstore_message *message) {
   int status = shs_bundle_read(shs_api_incoming(message), &bundle);
   message->bytes = bundle.bytes;
   message->length = bundle.length;
-  return status < 0 ? status : take_objects(message, &bundle);
+  return status < 0 ? status : shs_api_take_objects(message, bundle.storage_count, &bundle);
 }
 
 uint64_t shstore_message_number(const shstore_message *message) {
@@ -122,5 +124,6 @@ void shstore_message_release(shstore_message *message) {
   if (message->receipt != NULL)
     shs_channel_commit(message->receipt);
   shs_incoming_commit(&message->copy);
+  shs_buffer_free(&message->parts);
   shs_os_free(message);
 }

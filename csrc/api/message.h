@@ -3,6 +3,7 @@
 #define SHS_API_MESSAGE_H
 
 #include "api/object.h"
+#include "core/message/bundle.h"
 #include "ipc/channel.h"
 
 struct shstore_message {
@@ -13,6 +14,7 @@ struct shstore_message {
 
   const void *bytes; /* inside what came */
   size_t length;
+  struct shs_buffer parts; /* if it was received as a value */
   shstore_storage **objects, *only_object;
   size_t object_count;
 };
@@ -27,6 +29,8 @@ int shs_api_begin_message(shstore_message **message);
 int shs_api_end_message(int status, shstore_message **message);
 /* Finds the bytes and the objects in what came. */
 int shs_api_unpack(shstore_message *message);
+/* Makes its objects: those of a bundle in their order or, with NULL, all that came by index. */
+int shs_api_take_objects(shstore_message *message, size_t count, struct shs_bundle *bundle);
 
 /* Each receives a message that has yet to be unpacked. A failure leaves NULL. */
 int shs_api_channel_take(shstore_channel *channel, double timeout, shstore_message **message);

@@ -358,6 +358,66 @@ SHSTORE_API int shstore_topic_receive(shstore_topic *topic, double timeout,
 /* Its number in its topic, where a gap is what was missed; 0 if it came from a channel. */
 SHSTORE_API uint64_t shstore_message_number(const shstore_message *message);
 
+/* ---- Lua's values in messages ---- */
+
+/* These calls carry any plain Lua value, for a host that needs more than bytes and a list, such as
+ * a binding to another language. A value is a flat list of parts, in which a table is followed by
+ * its items, and then by the key and the value of each pair. So { 7, id = storage } is
+ *
+ *   TABLE of 1 item and 1 pair, INTEGER 7, STRING "id", OBJECT 0
+ *
+ * Tables nest at most 200 deep. */
+typedef enum shstore_value_kind {
+  SHSTORE_VALUE_NIL,
+  SHSTORE_VALUE_BOOLEAN,
+  SHSTORE_VALUE_INTEGER, /* in Lua a whole number up to 2^53 in size, and otherwise an int64_t */
+  SHSTORE_VALUE_UINT64,  /* in Lua a uint64_t */
+  SHSTORE_VALUE_NUMBER,  /* any other number; a whole one past 2^31 may arrive as an integer */
+  SHSTORE_VALUE_STRING,
+  SHSTORE_VALUE_OBJECT, /* `index` is among the message's storages and other objects */
+  SHSTORE_VALUE_TABLE,
+  SHSTORE_VALUE_REPEAT /* the same table again: `index` is that of its part, which is earlier */
+} shstore_value_kind;
+
+typedef struct shstore_value {
+  shstore_value_kind kind;
+  union {
+    bool boolean;
+    int64_t integer;
+    uint64_t uint64;
+    double number;
+    struct {
+      const void *bytes; /* with no NUL added */
+      size_t length;
+    } string;
+    size_t index;
+    struct {
+      uint32_t items; /* for the keys from 1; Lua may send any of those as a pair instead */
+      uint32_t pairs;
+    } table;
+  } as;
+} shstore_value;
+
+/* As the other sends. -EINVAL unless the `count` parts are exactly one value. */
+SHSTORE_API int shstore_channel_send_value(shstore_channel *channel, const shstore_value parts[],
+                                           size_t count, const shstore_object *const objects[],
+                                           size_t object_count, double timeout);
+SHSTORE_API int shstore_topic_publish_value(shstore_topic *topic, const shstore_value parts[],
+                                            size_t count, const shstore_object *const objects[],
+                                            size_t object_count, uint64_t *number);
+
+/* As the other receives. They drop a message that has a function or a module with -EPERM, and one
+ * that has a metatable, a registered value or a struct with -ENOMSG. Nothing in it is ever run. */
+SHSTORE_API int shstore_channel_receive_value(shstore_channel *channel, double timeout,
+                                              shstore_message **message);
+SHSTORE_API int shstore_topic_receive_value(shstore_topic *topic, double timeout,
+                                            shstore_message **message);
+SHSTORE_API int shstore_topic_latest_value(shstore_topic *topic, shstore_message **message);
+/* The parts of a message from those three, valid while it is held; NULL for any other message.
+ * `count` may be NULL. Pass an object's index to shstore_message_storage and the like. */
+SHSTORE_API const shstore_value *shstore_message_value(const shstore_message *message,
+                                                       size_t *count);
+
 /* ---- Mutexes, and waiting on an element ---- */
 
 /* A lock between processes that survives its owner: Lua's shstore.mutex. It belongs to the thread

@@ -1,10 +1,11 @@
-/* Decodes a message, as Lua and as a bundle, with functions not allowed. One that has a reference
- * is only parsed, so that nothing a fuzzed reference names is ever opened. */
+/* Decodes a message, as Lua, as a bundle and as a value for C, with functions not allowed. One
+ * that has a reference is only parsed, so that nothing a fuzzed reference names is ever opened. */
 #include <lualib.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "core/message/bundle.h"
+#include "core/message/value.h"
 #include "lua/codec.h"
 #include "shstore_lua.h"
 
@@ -30,6 +31,17 @@ static void start(void) {
   }
 }
 
+/* Whatever C can read, it can write again. */
+static void read_as_value(struct shs_incoming *incoming) {
+  struct shs_buffer parts = {0}, body = {0};
+  if (shs_value_read(incoming, &parts) == 0 &&
+      shs_value_write(&body, (const shstore_value *)parts.bytes,
+                      parts.length / sizeof(shstore_value), incoming->message.storage_count) < 0)
+    abort();
+  shs_buffer_free(&parts);
+  shs_buffer_free(&body);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length) {
   if (L == NULL)
     start();
@@ -44,6 +56,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length) {
     for (size_t i = 0; i < bundle.storage_count; i++)
       if (shs_bundle_next(&incoming, &bundle)->memory == NULL)
         abort();
+  read_as_value(&incoming);
   int count = shs_lua_decode(L, &incoming, SHS_DECODE_DATA);
   shs_incoming_commit(&incoming);
   if (lua_gettop(L) != (count < 0 ? 0 : count))

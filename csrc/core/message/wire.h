@@ -55,6 +55,7 @@ enum shs_tag {
 
 #define SHS_SMALL_INTEGERS 0x20
 #define SHS_SHORT_STRINGS 0x40
+#define SHS_MAX_NESTING 200
 
 /* What follows the tag of a table: so many values for the keys from 1, then so many pairs. */
 struct shs_table_counts {

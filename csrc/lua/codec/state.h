@@ -9,7 +9,6 @@
 #include "lua/codec/seen.h"
 #include "lua/luajit/peek.h"
 
-#define SHS_MAX_NESTING 200
 /* A hook may encode or decode, and so reach other hooks. Nothing else bounds the C stack then. */
 #define SHS_MAX_RUNNING_HOOKS 64
 /* The stack slots that one level of nesting may use, with a call of a hook on top. */
