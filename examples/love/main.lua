@@ -1,7 +1,7 @@
 -- A dive into the Mandelbrot set. Workers paint the next picture in shared memory while the game
--- keeps zooming into the last one, so no frame waits for them.
+-- keeps zooming into the last one, so no frame waits for them. Given a number, it quits after
+-- that many pictures.
 local ffi = require "ffi"
-local paint = require "paint"
 local shstore = require "shstore"
 
 local WIDTH, HEIGHT, BAND = 960, 480, 16
@@ -23,31 +23,36 @@ local function show(span)
   pictures, shown_span = pictures + 1, span
 end
 
-local function order_picture()
-  local span, missing = span_now(), HEIGHT / BAND
-  for row = 1, HEIGHT, BAND do
-    pool:submit(paint, canvas, row, row + BAND - 1, span):on_done(function(band)
-      band:get() -- raises if the job failed
-      missing = missing - 1
-      if missing == 0 then
-        show(span)
-        order_picture()
-      end
-    end)
-  end
+local function paint_band(row, span)
+  require "paint"(canvas, row, row + BAND - 1, span)
 end
 
-function love.load()
+local function keep_painting(count)
+  for _ = 1, count do
+    local span, bands = span_now(), {}
+    for row = 1, HEIGHT, BAND do
+      bands[#bands + 1] = pool:submit(paint_band, row, span)
+    end
+    for _, band in ipairs(bands) do
+      band:await() -- yields until the job has ended, and raises if it failed
+    end
+    show(span)
+  end
+  print(("showed %d pictures"):format(pictures))
+  love.event.quit()
+end
+
+function love.load(arguments)
   love.window.setMode(WIDTH, HEIGHT)
   love.window.setTitle "shstore"
   pixels = love.image.newImageData(WIDTH, HEIGHT)
   image = love.graphics.newImage(pixels)
-  order_picture()
+  coroutine.wrap(keep_painting)(tonumber(arguments[1]) or math.huge)
 end
 
 function love.update(dt)
   clock = clock + dt
-  pool:poll() -- runs the callbacks of finished bands, and never waits
+  pool:poll() -- resumes the coroutine when its band is finished, and never waits
 end
 
 function love.draw()

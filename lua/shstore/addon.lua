@@ -14,10 +14,13 @@ function addon.load(name, packages)
   local module = ("shstore.%s.native"):format(name)
   if jit.os == "Windows" then
     error(("shstore.%s is not available on Windows"):format(name), 0)
-  elseif not package.preload[module] and not package.searchpath(module, package.cpath) then
-    error(NOT_BUILT:format(name, packages), 0)
   end
-  return (require(module))
+  for _, searcher in ipairs(package.loaders) do
+    if type(searcher(module)) == "function" then
+      return (require(module))
+    end
+  end
+  error(NOT_BUILT:format(name, packages), 0)
 end
 
 return addon

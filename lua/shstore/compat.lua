@@ -1,4 +1,5 @@
 --- Makes `require "threads"` give `shstore.threads`: run `luajit -l shstore.compat script.lua`.
+require "shstore"
 local check = require "shstore.check"
 
 local SUPPLIERS = {

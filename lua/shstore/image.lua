@@ -1,8 +1,9 @@
 --- JPEG and PNG images: decoding them into storages, and transforming them for a network.
+local shstore = require "shstore"
+
 local Transform = require "shstore.image.transform"
 local calls = require "shstore.image.calls"
 local check = require "shstore.check"
-local shstore = require "shstore"
 
 local native = calls.native
 

@@ -2,6 +2,9 @@
 if not pcall(require, "jit") then
   error("shstore needs LuaJIT 2.1, but this is " .. _VERSION .. ". Run the program with luajit.", 0)
 end
+if not pcall(require, "shstore.native.guard") then
+  require "shstore.locate"()
+end
 
 local storage = require "shstore.storage"
 

@@ -1,4 +1,5 @@
 --- The interface of Torch7's `threads` package, on processes.
+require "shstore"
 local Threads = require "shstore.threads.pool"
 local sync = require "shstore.threads.sync"
 

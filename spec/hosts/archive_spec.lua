@@ -17,3 +17,16 @@ describe("a host that keeps Lua modules in an archive", function()
       :get()
   end)
 end)
+
+describe("a program that has the C library and none of the Lua files", function()
+  it("gets the whole library, in spawned workers too", function()
+    local script = [[
+      package.path = ""
+      local shstore = require "shstore"
+      local pool = shstore.pool { workers = 1, start = "spawn" }
+      io.write(pool:call(function(s) return s[1] end, shstore.from("int8", { 7 })))
+      pool:close()
+      assert(require "shstore.threads")]]
+    assert.equal("7", support.start(script):get())
+  end)
+end)

@@ -11,12 +11,11 @@ local function start_display()
   return ":" .. server:read_line()
 end
 
--- Gives a function that plays one frame and then evaluates an expression in the game.
-local function play()
+local function desktop()
   support.require_program "love"
   support.require_program "Xvfb"
   local home = support.tmpdir()
-  local env = {
+  return {
     DISPLAY = start_display(),
     SDL_VIDEODRIVER = "x11",
     DBUS_SESSION_BUS_ADDRESS = "disabled:",
@@ -24,7 +23,11 @@ local function play()
     HOME = home,
     XDG_RUNTIME_DIR = home,
   }
-  local game = support.start({ "love", "spec/hosts/player" }, { env = env })
+end
+
+-- Gives a function that plays one frame and then evaluates an expression in the game.
+local function play()
+  local game = support.start({ "love", "spec/hosts/player" }, { env = desktop() })
   support.defer(function()
     game:get()
   end)
@@ -65,6 +68,15 @@ describe("the game in examples/love", function()
       paint(expected, row, row, WIDEST)
       assert(expected:row(row):bytes() == screen:row(row):bytes(), "row " .. row .. " differs")
     end
+  end)
+
+  it("runs as one shipped program, from any directory", function()
+    support.require_program "zip"
+    local folder, env = support.tmpdir() .. "/shipped", desktop()
+    support.start({ "examples/love/ship", folder }):get()
+    env.LUA_PATH, env.LUA_CPATH, env.SHSTORE_START = "", "", "fresh"
+    local game = support.start({ folder .. "/dive", "1" }, { env = env, cwd = "/" })
+    assert.equal("showed 1 pictures\n", game:get())
   end)
 
   it("can start pools, and replace workers, once the driver's threads are running", function()
@@ -121,6 +133,59 @@ describe("a game that is packed in a .love file", function()
       local env = { SHSTORE_START = start, HOME = folder }
       local output = support.start({ "love", folder .. "/game.love" }, { env = env }):get()
       assert.equal("1125750\nreturn 7\n", output)
+    end)
+  end
+end)
+
+describe("a game that has no installed shstore", function()
+  local MAIN = [[
+    function love.errorhandler(problem) print(problem) os.exit(1) end
+    %s
+    local shstore = require "shstore"
+    for _, start in ipairs { "fork", "fresh" } do
+      local pool = shstore.pool { workers = 2, start = start, init = function()
+        require("love.math").setRandomSeed(math.random(2 ^ 31))
+      end }
+      local draws = pool:broadcast(function() return love.math.random() end)
+      local seven = pool:call(function() return shstore.from("int8", { require "seven" }) end)
+      print(seven[1], draws[1] ~= draws[2])
+      pool:close()
+    end
+    os.exit(0)]]
+  local CONF = [[
+    function love.conf(game)
+      for name in pairs(game.modules) do game.modules[name] = name == "math" end
+    end]]
+
+  local LIBRARY = 'cp "$SHSTORE_BUILD/shstore.so" "$SHSTORE_BUILD/libshstore.so.0" '
+  local SOURCES = 'cp -r "$0/lua/shstore" game; '
+  local PACK = "(cd game; zip -qr ../game.love .); "
+  local FUSE = PACK .. 'cat "$(command -v love)" game.love >fused; chmod +x fused; rm game.love; '
+
+  -- Each is a way to ship it, the command that then runs it, and a line that the game may need.
+  for way, case in pairs {
+    ["in its folder"] = { LIBRARY .. "game", 'love "$0/game"' },
+    ["in its folder, with the Lua files"] = { SOURCES .. LIBRARY .. "game", 'love "$0/game"' },
+    ["beside its .love file"] = { SOURCES .. PACK .. LIBRARY .. ".", 'love "$0/game.love"' },
+    ["beside its fused program"] = { SOURCES .. FUSE .. LIBRARY .. ".", '"$0/fused"' },
+    ["beside its fused program, with no Lua files"] = {
+      FUSE .. LIBRARY .. ".",
+      '"$0/fused"',
+      'package.cpath = love.filesystem.getSourceBaseDirectory() .. "/?.so;" .. package.cpath',
+    },
+  } do
+    it("loads the library " .. way .. ", and has workers with their own random numbers", function()
+      support.require_program "love"
+      support.require_program "zip"
+      local folder = support.tmpdir()
+      support.start({ "mkdir", folder .. "/game" }):get()
+      support.write_file(folder .. "/game/main.lua", MAIN:format(case[3] or ""))
+      support.write_file(folder .. "/game/conf.lua", CONF)
+      support.write_file(folder .. "/game/seven.lua", "return 7")
+      local env = { SHSTORE_BUILD = support.build, HOME = folder, LUA_PATH = "", LUA_CPATH = "" }
+      support.start({ "sh", "-ec", case[1], support.root }, { cwd = folder, env = env }):get()
+      local game = support.start({ "sh", "-c", case[2], folder }, { cwd = "/", env = env })
+      assert.equal("7\ttrue\n7\ttrue\n", game:get())
     end)
   end
 end)

@@ -49,7 +49,7 @@ describe("make install", function()
     assert.matches("SONAME +libshstore.so.0", as_user 'objdump -p "$PREFIX/lib/libshstore.so"')
     local exported, declared = {}, {}
     for name in as_user('nm -D --defined-only "$PREFIX/lib/libshstore.so"'):gmatch "(%S+)\n" do
-      exported[name] = not name:find "^luaopen_shstore_" or nil
+      exported[name] = not name:find "^luaopen_shstore" or nil
     end
     for name in as_user('cat "$PREFIX"/include/*.h'):gmatch "\nSHSTORE_API [^(]-([%w_]+)%(" do
       declared[name] = true
@@ -113,6 +113,7 @@ describe("make install", function()
   it("tells PUC Lua that LuaJIT is needed", function()
     support.require_program "lua5.1"
     assert.matches("shstore needs LuaJIT", as_user "lua5.1 -l shstore -e '' 2>&1 || true")
+    assert.matches("shstore needs LuaJIT", as_user "LUA_PATH= lua5.1 -l shstore -e '' 2>&1 || true")
   end)
 
   it("is undone by make uninstall", function()

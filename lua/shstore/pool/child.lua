@@ -50,7 +50,6 @@ end
 ---@param loading shstore.Unfinished
 ---@param invitation string
 function child.accept(loading, invitation)
-  require "shstore"
   child.unfinished = loading
   native.accept(invitation, child)
 end
@@ -59,7 +58,6 @@ end
 ---@param loading shstore.Unfinished
 ---@return table child
 function child.open_fresh(loading)
-  require "shstore"
   child.unfinished, is_fresh = loading, true
   return child
 end

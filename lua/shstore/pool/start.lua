@@ -157,8 +157,8 @@ local function script_for(name, loading, argument)
   for module, generations in pairs(loading) do
     entries[#entries + 1] = ("[%q] = %d"):format(module, generations)
   end
-  local script =
-    'package.path, package.cpath = %q, %q return require("shstore.pool.child").%s({%s}, %q)'
+  local script = 'package.path, package.cpath = %q, %q require "shstore" '
+    .. 'return require("shstore.pool.child").%s({%s}, %q)'
   script =
     script:format(package.path, package.cpath, name, table.concat(entries, ","), argument or "")
   return (script:gsub("[\128-\255]", escape))

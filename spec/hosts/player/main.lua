@@ -32,7 +32,7 @@ function love.errorhandler(message)
 end
 
 function love.run()
-  love.load()
+  love.load {}
   return function()
     local line = io.read()
     if not line then
