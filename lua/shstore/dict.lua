@@ -23,7 +23,7 @@ local metatable = native.metatable
 ---@operator len: integer
 local Dict = metatable.__index
 
-Dict.share = require("shstore.native.sharing").share
+metatable.__index.share = require("shstore.native.sharing").share
 
 local general = {
   get = rawget(Dict, "get"),

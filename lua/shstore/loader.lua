@@ -113,6 +113,7 @@ function Loader:stats()
   }
 end
 
+--- This loader's place among those that share the data set.
 ---@return integer rank from 0
 ---@return integer world
 function Loader:shard()

@@ -42,7 +42,7 @@ local function is_ready(entry, index)
   if has_news == nil then
     check.refuse(entry, ("list[%d]"):format(index), "a channel, a topic or a future")
   end
-  return has_news
+  return has_news == true
 end
 
 ---@param list shstore.Selectable[]

@@ -99,7 +99,7 @@ describe("a spawned supervisor", function()
   it("that cannot load shstore says why to the caller alone", function()
     local outcome = support.run [[
       local shstore = require "shstore"
-      package.path = "/nowhere/?.lua"
+      package.path, package.cpath = "/nowhere/?.lua", ""
       print(select(2, pcall(shstore.pool, { workers = 1, start = "spawn" })))]]
     assert.matches("supervisor could not start: .*module 'shstore.* not found", outcome.stdout)
     assert.matches("/nowhere/", outcome.stdout)
