@@ -91,7 +91,7 @@ local function describe_calls(workers)
       local version = (ok or seen[1][1] ~= old) and number or old
       assert.same({ { version, version }, { version, version } }, { seen[1], seen[#seen] })
       assert.equal(loader, package.preload.second)
-    end, workers == 0 and 97 or 1)
+    end, workers == 0 and 97 or 3)
   end)
 
   it("of call leaves a pool that works", function()
@@ -246,15 +246,16 @@ describe("an error at any moment", function()
     each_error(function(strike)
       local future, resumptions = finish_unseen(pool, math.abs, -7), 0
       local thread = coroutine.create(function()
-        strike(future.await, future)
-        while true do
-          coroutine.yield(true)
-          resumptions = resumptions + 1
-        end
+        coroutine.yield(pcall(future.await, future))
+        resumptions = resumptions + 1
       end)
-      repeat
-        local _, has_left = assert(coroutine.resume(thread))
-      until has_left
+      strike(function()
+        local resumed, awaited, problem
+        repeat
+          resumed, awaited, problem = coroutine.resume(thread)
+        until awaited ~= nil
+        return resumed and awaited or error(problem or awaited, 0)
+      end)
       pool:poll()
       assert.same({ 0, 7 }, { resumptions, future:get() })
     end)

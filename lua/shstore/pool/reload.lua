@@ -8,6 +8,7 @@
 ---    before its next job. That one write decides the reload.
 --- 4. Whatever happened, it opens the gate.
 local check = require "shstore.check"
+local dump = require("shstore.serializer.code").dump
 local futures = require "shstore.pool.future"
 local groups = require "shstore.pool.group"
 local guard = require "shstore.native.guard"
@@ -32,7 +33,7 @@ local function compile(name)
     elseif type(loader) == "function" then
       local info = debug.getinfo(loader, "Su")
       local is_plain = info.what ~= "C" and info.nups == 0 and getfenv(loader) == _G
-      return is_plain and string.dump(loader) or nil
+      return is_plain and dump(loader) or nil
     end
   end
   return nil

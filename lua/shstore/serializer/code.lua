@@ -8,6 +8,7 @@
 local bit = require "bit"
 local bytecode = require "shstore.luajit.bytecode"
 local funcinfo = require("jit.util").funcinfo
+local guard = require "shstore.native.guard"
 
 local code = {}
 
@@ -40,6 +41,14 @@ end
 
 -- Sending
 
+--- As `string.dump`, which reports a lack of memory as "unable to dump given function".
+---@param fn function a Lua function
+---@return string
+function code.dump(fn)
+  local ok, dump = guard.try(string.dump, fn)
+  return ok and dump or error("not enough memory", 0)
+end
+
 local descriptions = setmetatable({}, { __mode = "k" })
 
 --- The two strings are kept for as long as the prototype lives.
@@ -52,7 +61,7 @@ function code.describe(fn)
   local prototype = funcinfo(fn).proto or fn
   local is_new = descriptions[prototype] == nil
   if is_new then
-    local dump = string.dump(fn)
+    local dump = code.dump(fn)
     local kinds = bytecode.is_understood() and bytecode.upvalue_kinds(dump)
     descriptions[prototype] = { dump .. checksum(dump), kinds or ("v"):rep(count_upvalues(fn)) }
   end
