@@ -40,7 +40,8 @@ $(WINDOWS_TOOLS)/.complete:
 	@echo "Building LuaJIT for Windows in $(@D)"
 	@scripts/windows-tools $(@D)
 
-WINDOWS_CFLAGS := -include csrc/os/windows/prelude.h -D_WIN32_WINNT=0x0A00 -DWIN32_LEAN_AND_MEAN
+# The public header has the errno values that Windows lacks.
+WINDOWS_CFLAGS := -include csrc/include/shstore.h -D_WIN32_WINNT=0x0A00 -DWIN32_LEAN_AND_MEAN
 WINDOWS_SOURCES := $(shell find csrc spec -path '*/windows/*.c')
 $(WINDOWS_SOURCES:%=$(BUILD)/lint/%.tidy): SHS_CFLAGS += --target=$(MINGW) $(WINDOWS_CFLAGS) \
   -isystem /usr/$(MINGW)/include
@@ -100,7 +101,8 @@ trial: zip
 	  gzip -d $(BUILD)/trial/fashion/*.gz
 
 # The other C tests are of forks, descriptors and POSIX names throughout.
-WINDOWS_C_TESTS := $(patsubst %,$(BUILD)/spec/c/%_test.exe,api channel convert cuda_reference message)
+WINDOWS_C_TESTS := $(patsubst %,$(BUILD)/spec/c/%_test.exe, \
+  api channel convert cuda_reference message topic)
 
 windows-test-programs: $(WINDOWS_C_TESTS) $(BUILD)/bin/spec/support/allocator.dll
 	@:

@@ -6,6 +6,7 @@
 #include <lauxlib.h>
 #include <lua.h>
 
+#include "core/base/error.h"
 #include "core/storage.h"
 #include "core/types/scalar.h"
 #include "lua/base/pacing.h"
@@ -19,8 +20,7 @@
   __attribute__((visibility("default"))) int luaopen_shstore_native_##name(lua_State *L)
 
 /* Raises at the nearest line outside the library's own Lua modules. Formats as printf does. */
-_Noreturn void shs_lua_raise(lua_State *L, const char *format, ...)
-    __attribute__((format(printf, 2, 3)));
+_Noreturn void shs_lua_raise(lua_State *L, const char *format, ...) SHS_PRINTF(2, 3);
 /* Raises the thread's error message if `status` is negative. */
 void shs_lua_check(lua_State *L, int status);
 /* Pushes nil, the thread's error message and the name of `status`, and returns 3. */

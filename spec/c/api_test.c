@@ -194,7 +194,8 @@ TEST(a_mapping_writes_to_its_file) {
   CHECK_EQUAL(shstore_storage_method(written), SHSTORE_FILE);
   CHECK_EQUAL(shstore_storage_fill(written, 2.5), 0);
   shstore_storage_release(written);
-  int fd = open(path, O_RDONLY | O_CLOEXEC);
+  check_needs_linux("mapping a descriptor");
+  int fd = open(path, O_RDONLY);
   CHECK_EQUAL(unlink(path), 0);
   CHECK_EQUAL(
       shstore_storage_map_fd(SHSTORE_FLOAT32, fd, SHSTORE_MAP_READ, 12, SHSTORE_MAP_REST, &tail),
@@ -253,6 +254,7 @@ TEST(an_incref_bridges_a_release_and_an_open) {
 }
 
 TEST(a_persistent_name_stays_until_it_is_unlinked) {
+  check_needs_linux("persist");
   char name[64];
   (void)snprintf(name, sizeof name, "api-test-%d", (int)getpid());
   shstore_options options = {.name = name, .persist = true};

@@ -3,6 +3,7 @@
 #ifndef SPEC_C_CHECK_H
 #define SPEC_C_CHECK_H
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
 
@@ -39,11 +40,15 @@ void check_needs_real_kernel(const char *reason);
 void check_needs_linux(const char *what);
 /* Memory between pages that cannot be touched, so that a stray read is a crash. */
 void *check_fenced_memory(size_t bytes);
+bool check_is_readable(int fd, int milliseconds);
 /* Zeroed memory that forked children share. */
 void *check_shared_memory(size_t bytes);
 /* Runs `body` in a forked child, which exits with 0 when that returns. */
 pid_t check_fork(void (*body)(void *), void *argument);
 /* Waits for a child, and gives its exit status, or its signal negated. */
 int check_wait(pid_t child);
+/* In a child, which then gives CHECK_KILLED. */
+void check_kill_self(void);
+#define CHECK_KILLED (-9)
 
 #endif

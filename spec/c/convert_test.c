@@ -245,7 +245,8 @@ TEST(the_avx512_kernels_give_the_portable_bits_at_any_length_and_alignment) {
 }
 
 TEST(the_environment_can_choose_the_kernels) {
-  CHECK(setenv("SHSTORE_KERNELS", "portable", 1) == 0);
+  static char setting[] = "SHSTORE_KERNELS=portable";
+  CHECK(putenv(setting) == 0);
   CHECK(shs_kernels() == &shs_portable_kernels);
 }
 

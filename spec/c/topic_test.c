@@ -1,8 +1,6 @@
 /* The topics, descriptors and mutexes of shstore.h, through nothing but that header. */
 #include <errno.h>
-#include <poll.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
 
@@ -32,10 +30,6 @@ static void check_nothing_is_left(void) {
   shstore_usage usage;
   CHECK_EQUAL(shstore_stats(&usage), 0);
   CHECK_EQUAL(usage.live_blocks, 0);
-}
-
-static bool is_readable(int fd, int milliseconds) {
-  return poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, milliseconds) == 1;
 }
 
 TEST(a_topic_gives_its_kept_messages_to_each_reader) {
@@ -122,6 +116,7 @@ static void answer(void *requests) {
 }
 
 TEST(a_sent_channel_and_topic_wake_their_descriptors) {
+  check_needs_linux("a descriptor for an event loop");
   shstore_channel *requests, *replies;
   shstore_topic *topic = new_topic(1);
   shstore_mutex *mutex;
@@ -133,16 +128,16 @@ TEST(a_sent_channel_and_topic_wake_their_descriptors) {
   CHECK_EQUAL(shstore_mutex_new(NULL, &mutex), 0);
   CHECK_EQUAL(shstore_channel_fd(replies, &replies_fd), 0);
   CHECK_EQUAL(shstore_topic_fd(topic, &topic_fd), 0);
-  CHECK(!is_readable(replies_fd, 0) && !is_readable(topic_fd, 0));
+  CHECK(!check_is_readable(replies_fd, 0) && !check_is_readable(topic_fd, 0));
   const shstore_object *objects[] = {shstore_channel_object(replies), shstore_topic_object(topic),
                                      shstore_mutex_object(mutex)};
   CHECK_EQUAL(shstore_channel_send_objects(requests, "ask", 3, objects, 3, 0), 0);
-  CHECK(is_readable(replies_fd, -1) && is_readable(topic_fd, -1));
+  CHECK(check_is_readable(replies_fd, -1) && check_is_readable(topic_fd, -1));
   CHECK_EQUAL(shstore_channel_receive(replies, 0, &message), 0);
   CHECK(has_text(message, "reply") && shstore_message_number(message) == 0);
   shstore_message_release(message);
   CHECK_EQUAL(shstore_channel_receive(replies, 0, &message), -ETIMEDOUT);
-  CHECK(!is_readable(replies_fd, 0) && is_readable(topic_fd, 0));
+  CHECK(!check_is_readable(replies_fd, 0) && check_is_readable(topic_fd, 0));
   CHECK_EQUAL(check_wait(child), 0);
   shstore_mutex_release(mutex);
   shstore_topic_release(topic);
@@ -153,7 +148,7 @@ TEST(a_sent_channel_and_topic_wake_their_descriptors) {
 
 static void die_with_the_lock(void *mutex) {
   CHECK_EQUAL(shstore_mutex_lock(mutex, SHSTORE_FOREVER, NULL), 0);
-  (void)raise(SIGKILL);
+  check_kill_self();
 }
 
 static void fail_to_lock(void *mutex) {
@@ -169,7 +164,7 @@ TEST(a_mutex_excludes_others_and_reports_a_dead_owner_once) {
   CHECK_EQUAL(shstore_mutex_new(NULL, &mutex), 0);
   CHECK_EQUAL(shstore_mutex_share(mutex, NULL, handle, sizeof handle), 0);
   CHECK_EQUAL(shstore_mutex_open(handle, 0, &other), 0);
-  CHECK_EQUAL(check_wait(check_fork(die_with_the_lock, mutex)), -SIGKILL);
+  CHECK_EQUAL(check_wait(check_fork(die_with_the_lock, mutex)), CHECK_KILLED);
   for (int turn = 0; turn < 2; turn++) {
     CHECK_EQUAL(shstore_mutex_lock(mutex, 0, &owner_died), 0);
     CHECK_EQUAL(owner_died, turn == 0);

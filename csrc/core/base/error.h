@@ -8,9 +8,16 @@
 
 #define SHS_ERROR_ROOM 1024
 
-void shs_error_set(const char *format, ...) __attribute__((format(printf, 1, 2)));
-void shs_error_set_system(int status, const char *format, ...)
-    __attribute__((format(printf, 2, 3)));
+/* Has the compiler check a format. To gcc for Windows, `printf` is Microsoft's, which has no %zu.
+ */
+#ifdef __clang__
+#define SHS_PRINTF(at, first) __attribute__((format(printf, at, first)))
+#else
+#define SHS_PRINTF(at, first) __attribute__((format(gnu_printf, at, first)))
+#endif
+
+void shs_error_set(const char *format, ...) SHS_PRINTF(1, 2);
+void shs_error_set_system(int status, const char *format, ...) SHS_PRINTF(2, 3);
 void shs_error_set_version(const char *what, uint64_t found, uint64_t known);
 
 /* Sets the message, and is `-code`: return shs_fail(EINVAL, "..."). The old message may be an

@@ -4,13 +4,14 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "core/base/error.h"
 #include "core/memory/kinds.h"
 #include "core/types/scalar.h"
 
 #define SHOWN_VALUES 6
 #define SHOWN_DIGITS 6
 
-__attribute__((format(printf, 2, 3))) static void append(char *text, const char *format, ...) {
+SHS_PRINTF(2, 3) static void append(char *text, const char *format, ...) {
   size_t length = strlen(text);
   va_list arguments;
   va_start(arguments, format);

@@ -5,6 +5,8 @@
 
 #include <lua.h>
 
+#include "core/base/error.h"
+
 #define SHS_LONGEST_STEP 96
 #define SHS_LONGEST_STEPS 200
 
@@ -14,11 +16,9 @@ struct shs_path {
 };
 
 /* Sets the reason, with which the text ends. */
-void shs_path_end_with(struct shs_path *path, const char *format, ...)
-    __attribute__((format(printf, 2, 3)));
+void shs_path_end_with(struct shs_path *path, const char *format, ...) SHS_PRINTF(2, 3);
 /* Puts a step in front. In a very long path, "..." stands for the middle. */
-void shs_path_add(struct shs_path *path, const char *format, ...)
-    __attribute__((format(printf, 2, 3)));
+void shs_path_add(struct shs_path *path, const char *format, ...) SHS_PRINTF(2, 3);
 /* Puts in front the step through the key at `index`. */
 void shs_path_add_key(struct shs_path *path, lua_State *L, int index);
 

@@ -148,7 +148,9 @@ static void push_inherited(lua_State *L) {
 
 int shs_lua_open_fresh(lua_State *L, const char *script, lua_State **fresh) {
   /* A weak reference does not make the linker take these from a static LuaJIT. */
-  if (&luaL_newstate == NULL || &luaL_openlibs == NULL)
+  lua_State *(*new_state)(void) = luaL_newstate;
+  void (*open_libraries)(lua_State *) = luaL_openlibs;
+  if (new_state == NULL || open_libraries == NULL)
     return shs_fail(ENOSYS, "start = \"fresh\" needs luaL_newstate and luaL_openlibs in the host");
   push_inherited(L);
   struct source source = {L, lua_gettop(L) - INHERITED_COUNT + 1};

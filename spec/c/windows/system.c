@@ -14,6 +14,12 @@ void *check_fenced_memory(size_t bytes) {
   return pages + bytes;
 }
 
+bool check_is_readable(int fd, int milliseconds) {
+  (void)fd, (void)milliseconds;
+  check_needs_linux("poll");
+  return false;
+}
+
 void *check_shared_memory(size_t bytes) {
   return check_fenced_memory(bytes);
 }
@@ -26,4 +32,8 @@ pid_t check_fork(void (*body)(void *), void *argument) {
 
 int check_wait(pid_t child) {
   return (int)child;
+}
+
+void check_kill_self(void) {
+  check_needs_linux("fork");
 }
