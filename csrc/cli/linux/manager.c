@@ -8,16 +8,16 @@
 #include "cli/linux/registry.h"
 #include "core/base/error.h"
 #include "core/name/linux/holding.h"
-#include "os/daemon.h"
+#include "os/linux/daemon.h"
+#include "os/linux/poller.h"
 #include "os/linux/shm.h"
-#include "os/poller.h"
 #include "os/probe.h"
 
 #define SWEEP_INTERVAL (200 * SHS_MILLISECOND)
 /* With very many names, sweeps are spaced out to this many times their length. */
 #define REST_FACTOR 5
 #define ELECTION_TIMEOUT (3 * SHS_SECOND)
-#define BREATHER (2 * SHS_MILLISECOND)
+#define BRIEF_PAUSE (2 * SHS_MILLISECOND)
 
 struct client {
   int socket;
@@ -34,7 +34,7 @@ struct manager {
 };
 
 static void pause_briefly(void) {
-  (void)shs_os_sleep_until(shs_os_now() + BREATHER);
+  (void)shs_os_sleep_until(shs_os_now() + BRIEF_PAUSE);
 }
 
 /* On failure there is no listener. */
@@ -53,7 +53,7 @@ static int listen_afresh(struct manager *manager) {
 
 /* Whoever has the lock on the directory is the manager. One that is leaving removes the directory,
  * which gives -ENOENT here. */
-static int stand(struct manager *manager) {
+static int try_to_become_manager(struct manager *manager) {
   manager->directory = shs_os_private_directory_open(manager->address.directory);
   if (manager->directory < 0)
     return manager->directory;
@@ -71,7 +71,7 @@ static int stand(struct manager *manager) {
 /* 1 if this process is now the manager, and 0 if another is. */
 static int elect(struct manager *manager) {
   for (int64_t deadline = shs_os_now() + ELECTION_TIMEOUT;; pause_briefly()) {
-    int status = stand(manager);
+    int status = try_to_become_manager(manager);
     if (status == 0)
       return 1;
     if ((status != -EAGAIN && status != -ENOENT) || shs_os_now() > deadline)
@@ -157,7 +157,8 @@ static bool sweep(void) {
   return has_work || (status < 0 && status != -ENOENT);
 }
 
-/* Whoever has connected counts on this manager, so the door is shut before the last look. */
+/* A client that has connected relies on this manager. So the socket's path is removed first, and
+ * only then is the backlog checked. Returns false if a client was waiting. */
 static bool retire(struct manager *manager) {
   shs_os_local_remove(manager->address.socket);
   SHS_STEP("manager.retiring");
@@ -192,7 +193,7 @@ static void run(struct manager *manager) {
 }
 
 /* Prints one line, as libshm's manager does: the socket's path, or an error. */
-int command_manager(const struct invocation *invocation) {
+static int command_manager(const struct invocation *invocation) {
   struct manager manager = {.listener = -1};
   (void)invocation;
   shs_os_daemon_settle("shstore-manager");
@@ -210,3 +211,6 @@ int command_manager(const struct invocation *invocation) {
     run(&manager);
   return status < 0 ? STATUS_FAILED : STATUS_OK;
 }
+
+const struct command service = {"manager", command_manager, false, false, false};
+const char service_summary[] = "remove names as their holders die; the library starts this itself";

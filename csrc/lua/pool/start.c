@@ -55,7 +55,7 @@ static size_t read_kept_fds(lua_State *L, struct shs_os_handle fds[SHS_POOL_MAX_
     int fd = (int)shs_lua_check_integer(L, -1, "an entry of keep_fds", 0, INT_MAX);
     int status = shs_os_shareable_descriptor(fd, &fds[i]);
     if (status == -ENOTSUP)
-      shs_lua_raise(L, "keep_fds cannot work on this system: have init open the files instead");
+      shs_lua_raise(L, "keep_fds is not available on Windows; open the files in init");
     if (status < 0)
       shs_lua_raise(L, "keep_fds has %d, which is not an open descriptor", fd);
     lua_pop(L, 1);

@@ -1,4 +1,4 @@
-#include "os/daemon.h"
+#include "os/linux/daemon.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,4 +1,4 @@
-#include "os/local.h"
+#include "os/linux/local.h"
 
 #include <errno.h>
 #include <fcntl.h>

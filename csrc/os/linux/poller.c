@@ -1,4 +1,4 @@
-#include "os/poller.h"
+#include "os/linux/poller.h"
 
 #include <errno.h>
 #include <sys/epoll.h>

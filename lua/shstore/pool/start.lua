@@ -41,7 +41,7 @@ local function choose_method(given)
   end
   local method = check.choice(given, name, METHODS)
   if method ~= "spawn" and not native.CAN_FORK then
-    check.raise('%s is "%s", but this system cannot fork: use "spawn"', name, method)
+    check.raise('%s = "%s" is not available on Windows; use "spawn"', name, method)
   end
   return method
 end

@@ -9,7 +9,7 @@
 #include "core/base/error.h"
 #include "core/name.h"
 #include "core/name/segment.h"
-#include "os/daemon.h"
+#include "os/linux/daemon.h"
 #include "os/linux/procfs.h"
 #include "os/linux/shm.h"
 

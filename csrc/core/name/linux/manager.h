@@ -6,7 +6,7 @@
 
 #include <limits.h>
 
-#include "os/local.h"
+#include "os/linux/local.h"
 #include "os/system.h"
 
 /* A manager stays at least this long after anyone connects. */

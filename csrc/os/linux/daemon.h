@@ -1,6 +1,6 @@
-/* Starting a program that belongs to no one, and being one. */
-#ifndef SHS_OS_DAEMON_H
-#define SHS_OS_DAEMON_H
+/* Starting a daemon, and being one. */
+#ifndef SHS_OS_LINUX_DAEMON_H
+#define SHS_OS_LINUX_DAEMON_H
 
 #include <stdbool.h>
 
@@ -11,9 +11,9 @@ bool shs_os_is_program(const char *path);
  * threads, and no fork handler runs. */
 int shs_os_daemon_start(const char *const arguments[]);
 
-/* For the program itself: takes a title, and lets go of whatever it inherited but its streams. */
+/* In the daemon: takes a title, and closes what it inherited, but for the standard streams. */
 void shs_os_daemon_settle(const char *title);
-/* Flushes standard output, and lets go of it too. */
+/* Flushes standard output, and points it at /dev/null. */
 void shs_os_daemon_fall_silent(void);
 
 #endif

@@ -6,7 +6,7 @@
 
 #include "os/probe.h"
 #include "os/system.h"
-#include "os/windows/launch.h"
+#include "os/windows/process/launch.h"
 #include "os/windows/runtime.h"
 
 /* From ntdll. No documented call resumes a whole process. */

@@ -1,6 +1,6 @@
 /* A poller is a set of sockets, each with a tag. Closing a socket takes it out. */
-#ifndef SHS_OS_POLLER_H
-#define SHS_OS_POLLER_H
+#ifndef SHS_OS_LINUX_POLLER_H
+#define SHS_OS_LINUX_POLLER_H
 
 #include <stdint.h>
 

@@ -7,7 +7,7 @@
 
 #include "os/probe.h"
 #include "os/system.h"
-#include "os/windows/launch.h"
+#include "os/windows/process/launch.h"
 
 struct worker {
   struct shs_os_child child;

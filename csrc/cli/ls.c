@@ -4,7 +4,7 @@
 
 #include "cli/commands.h"
 #include "cli/json.h"
-#include "cli/linux/survey.h"
+#include "cli/survey.h"
 #include "cli/text.h"
 #include "core/storage/content.h"
 
@@ -144,7 +144,7 @@ static void print_json(const struct survey *survey) {
 int command_ls(const struct invocation *invocation) {
   struct survey survey = {.wants_holders = true};
   survey_heaps(&survey);
-  survey_names(&survey, shs_segment_state);
+  survey_names(&survey);
   if (invocation->json)
     print_json(&survey);
   else

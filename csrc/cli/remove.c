@@ -1,9 +1,9 @@
-/* shstore gc and shstore rm. Heaps need neither: the kernel frees one with its last process. */
+/* shstore gc and shstore rm. Heaps need neither: the system frees one with its last process. */
 #include <stdio.h>
 
 #include "cli/commands.h"
 #include "cli/json.h"
-#include "cli/linux/survey.h"
+#include "cli/survey.h"
 #include "cli/text.h"
 #include "core/base/error.h"
 
@@ -56,8 +56,8 @@ static void json_dead(const struct survey *survey, bool dry_run) {
 }
 
 int command_gc(const struct invocation *invocation) {
-  struct survey survey = {0};
-  survey_names(&survey, invocation->dry_run ? shs_segment_state : shs_segment_collect);
+  struct survey survey = {.removes_dead = !invocation->dry_run};
+  survey_names(&survey);
   if (invocation->json)
     json_dead(&survey, invocation->dry_run);
   else

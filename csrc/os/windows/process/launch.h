@@ -1,6 +1,6 @@
 /* Starting a process in a job object of its own. */
-#ifndef SHS_OS_WINDOWS_LAUNCH_H
-#define SHS_OS_WINDOWS_LAUNCH_H
+#ifndef SHS_OS_WINDOWS_PROCESS_LAUNCH_H
+#define SHS_OS_WINDOWS_PROCESS_LAUNCH_H
 
 #include <stdatomic.h>
 

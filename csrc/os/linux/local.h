@@ -1,6 +1,6 @@
 /* Stream sockets at paths, between processes of one user. Nothing here raises SIGPIPE. */
-#ifndef SHS_OS_LOCAL_H
-#define SHS_OS_LOCAL_H
+#ifndef SHS_OS_LINUX_LOCAL_H
+#define SHS_OS_LINUX_LOCAL_H
 
 #include <stdbool.h>
 #include <stddef.h>

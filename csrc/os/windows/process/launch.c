@@ -1,4 +1,4 @@
-#include "os/windows/launch.h"
+#include "os/windows/process/launch.h"
 
 #include "os/probe.h"
 #include "os/system.h"
