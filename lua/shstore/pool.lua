@@ -234,7 +234,7 @@ end
 ---@return integer
 function Pool:fd()
   local state = state_of(self)
-  local fd = native.descriptor(state.handle)
+  local fd = native.fd(state.handle)
   futures.leave_for_poll(state, 0)
   return fd
 end

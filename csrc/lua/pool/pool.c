@@ -3,6 +3,7 @@
 
 #include "core/base/error.h"
 #include "lua/base/state.h"
+#include "os/notifier.h"
 #include "os/system.h"
 
 /* Its address is the registry's key for the handles of this state's pools, which are weak keys. */
@@ -75,6 +76,17 @@ static int set_update(lua_State *L) {
   return 1;
 }
 
+static int event_loop_descriptor(lua_State *L) {
+  int number = shs_pool_descriptor(shs_lua_check_pool(L));
+  shs_lua_check(L, number);
+  int fd = shs_os_event_loop_descriptor(shs_os_handle_from_number(number));
+  if (fd < 0)
+    shs_lua_raise(L, "descriptors for event loops are not available on Windows; use pool:poll() on "
+                     "each turn of the loop, or shstore.select");
+  lua_pushinteger(L, fd);
+  return 1;
+}
+
 static int descriptor(lua_State *L) {
   int fd = shs_pool_descriptor(shs_lua_check_pool(L));
   shs_lua_check(L, fd);
@@ -125,6 +137,7 @@ SHS_LUA_MODULE(pool) {
                                        {"stats", stats},
                                        {"set_update", set_update},
                                        {"descriptor", descriptor},
+                                       {"fd", event_loop_descriptor},
                                        {"set_readable", set_readable},
                                        {"pid", pid},
                                        {"stop", stop},

@@ -32,3 +32,8 @@ int shs_os_await_any(const struct shs_os_handle *handles, size_t count, int64_t 
     return until < deadline ? -EINTR : -ETIMEDOUT;
   return outcome == WAIT_FAILED ? shs_win32_failure() : 0;
 }
+
+int shs_os_event_loop_descriptor(struct shs_os_handle handle) {
+  (void)handle;
+  return -ENOTSUP;
+}
