@@ -19,7 +19,7 @@ helpers.each_start(describe, "a worker's death", function(new_pool)
   it("names the worker and the signal or exit status", function()
     local pool = new_pool()
     local crashed, exited = pool:submit_to(2, helpers.crash), pool:submit_to(1, os.exit, 3)
-    assert.matches("worker 2 died: killed by SIGSEGV", error_of(crashed.get, crashed))
+    assert.matches("worker 2 died: " .. helpers.CRASHED, error_of(crashed.get, crashed))
     assert.matches("worker 1 died: exit status 3", error_of(exited.get, exited))
     assert.same({ "died", "died" }, { crashed:status(), exited:status() })
   end)
@@ -63,7 +63,7 @@ helpers.each_start(describe, "a worker's death", function(new_pool)
       support.kill(pid)
       support.wait_gone(pid)
       if future:wait() and future:status() == "died" then
-        assert.matches("SIGKILL.*out%-of%-memory killer", error_of(future.get, future))
+        assert.matches(helpers.KILLED, error_of(future.get, future))
         died = died + 1
       else
         assert.equal(7, future:get()[50e6])
@@ -109,7 +109,10 @@ helpers.each_start(describe, "a worker's death", function(new_pool)
   end)
 
   it("raises from the constructor when init crashes", function()
-    assert.matches("died in init: killed by SIGSEGV", error_of(new_pool, { init = helpers.crash }))
+    assert.matches(
+      "died in init: " .. helpers.CRASHED,
+      error_of(new_pool, { init = helpers.crash })
+    )
     assert.same({}, support.descendants())
   end)
 

@@ -4,21 +4,35 @@ local shstore = require "shstore"
 
 local helpers = {}
 
+local is_windows = jit.os == "Windows"
+
+--- The start method of a pool that chooses none, and how `helpers.crash` and a kill are reported.
+helpers.USUAL = is_windows and "spawn" or "fork"
+helpers.CRASHED = is_windows and "killed by an access violation" or "killed by SIGSEGV"
+helpers.KILLED = is_windows and "killed, with exit status 137" or "SIGKILL.*out%-of%-memory killer"
+
 ffi.cdef [[
   int pool_spec_getpid(void) __asm__("getpid");
   int pool_spec_getppid(void) __asm__("getppid");
+  int pool_spec_process_id(void) __asm__("GetCurrentProcessId");
   int pool_spec_raise(int) __asm__("raise");
 ]]
 
 function helpers.pid()
-  return ffi.C.pool_spec_getpid()
+  return is_windows and ffi.C.pool_spec_process_id() or ffi.C.pool_spec_getpid()
 end
 
 function helpers.supervisor_pid()
+  if is_windows then
+    return select(2, require("spec.support.inspect").descendants())[helpers.pid()]
+  end
   return ffi.C.pool_spec_getppid()
 end
 
 function helpers.crash()
+  if is_windows then
+    ffi.cast("volatile int *", 8)[0] = 1
+  end
   ffi.C.pool_spec_raise(11)
 end
 
@@ -74,7 +88,7 @@ function helpers.maker(start)
 end
 
 local function describer(starts)
-  local only = os.getenv "SHSTORE_START"
+  local only = is_windows and "spawn" or os.getenv "SHSTORE_START"
   return function(describe, name, body)
     for _, start in ipairs(only and { only } or starts) do
       describe(("%s (%s)"):format(name, start), function()

@@ -1,6 +1,9 @@
 local helpers = require "spec.pool.helpers"
 local support = require "spec.support"
 
+-- spec/windows/pool_spec.lua has the counterparts.
+support.require_linux "a POSIX shell"
+
 local function run(command)
   os.execute(command)
 end
