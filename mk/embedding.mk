@@ -1,13 +1,21 @@
 # A C host with Lua states of its own, which the specs of spec/embedding run.
 
 EMBEDDING_HOST := $(BUILD)/spec/embedding/host
+EMBEDDING_OBJECTS := $(addprefix $(BUILD)/spec/embedding/,host.o values.o guest.o workers.o)
 
 .PHONY: test-tsan tsan-scenes
 
 # It links the archive and exports nothing, so it shows that a host needs no file of ours.
 test-programs: $(EMBEDDING_HOST)
-$(EMBEDDING_HOST): $(addprefix $(BUILD)/spec/embedding/,host.o values.o guest.o workers.o) $(ARCHIVE)
+$(EMBEDDING_HOST): $(EMBEDDING_OBJECTS) $(ARCHIVE)
 	$(LINK) -Wl,--no-as-needed $(LUAJIT_LIBS)
+
+# On Windows it is a program with a window and no console, as a game is.
+ifeq ($(SYSTEM),windows)
+windows-test-programs: $(BUILD)/bin/spec/embedding/host.exe
+$(BUILD)/bin/spec/embedding/host.exe: $(EMBEDDING_OBJECTS) $(BUILD)/bin/shstore.dll
+	$(LINK) -mwindows $(BUILD)/shstore.lib $(WINDOWS_TOOLS)/bin/lua51.dll -l:libwinpthread.a
+endif
 
 test-tsan: ## run a host with a Lua state on each of several threads under ThreadSanitizer
 	@$(MAKE) tsan-scenes VARIANT=tsan BUILD=$(BUILD)/tsan

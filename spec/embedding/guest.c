@@ -1,16 +1,23 @@
-#include <dirent.h>
 #include <errno.h>
 #include <malloc.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#ifdef _WIN32
+#include <windows.h>
+#define DESCRIPTOR_METHOD "'heap'"
+#else
+#include <dirent.h>
+#include <signal.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
+#define DESCRIPTOR_METHOD "'fd'"
+#endif
 
 #include "host.h"
 
@@ -21,7 +28,8 @@ static const char exercise[] =
     "local counters, channel, rounds = ...\n"
     "local shstore = require 'shstore'\n"
     "for round = 1, rounds do\n"
-    "  local method = round % 10 == 0 and 'fd' or round % 25 == 1 and 'name' or 'heap'\n"
+    "  local method = round % 10 == 0 and " DESCRIPTOR_METHOD
+    " or round % 25 == 1 and 'name' or 'heap'\n"
     "  local made = shstore.new('int32', { 8, 1024 }, { shared = method })\n"
     "  made:row(2):copy(made:row(1):fill(round), 2)\n"
     "  local weak = made:weak()\n"
@@ -102,6 +110,21 @@ struct footprint {
   long descriptors, mappings, allocated;
 };
 
+#ifdef _WIN32
+/* Wine does not count handles, so each number is tried. */
+static struct footprint measure(void) {
+  struct footprint footprint = {0};
+  DWORD flags;
+  for (LONG number = 4; number < 65536; number += 4)
+    footprint.descriptors += GetHandleInformation(LongToHandle(number), &flags) != 0;
+  MEMORY_BASIC_INFORMATION region = {0};
+  while (VirtualQuery((char *)region.BaseAddress + region.RegionSize, &region, sizeof region) > 0)
+    footprint.mappings += region.State != MEM_FREE && region.BaseAddress == region.AllocationBase;
+  for (_HEAPINFO block = {0}; _heapwalk(&block) == _HEAPOK;)
+    footprint.allocated += block._useflag == _USEDENTRY ? (long)block._size : 0;
+  return footprint;
+}
+#else
 static struct footprint measure(void) {
   struct footprint footprint = {.allocated = (long)mallinfo2().uordblks};
   DIR *descriptors = opendir("/proc/self/fd");
@@ -114,6 +137,7 @@ static struct footprint measure(void) {
   EXPECT(closedir(descriptors) == 0 && fclose(mappings) == 0);
   return footprint;
 }
+#endif
 
 void scene_reopening(void) {
   enum { WARM_UP = 20, STATES = 1000 };
@@ -131,6 +155,7 @@ void scene_reopening(void) {
   close_stage(&stage);
 }
 
+#ifndef _WIN32
 static atomic_int alarms;
 
 static void count_alarm(int signal) {
@@ -252,3 +277,4 @@ void scene_forking(void) {
   close_stage(&busy);
   close_stage(&stage);
 }
+#endif

@@ -7,6 +7,7 @@
 
 void fail(const char *file, int line, const char *what) {
   (void)fprintf(stderr, "%s:%d: %s\nlast error: %s\n", file, line, what, shstore_error_message());
+  (void)fflush(stderr);
   _exit(1);
 }
 
@@ -49,10 +50,14 @@ int main(int argc, char **argv) {
     const char *name;
     void (*play)(void);
   } scenes[] = {
-      {"values", scene_values},     {"outliving", scene_outliving}, {"wrapped", scene_wrapped},
-      {"workers", scene_workers},   {"threads", scene_threads},     {"reopening", scene_reopening},
+      {"values", scene_values},   {"outliving", scene_outliving}, {"wrapped", scene_wrapped},
+      {"workers", scene_workers}, {"threads", scene_threads},     {"reopening", scene_reopening},
+#ifdef _WIN32
+      {"spawn", scene_spawn},
+#else
       {"alarms", scene_alarms},     {"forking", scene_forking},     {"fresh", scene_fresh},
       {"headless", scene_headless},
+#endif
   };
   for (size_t i = 0; argc == 2 && i < sizeof scenes / sizeof *scenes; i++) {
     if (strcmp(argv[1], scenes[i].name) == 0) {

@@ -25,6 +25,6 @@ void scene_values(void), scene_outliving(void), scene_wrapped(void), scene_worke
 /* guest.c: hosts that make life hard for a library. */
 void scene_threads(void), scene_reopening(void), scene_alarms(void), scene_forking(void);
 /* workers.c: pools in hosts that are not luajit. */
-void scene_fresh(void), scene_headless(void);
+void scene_fresh(void), scene_headless(void), scene_spawn(void);
 
 #endif

@@ -3,6 +3,9 @@ local support = require "spec.support"
 
 local function start(scene)
   local env = { SHSTORE_MANAGER = support.build .. "/bin/shstore" }
+  if support.is_windows then
+    env = { PATH = support.build .. ";" .. support.luajit:match "^(.*)/" }
+  end
   return support.start({ support.build .. "/spec/embedding/host", scene }, { env = env })
 end
 
@@ -41,16 +44,25 @@ describe("a host with no file of ours", function()
   end)
 
   it("starts fresh workers, and prepares their states", function()
+    support.require_linux "fork"
     play "fresh"
   end)
 
   it("works while SIGALRM fires constantly", function()
+    support.require_linux "SIGALRM"
     play "alarms"
   end)
 
   it("forks by itself, while another thread is busy in the library", function()
+    support.require_linux "fork"
     play "forking"
   end)
+
+  if support.is_windows then
+    it("has the shstore program for its workers, which need no file of ours either", function()
+      play "spawn"
+    end)
+  end
 end)
 
 describe("a C program with no Lua state", function()

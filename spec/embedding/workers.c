@@ -4,6 +4,24 @@
 
 #include "host.h"
 
+#ifdef _WIN32
+void scene_spawn(void) {
+  lua_State *L = open_state();
+  shstore_storage *counters = new_counters(2);
+  shstore_lua_push_storage(L, counters);
+  run(L, 1,
+      "local shstore, counters = require 'shstore', ...\n"
+      "local function count() counters:atomic_add(1, 1) end\n"
+      "local pool = shstore.pool { workers = 2, init = count }\n"
+      "assert(not pcall(pool.call, pool, os.exit, 3))\n"
+      "pool:broadcast(count)\n"
+      "local loader = shstore.loader { workers = 1, size = 4, batch_size = 2, batch = count }\n"
+      "for _ in loader:epoch() do end");
+  EXPECT(counters_of(counters)[0] == 7);
+  lua_close(L);
+  shstore_storage_release(counters);
+}
+#else
 static int answer(lua_State *L) {
   lua_pushvalue(L, lua_upvalueindex(1));
   return 1;
@@ -75,3 +93,4 @@ void scene_headless(void) {
   EXPECT(pthread_create(&thread, NULL, serve_handles, NULL) == 0);
   pthread_exit(NULL);
 }
+#endif

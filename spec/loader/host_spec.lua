@@ -83,7 +83,7 @@ describe("a loader in its host", function()
   end)
 
   it("works in a job, and ends with that job's worker", function()
-    local pool = pools.maker "fork" { workers = 1 }
+    local pool = pools.maker(pools.USUAL) { workers = 1 }
     local options = helpers.options {}
     local batches = pool:call(function()
       shstore.worker().loader = shstore.loader(options)

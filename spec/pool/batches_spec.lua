@@ -164,7 +164,7 @@ end
 
 describe("a pool's batches (no workers)", function()
   describe_batches(function()
-    return helpers.maker "fork" { workers = 0 }
+    return helpers.maker(helpers.USUAL) { workers = 0 }
   end)
 end)
 

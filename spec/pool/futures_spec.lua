@@ -252,7 +252,7 @@ end)
 
 describe("futures of a pool with no workers", function()
   it("are done at once, and leave their callbacks to poll", function()
-    local pool, ran = helpers.maker "fork" { workers = 0 }, false
+    local pool, ran = helpers.maker(helpers.USUAL) { workers = 0 }, false
     local future = pool:submit(math.abs, -2):on_done(function()
       ran = true
     end)
@@ -264,7 +264,7 @@ end)
 
 describe("a future", function()
   local function finished()
-    return helpers.maker "fork" { workers = 0 }:submit(nothing)
+    return helpers.maker(helpers.USUAL) { workers = 0 }:submit(nothing)
   end
 
   it("prints its state", function()
@@ -278,7 +278,7 @@ describe("a future", function()
   end)
 
   it("cuts short the traceback of a job that failed deep down", function()
-    local pool = helpers.maker "fork" { workers = 1 }
+    local pool = helpers.maker(helpers.USUAL) { workers = 1 }
     local function descend(depth)
       return depth == 0 and error "at the bottom" or descend(depth - 1) + 1
     end

@@ -102,7 +102,7 @@ end
 describe("scopes and a pool (no workers)", function()
   describe_scopes(function(options)
     options.workers = 0
-    return helpers.maker "fork"(options)
+    return helpers.maker(helpers.USUAL)(options)
   end)
 end)
 

@@ -55,7 +55,7 @@ end
 -- Gives nil if the probe struck the pool as it started.
 local function start_under(probe, options)
   probe:arm "children"
-  local started, pool = pcall(helpers.maker "fork", options)
+  local started, pool = pcall(helpers.maker(helpers.USUAL), options)
   assert(started or pool:find "supervisor" or pool:find "died" or pool:find "could not", pool)
   return started and pool or nil
 end
@@ -131,7 +131,7 @@ describe("a pool", function()
 
   it("reloads in all workers or in none when any call of the caller's fails", function()
     probes.each_call(function(probe)
-      local pool = helpers.maker "fork"()
+      local pool = helpers.maker(helpers.USUAL)()
       package.preload.probed = loadstring "return 1"
       local ok = probe:pcall(pool.reload, pool, "probed")
       package.preload.probed = nil

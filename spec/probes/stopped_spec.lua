@@ -6,7 +6,7 @@ local support = require "spec.support"
 
 local AT_EACH_HEAP_STEP = { action = "stop", prefix = "heap." }
 
-local new_pool = helpers.maker "fork"
+local new_pool = helpers.maker(helpers.USUAL)
 
 -- Takes the allocator's lock, the seat lock, and the lock of every block that the process has.
 local function use_every_lock()
@@ -22,17 +22,13 @@ local function await_stop_or(probe, has_ended)
   end, "a stop")
 end
 
--- The workers inherit the probe as a global.
 local function run_armed(probe, options)
-  rawset(_G, "inherited_probe", probe)
   local pool = new_pool(options)
-  rawset(_G, "inherited_probe", nil)
   return pool,
     pool:submit(function()
-      local own = rawget(_G, "inherited_probe")
-      own:arm()
+      probe:arm()
       use_every_lock()
-      own:disarm()
+      probe:disarm()
     end)
 end
 

@@ -7,7 +7,7 @@ local helpers = {}
 
 helpers.COPYING, helpers.SHARING = "threads.serialize", "threads.sharedserialize"
 
-local USUAL_START = os.getenv "SHSTORE_START"
+local USUAL_START = support.is_windows and "spawn" or os.getenv "SHSTORE_START"
 
 --- Sets SHSTORE_START until the spec ends.
 function helpers.use_start(start)
