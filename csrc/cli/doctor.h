@@ -3,6 +3,7 @@
 #ifndef SHS_CLI_DOCTOR_H
 #define SHS_CLI_DOCTOR_H
 
+#include "core/base/error.h"
 #include "os/region.h"
 
 enum verdict { GOOD, ABSENT, WARNING, BROKEN };
@@ -21,8 +22,7 @@ struct check {
 /* Each system's list. It ends at the first that has no name. */
 extern const struct check checks[MOST_CHECKS];
 
-struct finding found(enum verdict verdict, const char *format, ...)
-    __attribute__((format(printf, 2, 3)));
+struct finding found(enum verdict verdict, const char *format, ...) SHS_PRINTF(2, 3);
 /* The detail is the feature, and the reason that `status` gives. */
 struct finding lacks(enum verdict verdict, const char *feature, int status);
 

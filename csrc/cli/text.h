@@ -6,6 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "core/base/error.h"
+
 /* Text that is returned by value, for use within one expression. */
 struct phrase {
   char text[48];
@@ -22,7 +24,7 @@ size_t read_character(const char *text, uint32_t *code);
 bool is_control(uint32_t code);
 
 /* Prints "shstore: " and a line to standard error. */
-void complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void complain(const char *format, ...) SHS_PRINTF(1, 2);
 /* Makes room for element `count` of an array, which starts as NULL. Exits if memory is out. */
 void *grown(void *array, size_t count, size_t size);
 
@@ -33,7 +35,7 @@ struct table {
   size_t count;
 };
 
-void table_add(struct table *table, const char *format, ...) __attribute__((format(printf, 2, 3)));
+void table_add(struct table *table, const char *format, ...) SHS_PRINTF(2, 3);
 void table_add_row(struct table *table, const char *const cells[]);
 /* Prints the table and frees it. */
 void table_print(struct table *table);
