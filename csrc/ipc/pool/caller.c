@@ -43,13 +43,13 @@ int shs_pool_explain_stop(const struct shs_pool *pool) {
 }
 
 void shs_pool_poke_supervisor(const struct shs_pool *pool) {
-  shs_os_link_poke(pool->socket);
+  shs_os_link_poke(pool->link);
 }
 
 void shs_pool_count_handles(struct shs_pool *pool) {
   const struct shs_os_child *child = &pool->supervisor;
-  const struct shs_os_handle all[] = {pool->socket,     pool->far_socket, pool->notifier,
-                                      pool->listener,   child->process,   child->group,
+  const struct shs_os_handle all[] = {pool->link,       pool->far_link, pool->notifier,
+                                      pool->listener,   child->process, child->group,
                                       child->transcript};
   int count = 0;
   for (size_t i = 0; i < sizeof all / sizeof *all; i++)

@@ -65,7 +65,7 @@ struct shs_pool {
   struct control *control;
   struct shs_holding init_holding;
   struct shs_os_child supervisor;
-  struct shs_os_handle socket, far_socket;
+  struct shs_os_handle link, far_link;
   int start_failure;
 
   struct shs_os_handle notifier, listener;

@@ -45,7 +45,7 @@ static void keep_for_later(struct shs_pool *pool, struct shs_os_fd_batch *batch)
 static int receive_descriptors(struct shs_pool *pool, uint64_t number,
                                struct shs_os_fd_batch *batch) {
   while (!take_early(pool, number, batch)) {
-    int status = shs_os_fd_batch_receive(pool->socket, &pool->arriving);
+    int status = shs_os_fd_batch_receive(pool->link, &pool->arriving);
     if (status < 0 && status != -EMFILE && status != -ENOMEM)
       return -ENOMEM;
     *batch = pool->arriving;

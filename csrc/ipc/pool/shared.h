@@ -133,7 +133,7 @@ struct control {
   uint64_t max_jobs, seed, init_block;
   bool scoped;
   /* The caller's handles. A forked process has them under the same numbers. */
-  struct shs_os_handle notifier, socket, error_stream;
+  struct shs_os_handle notifier, link, error_stream;
   uint32_t kept_count;
   struct shs_os_handle kept_fds[SHS_POOL_MAX_KEPT_FDS];
 
@@ -141,7 +141,7 @@ struct control {
   struct shs_os_robust life;
   _Atomic uint32_t is_supervised;
   _Atomic int start_failure;
-  struct shs_os_robust socket_lock;
+  struct shs_os_robust link_lock;
   _Atomic uint64_t restarts; /* counted when a worker ends, before its job is failed */
 
   /* Every job reads these, but only sleeping and waking write them. */

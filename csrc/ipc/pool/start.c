@@ -32,17 +32,17 @@ static void write_settings(struct shs_pool *pool, const struct shs_pool_settings
   control->seed = settings->seed;
   control->scoped = settings->scoped;
   control->notifier = pool->notifier;
-  control->socket = pool->far_socket;
+  control->link = pool->far_link;
   for (size_t i = 0; i < settings->kept_count; i++)
     control->kept_fds[control->kept_count++] = settings->kept_fds[i];
   shs_os_robust_init(&control->life);
-  shs_os_robust_init(&control->socket_lock);
+  shs_os_robust_init(&control->link_lock);
   for (uint32_t worker = 1; worker <= settings->workers; worker++)
     set_add(&control->absent, worker);
 }
 
 static int prepare_for_workers(struct shs_pool *pool, const struct shs_pool_settings *settings) {
-  int status = shs_os_link_open(&pool->socket, &pool->far_socket);
+  int status = shs_os_link_open(&pool->link, &pool->far_link);
   if (status < 0)
     return shs_fail_system(status, "cannot make a pool");
   size_t bytes = sizeof(struct control) + settings->workers * sizeof(struct worker_info);
@@ -78,7 +78,7 @@ int shs_pool_create(const struct shs_pool_settings *settings, struct shs_pool **
 }
 
 static void note_start(struct shs_pool *pool) {
-  shs_os_handle_close(&pool->far_socket);
+  shs_os_handle_close(&pool->far_link);
   shs_os_handle_close(&pool->supervisor.transcript);
   shs_pool_count_handles(pool);
 }
@@ -95,12 +95,12 @@ int shs_pool_fork(struct shs_pool *pool, shs_worker_main *run, void *context,
   if (pool->supervisor.pid == 0) {
     /* The workers need these two, so freeing this copy of the pool must not close them. */
     shs_pool_notifier = pool->notifier;
-    pool->far_socket = pool->notifier = SHS_NO_HANDLE;
+    pool->far_link = pool->notifier = SHS_NO_HANDLE;
     pool->handles -= 2;
     pool->control->start_failure = disown != NULL ? disown(pool->block) : 0;
     if (pool->control->start_failure < 0)
       shs_os_leave(1);
-    shs_pool_supervise(shs_memory_retain(pool->block), pool->control->socket, run, context);
+    shs_pool_supervise(shs_memory_retain(pool->block), pool->control->link, run, context);
   }
   note_start(pool);
   return 0;
@@ -121,7 +121,7 @@ int shs_pool_spawn(struct shs_pool *pool, const char *const arguments[]) {
   if (exported < 0)
     return exported;
   struct control *control = pool->control;
-  struct shs_os_handle shared[3 + SHS_POOL_MAX_KEPT_FDS] = {heap, pool->notifier, pool->far_socket};
+  struct shs_os_handle shared[3 + SHS_POOL_MAX_KEPT_FDS] = {heap, pool->notifier, pool->far_link};
   memcpy(shared + 3, control->kept_fds, control->kept_count * sizeof *shared);
   int status = shs_os_child_spawn(&pool->supervisor, arguments, shared, 3 + control->kept_count,
                                   &control->error_stream);
@@ -182,7 +182,7 @@ int shs_pool_accept(const char *invitation, shs_worker_main *run, void *context)
   }
   struct shs_os_handle link;
   if (status == 0)
-    status = shs_os_inherit(control->caller_pid, control->socket, &link);
+    status = shs_os_inherit(control->caller_pid, control->link, &link);
   if (status < 0)
     return shs_fail_system(status, "cannot reach the pool's caller");
   shs_os_end_transcript(control->caller_pid, control->error_stream);

@@ -11,8 +11,8 @@ void shs_pool_let_go(struct shs_pool *pool) {
     shs_os_free(early);
   }
   shs_os_fd_batch_close(&pool->arriving);
-  shs_os_handle_close(&pool->socket);
-  shs_os_handle_close(&pool->far_socket);
+  shs_os_handle_close(&pool->link);
+  shs_os_handle_close(&pool->far_link);
   shs_holding_release(&pool->init_holding);
   shs_pool_release(pool->init_block);
   shs_pool_release(pool->update_block);
@@ -38,7 +38,7 @@ static void end_supervisor(struct shs_pool *pool, bool kills) {
   pool->start_failure = pool->control->start_failure;
   pool->final_restarts = pool->control->restarts;
   if (shs_pool_is_watched(pool))
-    shs_os_listener_forget(pool->listener, pool->socket);
+    shs_os_listener_forget(pool->listener, pool->link);
   shs_pool_sweep();
 }
 

@@ -15,10 +15,10 @@
 
 /* How long idle workers get to write out their files when the pool closes. */
 #define CLOSING_TIME (5 * SHS_SECOND)
-/* A worker killed before its init is not at fault, unless that keeps happening. */
+/* A worker that is killed before its init is replaced at once, this many times in a row. */
 #define EARLY_KILLS_FORGIVEN 3
 #define LOCK_TIMEOUT (2 * SHS_MILLISECOND)
-/* How soon what was put off is tried again. */
+/* How soon work that could not get a lock is tried again. */
 #define RETRY_INTERVAL (10 * SHS_MILLISECOND)
 
 struct vacancy {
@@ -170,7 +170,7 @@ static void handle_death(struct supervisor *supervisor, uint32_t worker,
   info->time_limit = 0;
   if (control->order != ORDER_NONE)
     return;
-  /* The caller may have counted on it for a job that is still queued. */
+  /* The caller may have woken only the dead worker for a job that is still queued. */
   if (shs_cursor_peek(&supervisor->common) != NULL || supervisor->common.is_stuck)
     wake_sleepers(control);
   always_wake_caller(control);
@@ -189,15 +189,16 @@ static bool reap_one(struct supervisor *supervisor) {
   return pid != 0;
 }
 
-/* A queue that cannot be mapped may have a job, so a worker is started to look. If that fails too,
- * the supervisor ends, which fails the job where waiting would leave it pending for ever. */
+/* A queue that the supervisor cannot map may have a job, so a worker is started to look. If that
+ * fails too, the supervisor ends. The job then fails, instead of staying pending for ever. */
 static void start_unasked(struct supervisor *supervisor, uint32_t worker) {
   start_worker(supervisor, worker);
   if (set_has(&supervisor->control->vacant, worker))
     shs_os_leave(1);
 }
 
-/* Tells one job why the last start failed, and tries again for the next. */
+/* After a failed start, the first waiting job fails with the reason. The next job causes another
+ * attempt. */
 static void fill_vacancy(struct supervisor *supervisor, uint32_t worker) {
   struct vacancy *vacancy = &supervisor->vacancies[worker - 1];
   char *failure = info_of(supervisor->control, worker)->failure;

@@ -44,8 +44,8 @@ int shs_pool_descriptor(struct shs_pool *pool) {
     return shs_os_handle_number(pool->listener);
   if (pool->has_stopped && !shs_os_handle_is_set(pool->notifier))
     return shs_pool_explain_stop(pool);
-  int status = shs_os_listener_open(
-      pool->notifier, pool->has_stopped ? SHS_NO_HANDLE : pool->socket, &pool->listener);
+  int status = shs_os_listener_open(pool->notifier, pool->has_stopped ? SHS_NO_HANDLE : pool->link,
+                                    &pool->listener);
   if (status < 0)
     return shs_fail_system(status, "cannot make the pool's descriptor");
   shs_pool_count_handles(pool);

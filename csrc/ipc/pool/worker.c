@@ -288,14 +288,14 @@ struct shs_custody shs_worker_custody(const struct shs_worker *worker) {
 
 int shs_worker_send_descriptors(struct shs_worker *worker, const struct shs_descriptors *list) {
   struct control *control = worker->control;
-  int status = shs_os_robust_lock(&control->socket_lock, SHS_FOREVER);
+  int status = shs_os_robust_lock(&control->link_lock, SHS_FOREVER);
   if (status < 0)
     return status;
   struct shs_os_fd_batch batch = {
       .tag = worker->job->number, .fds = list->fds, .count = list->count};
-  status = shs_os_fd_batch_send(control->socket, &batch);
+  status = shs_os_fd_batch_send(control->link, &batch);
   SHS_STEP("pool.descriptors_sent");
-  shs_os_robust_unlock(&control->socket_lock);
+  shs_os_robust_unlock(&control->link_lock);
   worker->sent_descriptors = status == 0;
   return status;
 }
