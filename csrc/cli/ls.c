@@ -10,12 +10,6 @@
 
 #define PIDS_SHOWN 4
 
-static const char *const states[] = {
-    [SHS_NAME_HELD] = "held",         [SHS_NAME_PERSISTENT] = "persistent",
-    [SHS_NAME_IN_MESSAGE] = "queued", [SHS_NAME_IN_GRACE] = "grace",
-    [SHS_NAME_DEAD] = "dead",
-};
-
 static const char *type_of(const struct name_entry *entry) {
   if (entry->damaged)
     return "damaged";
@@ -74,7 +68,7 @@ static void print_names(const struct survey *survey) {
     table_add(&table, "%s", type_of(entry));
     add_shape(&table, entry);
     table_add(&table, "%s", readable_size(entry->bytes).text);
-    table_add(&table, "%s", states[entry->persists ? SHS_NAME_PERSISTENT : entry->state]);
+    table_add(&table, "%s", entry->persists ? "persistent" : entry->state);
     add_holders(&table, &entry->holders);
   }
   table_print(&table);
@@ -121,7 +115,7 @@ static void json_name(const struct name_entry *entry) {
     json_number(NULL, (uint64_t)entry->layout.shape[i]);
   json_close(']');
   json_number("bytes", entry->bytes);
-  json_text("state", states[entry->persists ? SHS_NAME_PERSISTENT : entry->state]);
+  json_text("state", entry->persists ? "persistent" : entry->state);
   json_boolean("persist", entry->persists);
   json_number("increfs", entry->increfs);
   json_holders(&entry->holders);

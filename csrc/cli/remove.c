@@ -15,9 +15,9 @@ static struct totals total(const struct survey *survey) {
   struct totals totals = {0};
   for (size_t i = 0; i < survey->name_count; i++) {
     const struct name_entry *entry = &survey->names[i];
-    totals.in_grace += entry->state == SHS_NAME_IN_GRACE;
-    totals.names += entry->state == SHS_NAME_DEAD;
-    totals.bytes += entry->state == SHS_NAME_DEAD ? entry->bytes : 0;
+    totals.in_grace += entry->is_in_grace;
+    totals.names += entry->is_dead;
+    totals.bytes += entry->is_dead ? entry->bytes : 0;
   }
   return totals;
 }
@@ -27,7 +27,7 @@ static void print_dead(const struct survey *survey, bool dry_run) {
   struct totals totals = total(survey);
   for (size_t i = 0; i < survey->name_count; i++) {
     const struct name_entry *entry = &survey->names[i];
-    if (entry->state == SHS_NAME_DEAD)
+    if (entry->is_dead)
       table_add_row(&table, (const char *[]){entry->name, readable_size(entry->bytes).text});
   }
   table_print(&table);
@@ -47,7 +47,7 @@ static void json_dead(const struct survey *survey, bool dry_run) {
   json_boolean("dry_run", dry_run);
   json_open("removed", '[');
   for (size_t i = 0; i < survey->name_count; i++)
-    if (survey->names[i].state == SHS_NAME_DEAD)
+    if (survey->names[i].is_dead)
       json_text(NULL, survey->names[i].name);
   json_close(']');
   json_number("bytes", totals.bytes);

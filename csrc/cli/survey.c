@@ -30,7 +30,7 @@ struct name_entry *survey_add_name(struct survey *survey, const char *name,
   struct shs_view view = {0};
   bool damaged =
       trailer == NULL || shs_segment_view(name, header, trailer, header->bytes, &view) < 0;
-  *entry = (struct name_entry){.state = SHS_NAME_HELD,
+  *entry = (struct name_entry){.state = "held",
                                .persists = (header->flags & SHS_SEGMENT_PERSISTS) != 0,
                                .damaged = damaged,
                                .layout = view.layout,

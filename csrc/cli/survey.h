@@ -13,8 +13,8 @@ struct holders {
 
 struct name_entry {
   char name[SHS_MAX_NAME + 1];
-  enum shs_name_state state;
-  bool persists, damaged;
+  const char *state; /* what keeps it, in a word */
+  bool is_dead, is_in_grace, persists, damaged;
   struct shs_layout layout; /* unless it is damaged */
   uint64_t bytes;
   uint32_t increfs;

@@ -9,15 +9,6 @@
 
 #define SHS_MAX_NAME 255
 
-/* From the strongest reason to keep a name to none. */
-enum shs_name_state {
-  SHS_NAME_HELD,
-  SHS_NAME_PERSISTENT,
-  SHS_NAME_IN_MESSAGE,
-  SHS_NAME_IN_GRACE,
-  SHS_NAME_DEAD,
-};
-
 /* Checks a name, and moves it past its leading slash. */
 int shs_name_check(const char **name);
 

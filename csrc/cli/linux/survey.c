@@ -5,6 +5,12 @@
 #include "core/name/linux/holding.h"
 #include "os/linux/procfs.h"
 
+static const char *const states[] = {
+    [SHS_NAME_HELD] = "held",         [SHS_NAME_PERSISTENT] = "persistent",
+    [SHS_NAME_IN_MESSAGE] = "queued", [SHS_NAME_IN_GRACE] = "grace",
+    [SHS_NAME_DEAD] = "dead",
+};
+
 static int add_name(struct shs_segment_file *file, struct shs_census *census, void *context) {
   struct survey *survey = context;
   int state =
@@ -18,7 +24,9 @@ static int add_name(struct shs_segment_file *file, struct shs_census *census, vo
   bool is_whole = shs_segment_read_trailer(file, &trailer) >= 0;
   struct name_entry *entry = survey_add_name(survey, file->name, &file->header,
                                              is_whole ? &trailer : NULL, file->info.size);
-  entry->state = state;
+  entry->state = states[state];
+  entry->is_dead = state == SHS_NAME_DEAD;
+  entry->is_in_grace = state == SHS_NAME_IN_GRACE;
   const struct shs_census_entry *holders = NULL;
   bool is_wanted = survey->wants_holders && state == SHS_NAME_HELD;
   int count = is_wanted ? shs_census_holders(census, file->info.inode, &holders) : 0;

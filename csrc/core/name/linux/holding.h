@@ -33,6 +33,15 @@ struct shs_held_segment {
   bool was_last;
 };
 
+/* From the strongest reason to keep a name to none. */
+enum shs_name_state {
+  SHS_NAME_HELD,
+  SHS_NAME_PERSISTENT,
+  SHS_NAME_IN_MESSAGE,
+  SHS_NAME_IN_GRACE,
+  SHS_NAME_DEAD,
+};
+
 /* Gives the errors of shs_segment_recognise, -ENOENT, or -EACCES for another user's. */
 int shs_segment_open(const char *name, struct shs_segment_file *file);
 void shs_segment_close(struct shs_segment_file *file);
