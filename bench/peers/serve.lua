@@ -34,8 +34,12 @@ local verbs = {}
 function verbs.run(job, times)
   local step, clock = job.step, job.clock or now
   local started = clock()
-  for _ = 1, times do
-    step()
+  if job.run then
+    job.run(times)
+  else
+    for _ = 1, times do
+      step()
+    end
   end
   return clock() - started
 end
@@ -57,7 +61,8 @@ local function close(jobs, key)
 end
 
 --- Answers until the input ends. A work is a name and perhaps a number, such as "return 4096".
----@param works table by name and configuration, makes `{ step, close, clock? }` from the number
+---@param works table by name and configuration, makes `{ step, close, clock? }` from the number;
+--- in the place of `step`, `run(n)` may do the work n times
 function serve.forever(version, works)
   local jobs = {}
   print(version)

@@ -18,7 +18,8 @@ for place, options in pairs(helpers.PLACES) do
         assert.same(value, dict:set("again", value):get "again")
       end
       assert.same(values, contents(dict:set("again", nil)))
-      assert.is_true(dict:set("wide", 2ULL ^ 63 + 1):get "wide" == 2ULL ^ 63 + 1)
+      local wide = ffi.new("uint64_t", 2 ^ 63) + 1
+      assert.is_true(dict:set("wide", wide):get "wide" == wide)
       assert.equal("nan", tostring(dict:set("nan", 0 / 0):get "nan"))
       assert.equal(-1 / 0, 1 / dict:set("zero", -1 / (1 / 0)):get "zero")
       assert.equal(1, select("#", dict:get "absent"))
@@ -244,9 +245,12 @@ describe("a dictionary's calls", function()
   it("raise for misuse, at the caller's line, and change nothing", function()
     local dict = shstore.dict():set("key", 1)
     local function refuses(pattern, method, ...)
-      assert.matches("table_spec.lua:%d+: .*" .. pattern, error_of(function(...)
-        return (dict[method](...))
-      end, ...))
+      assert.matches(
+        "table_spec.lua:%d+: .*" .. pattern,
+        error_of(function(...)
+          return (dict[method](...))
+        end, ...)
+      )
     end
     for _, method in ipairs { "get", "set", "add", "incr" } do
       refuses("key must be", method, dict, nil, 1)
