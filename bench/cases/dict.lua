@@ -43,7 +43,7 @@ local function start_partner(work)
   return { pid = pid, orders = orders, replies = replies }
 end
 
---- With two processes each makes all `n` calls, so a time is that of one call as its caller sees it.
+--- With two processes each makes all `n` calls, so a time is what one call takes its caller.
 ---@param call "get"|"set"|"incr"
 ---@param processes 1|2
 ---@return { run: fun(n: integer), close: function }

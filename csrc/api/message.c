@@ -106,6 +106,10 @@ shstore_topic *shstore_message_topic(const shstore_message *message, size_t inde
   return (shstore_topic *)object_at(message, index, SHS_TOPIC);
 }
 
+shstore_dict *shstore_message_dict(const shstore_message *message, size_t index) {
+  return (shstore_dict *)object_at(message, index, SHS_DICT);
+}
+
 shstore_mutex *shstore_message_mutex(const shstore_message *message, size_t index) {
   return (shstore_mutex *)object_at(message, index, SHS_MUTEX);
 }

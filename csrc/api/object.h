@@ -23,6 +23,10 @@ struct shstore_topic {
   struct shstore_storage object;
 };
 
+struct shstore_dict {
+  struct shstore_storage object;
+};
+
 struct shstore_mutex {
   struct shstore_storage object;
 };

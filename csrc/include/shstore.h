@@ -418,6 +418,52 @@ SHSTORE_API int shstore_topic_latest_value(shstore_topic *topic, shstore_message
 SHSTORE_API const shstore_value *shstore_message_value(const shstore_message *message,
                                                        size_t *count);
 
+/* ---- Dictionaries ---- */
+
+/* A hash table of bytes for any processes: Lua's shstore.dict, where keys and values are strings.
+ * Each call is atomic, whoever is killed inside it. It never evicts. */
+typedef struct shstore_dict shstore_dict;
+
+/* On the heap it grows. By name it has `bytes` of room, or 16 MiB for 0. */
+SHSTORE_API int shstore_dict_new(uint64_t bytes, const shstore_options *options,
+                                 shstore_dict **dict);
+/* These are as for channels. */
+SHSTORE_API int shstore_dict_open(const char *handle_or_name, double timeout, shstore_dict **dict);
+SHSTORE_API int shstore_dict_share(shstore_dict *dict, const shstore_options *options, char *handle,
+                                   size_t size);
+SHSTORE_API shstore_dict *shstore_dict_retain(shstore_dict *dict);
+SHSTORE_API void shstore_dict_release(shstore_dict *dict);
+SHSTORE_API const shstore_object *shstore_dict_object(const shstore_dict *dict);
+SHSTORE_API shstore_dict *shstore_message_dict(const shstore_message *message, size_t index);
+
+/* Copies the value to `buffer`, with no NUL added, and sets `length`. If `size` is too small it
+ * gives -ERANGE, and still sets `length`. Gives -ENOENT for an absent or expired key, and -ENOMSG
+ * for a value that is not a string. */
+SHSTORE_API int shstore_dict_get(shstore_dict *dict, const void *key, size_t key_length,
+                                 void *buffer, size_t size, size_t *length);
+/* The key expires after `ttl` seconds, or never for SHSTORE_FOREVER. Gives -ENOSPC when the
+ * dictionary is full. A key has less than 16 MiB, and a value less than 4 GiB. */
+SHSTORE_API int shstore_dict_set(shstore_dict *dict, const void *key, size_t key_length,
+                                 const void *value, size_t length, double ttl);
+/* The same, but -EEXIST if the key is there. */
+SHSTORE_API int shstore_dict_add(shstore_dict *dict, const void *key, size_t key_length,
+                                 const void *value, size_t length, double ttl);
+/* The key need not be there. */
+SHSTORE_API int shstore_dict_delete(shstore_dict *dict, const void *key, size_t key_length);
+/* Adds `n` to the key's value, which is a number in Lua, and sets `sum` unless that is NULL. An
+ * absent key starts from 0 and gets the `ttl`. Gives -ENOSPC, or -EINVAL for any other value. */
+SHSTORE_API int shstore_dict_incr(shstore_dict *dict, const void *key, size_t key_length, double n,
+                                  double ttl, double *sum);
+
+/* Copies the key that follows `key`, or the first if that is NULL, as get copies a value; -ENOENT
+ * at the end. `key` may be in `buffer`, and need not be in the dictionary any more. A walk gives
+ * each key that is there throughout exactly once. It passes over Lua's numbers and booleans. */
+SHSTORE_API int shstore_dict_next(shstore_dict *dict, const void *key, size_t key_length,
+                                  void *buffer, size_t size, size_t *length);
+/* How many keys it has, of any kind, without those that have expired. */
+SHSTORE_API int shstore_dict_count(shstore_dict *dict, int64_t *count);
+SHSTORE_API int shstore_dict_clear(shstore_dict *dict);
+
 /* ---- Mutexes, and waiting on an element ---- */
 
 /* A lock between processes that survives its owner: Lua's shstore.mutex. It belongs to the thread

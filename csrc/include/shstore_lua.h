@@ -42,6 +42,7 @@ SHSTORE_API void shstore_lua_on_fresh_worker(struct lua_State *L,
 SHSTORE_API void shstore_lua_push_storage(struct lua_State *L, const shstore_storage *storage);
 SHSTORE_API void shstore_lua_push_channel(struct lua_State *L, const shstore_channel *channel);
 SHSTORE_API void shstore_lua_push_topic(struct lua_State *L, const shstore_topic *topic);
+SHSTORE_API void shstore_lua_push_dict(struct lua_State *L, const shstore_dict *dict);
 SHSTORE_API void shstore_lua_push_mutex(struct lua_State *L, const shstore_mutex *mutex);
 
 /* Each borrows the value at `index`, or raises unless it is a live one of that kind.
@@ -53,11 +54,13 @@ SHSTORE_API void shstore_lua_push_mutex(struct lua_State *L, const shstore_mutex
 SHSTORE_API shstore_storage *shstore_lua_check_storage(struct lua_State *L, int index);
 SHSTORE_API shstore_channel *shstore_lua_check_channel(struct lua_State *L, int index);
 SHSTORE_API shstore_topic *shstore_lua_check_topic(struct lua_State *L, int index);
+SHSTORE_API shstore_dict *shstore_lua_check_dict(struct lua_State *L, int index);
 SHSTORE_API shstore_mutex *shstore_lua_check_mutex(struct lua_State *L, int index);
 /* The same, but these give NULL instead of raising. */
 SHSTORE_API shstore_storage *shstore_lua_test_storage(struct lua_State *L, int index);
 SHSTORE_API shstore_channel *shstore_lua_test_channel(struct lua_State *L, int index);
 SHSTORE_API shstore_topic *shstore_lua_test_topic(struct lua_State *L, int index);
+SHSTORE_API shstore_dict *shstore_lua_test_dict(struct lua_State *L, int index);
 SHSTORE_API shstore_mutex *shstore_lua_test_mutex(struct lua_State *L, int index);
 
 #ifdef __cplusplus

@@ -41,6 +41,8 @@ struct shs_datum_copy {
   /* If set, a message's storages are opened into this empty one, which the caller then aborts. If
    * not, a message is not copied. */
   struct shs_incoming *message;
+  /* Any other value is not copied, and any other key is passed over. */
+  bool only_string;
   enum shs_datum_kind kind;
   size_t length;
 };
@@ -68,8 +70,8 @@ int shs_dict_incr(const struct shs_storage *dict, const struct shs_datum *key, d
                   int64_t expires);
 
 /* The entry that follows `after`, which need not be there; the first if that is NULL. The order of
- * two keys never changes. Gives -ENOENT at the end. With NULL for `value`, it passes over the keys
- * that are not strings. `after` may lie in the room of `key`. */
+ * two keys never changes. Gives -ENOENT at the end. `value` may be NULL, and
+ * `after` may lie in the room of `key`. */
 int shs_dict_next(const struct shs_storage *dict, const struct shs_datum *after,
                   struct shs_datum_copy *key, struct shs_datum_copy *value);
 /* Removes what has expired, and counts the rest. */

@@ -57,6 +57,10 @@ void shstore_lua_push_topic(lua_State *L, const shstore_topic *topic) {
   push(L, (const shstore_storage *)topic);
 }
 
+void shstore_lua_push_dict(lua_State *L, const shstore_dict *dict) {
+  push(L, (const shstore_storage *)dict);
+}
+
 void shstore_lua_push_mutex(lua_State *L, const shstore_mutex *mutex) {
   push(L, (const shstore_storage *)mutex);
 }
@@ -88,6 +92,10 @@ shstore_topic *shstore_lua_check_topic(lua_State *L, int index) {
   return check(L, index, SHS_TOPIC);
 }
 
+shstore_dict *shstore_lua_check_dict(lua_State *L, int index) {
+  return check(L, index, SHS_DICT);
+}
+
 shstore_mutex *shstore_lua_check_mutex(lua_State *L, int index) {
   return check(L, index, SHS_MUTEX);
 }
@@ -102,6 +110,10 @@ shstore_channel *shstore_lua_test_channel(lua_State *L, int index) {
 
 shstore_topic *shstore_lua_test_topic(lua_State *L, int index) {
   return test(L, index, SHS_TOPIC);
+}
+
+shstore_dict *shstore_lua_test_dict(lua_State *L, int index) {
+  return test(L, index, SHS_DICT);
 }
 
 shstore_mutex *shstore_lua_test_mutex(lua_State *L, int index) {

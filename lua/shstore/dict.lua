@@ -17,7 +17,7 @@ local metatable = native.metatable
 
 ---@class shstore.Dict: shstore.Object
 --- An iterator that gives each key that is there throughout exactly once, with its value.
----@field pairs fun(self): (fun(dict: shstore.Dict, key?: shstore.Key): shstore.Key, any), shstore.Dict
+---@field pairs fun(self): (fun(): shstore.Key, any), shstore.Dict
 --- Removes every key.
 ---@field clear fun(self): shstore.Dict
 ---@operator len: integer

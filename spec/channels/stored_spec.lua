@@ -27,6 +27,22 @@ describe("a persistent name from version 1", function()
     assert.equal("fourth", channel:send("fourth"):receive())
   end)
 
+  it_on_x64("opens as a dictionary, with each kind of key and value", function()
+    local dict = open_fixture "dict"
+    local expected = { text = "one", [2] = 2.5, [true] = false, table = { 1, { two = 2 } } }
+    expected[""], expected.lasting = ("long"):rep(50), "for a century"
+    for i = 1, 20 do
+      expected["key" .. i] = i
+    end
+    for key, value in pairs(expected) do
+      assert.same(value, dict:get(key))
+    end
+    assert.same({ 1, 2, 3 }, dict:get("private"):totable())
+    dict:set("private", nil):set("expired", nil)
+    assert.same(expected, require("spec.dict.helpers").contents(dict))
+    assert.equal(1000, #dict:set("new", ("x"):rep(1000)):get "new")
+  end)
+
   it_on_x64("opens as a mutex whose owner died", function()
     local mutex = open_fixture "mutex"
     assert.same({ true, "EOWNERDEAD" }, { mutex:lock(0) })

@@ -14,6 +14,24 @@ static int sum(lua_State *L) {
   return 1;
 }
 
+static void check_dict(lua_State *L) {
+  shstore_dict *dict;
+  char value[8];
+  size_t length;
+  double sum;
+  lua_settop(L, 0);
+  EXPECT(shstore_dict_new(0, NULL, &dict) == 0);
+  EXPECT(shstore_dict_set(dict, "from", 4, "C", 1, SHSTORE_FOREVER) == 0);
+  shstore_lua_push_dict(L, dict);
+  shstore_dict_release(dict);
+  run(L, 1, "local dict = ...; return dict:set('from', dict:get 'from' .. '+Lua'), dict:incr 'n'");
+  dict = shstore_lua_check_dict(L, 1);
+  EXPECT(shstore_lua_test_dict(L, 1) == dict && shstore_lua_test_dict(L, 2) == NULL);
+  EXPECT(shstore_dict_get(dict, "from", 4, value, sizeof value, &length) == 0);
+  EXPECT(length == 5 && memcmp(value, "C+Lua", 5) == 0);
+  EXPECT(shstore_dict_incr(dict, "n", 1, 2, SHSTORE_FOREVER, &sum) == 0 && sum == 3);
+}
+
 void scene_values(void) {
   lua_State *L = open_state();
   shstore_storage *counters = new_counters(3);
@@ -40,6 +58,7 @@ void scene_values(void) {
   EXPECT(shstore_channel_length(shstore_lua_check_channel(L, 1)) == 1);
   EXPECT(shstore_lua_test_storage(L, 1) == NULL && shstore_lua_test_storage(L, 2) == NULL);
   EXPECT(shstore_lua_test_channel(L, 3) == NULL);
+  check_dict(L);
   lua_close(L);
   shstore_channel_release(channel);
   shstore_storage_release(counters);

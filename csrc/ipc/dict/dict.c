@@ -6,15 +6,14 @@
 #include "ipc/dict/access.h"
 #include "ipc/dict/hash.h"
 
-static inline uint32_t hash_of(const struct shs_storage *dict, const struct shs_datum *key) {
+static inline uint32_t hash_of(const struct shs_dict_root *root, const struct shs_datum *key) {
   SHS_ASSERT(key->length <= SHS_DICT_MAX_KEY);
-  const uint64_t *seed = shs_dict_root_of(dict->memory)->seed;
-  return (uint32_t)(shs_siphash(seed, key->bytes, key->length) >> 32);
+  return (uint32_t)(shs_siphash(root->seed, key->bytes, key->length) >> 32);
 }
 
 static inline int enter_at(const struct shs_storage *dict, const struct shs_datum *key,
                            struct shs_table *table, struct shs_place *place) {
-  place->hash = hash_of(dict, key);
+  place->hash = hash_of(shs_dict_root_of(dict->memory), key);
   int status = shs_dict_enter(dict->memory, SHS_FOREVER, table);
   if (status == 0)
     shs_table_find(table, key, place);
@@ -32,7 +31,8 @@ static inline int copy_out(struct shs_table *table, struct shs_datum datum,
   copy->kind = datum.kind;
   copy->length = datum.length;
   table->is_damaged |= !is_sound(datum);
-  if (table->is_damaged || (datum.kind == SHS_DATUM_MESSAGE && copy->message == NULL))
+  if (table->is_damaged || (datum.kind == SHS_DATUM_MESSAGE && copy->message == NULL) ||
+      (datum.kind != SHS_DATUM_STRING && copy->only_string))
     return 0;
   if (datum.length > copy->room)
     return -ERANGE;
@@ -132,11 +132,13 @@ int shs_dict_incr(const struct shs_storage *dict, const struct shs_datum *key, d
   return shs_dict_leave(&table, put(&table, &place, &write));
 }
 
-/* The key is copied only once both are known to fit, since it may overwrite the caller's place. */
+/* Both lengths are set even if one does not fit. */
 static int copy_entry(struct shs_table *table, const struct shs_dict_block *entry,
                       struct shs_datum_copy *key, struct shs_datum_copy *value) {
   struct shs_datum stored = shs_entry_key(entry);
-  table->is_damaged |= stored.kind == SHS_DATUM_MESSAGE;
+  /* A key with another's hash could lead the caller round in a circle. */
+  table->is_damaged |=
+      stored.kind == SHS_DATUM_MESSAGE || hash_of(table->root, &stored) != entry->hash;
   key->length = stored.length;
   if (value != NULL)
     value->length = entry->value_length;
@@ -150,12 +152,12 @@ static int copy_entry(struct shs_table *table, const struct shs_dict_block *entr
 
 int shs_dict_next(const struct shs_storage *dict, const struct shs_datum *after,
                   struct shs_datum_copy *key, struct shs_datum_copy *value) {
-  uint32_t hash = after != NULL ? hash_of(dict, after) : 0;
+  uint32_t hash = after != NULL ? hash_of(shs_dict_root_of(dict->memory), after) : 0;
   struct shs_table table;
   int status = shs_dict_enter(dict->memory, SHS_FOREVER, &table);
   if (status < 0)
     return status;
-  const struct shs_dict_block *entry = shs_table_next(&table, after, hash, value == NULL);
+  const struct shs_dict_block *entry = shs_table_next(&table, after, hash, key->only_string);
   return shs_dict_leave(&table, entry != NULL ? copy_entry(&table, entry, key, value) : -ENOENT);
 }
 

@@ -38,7 +38,11 @@ static bool overwrite(struct shs_table *table, const struct shs_place *place,
     return false;
   for (size_t saved = 0; saved < length; saved += sizeof(uint64_t))
     shs_table_save(table, (const char *)old.bytes + saved);
-  if (shs_table_save(table, &entry->form) && shs_table_save(table, &entry->expires)) {
+  if (entry->form != form_of(write) || old.length != length)
+    shs_table_save(table, &entry->form);
+  if (entry->expires != write->expires)
+    shs_table_save(table, &entry->expires);
+  if (!table->is_damaged) {
     memcpy((void *)old.bytes, write->value.bytes, length);
     entry->form = form_of(write);
     entry->value_length = (uint32_t)length;
