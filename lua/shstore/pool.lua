@@ -183,6 +183,7 @@ end
 
 --- Has every worker, and each later replacement, load these modules anew before its next job. It
 --- waits for the running jobs. It raises if a module fails to load, and all then keep the old ones.
+--- Under `caller = true`, the caller loads them too.
 ---@param name string as for `require`
 ---@param ... string
 ---@return shstore.Pool

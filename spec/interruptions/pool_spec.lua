@@ -72,8 +72,8 @@ local function is_short_job(problem)
 end
 
 local function describe_calls(workers)
-  it("of reload leaves all the old modules or all the new, and a pool that works", function()
-    local pool, number = new_pool { workers = 2 * workers }, 0
+  local function sweep_reload(caller, stride)
+    local pool, number = new_pool({ workers = 2 * workers }):with { caller = caller }, 0
     local function versions()
       return { package.loaded.first or 0, package.loaded.second or 0 }
     end
@@ -89,10 +89,22 @@ local function describe_calls(workers)
       local ok = strike(pool.reload, pool, "first", "second")
       local seen = pool:broadcast(versions)
       local version = (ok or seen[1][1] ~= old) and number or old
-      assert.same({ { version, version }, { version, version } }, { seen[1], seen[#seen] })
+      for _, pair in ipairs { seen[1], seen[#seen], caller and versions() or nil } do
+        assert.same({ version, version }, pair)
+      end
       assert.equal(loader, package.preload.second)
-    end, workers == 0 and 97 or 3)
-  end)
+    end, stride)
+  end
+
+  -- Loading in this process goes through all the globals and modules, which is many moments.
+  for _, caller in ipairs { false, true } do
+    it(
+      ("of reload (caller = %s) leaves all the old modules or all the new"):format(caller),
+      function()
+        sweep_reload(caller, (caller or workers == 0) and 97 or 3)
+      end
+    )
+  end
 
   it("of call leaves a pool that works", function()
     local pool = new_pool { workers = workers }

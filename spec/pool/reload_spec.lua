@@ -94,6 +94,24 @@ local function for_any_pool(new_pool)
     assert.same(everywhere(pool, 2), pool:broadcast(version))
   end)
 
+  it("reloads in the caller too, or in none, if that runs ranges", function()
+    local together, old = pool:with { caller = true }, require "rules"
+    local function versions_in_ranges(module)
+      local seen = shstore.new("int32", 100)
+      together:parallel_for(#seen, function(first, last)
+        seen:slice(first, last - first + 1):fill(module.version())
+      end)
+      return { seen[1], seen[#seen], pool:call(module.version) }
+    end
+    write("rules", 'assert(not require("shstore").worker(), "in a worker") ' .. rules(2))
+    assert.matches("in a worker", error_of(together.reload, together, "rules"))
+    assert.equal(old, require "rules")
+    write("rules", rules(3))
+    together:reload "rules"
+    assert.same({ 3, 3, 3 }, versions_in_ranges(require "rules"))
+    assert.same({ 1, 1, 1 }, versions_in_ranges(old))
+  end)
+
   it("is no job to stats or poll, and leaves the collector as it was", function()
     pool:poll()
     local before = pool:stats()

@@ -111,6 +111,8 @@ local function stage(versions)
   end)
 end
 
+modules.stage, modules.put_in_force = stage, restore
+
 --- The job that loads the modules.
 ---@param gate shstore.Storage
 ---@param number integer the reload's
@@ -157,12 +159,15 @@ function modules.update(number, versions)
   end
 end
 
---- The whole of a reload, in a pool with no workers. The program's references to the old modules
---- go on being sent by name, so its jobs get the new ones as they would in a worker.
+--- The whole of a reload, in a pool with no workers.
 ---@param versions shstore.ModuleVersion[]
-function modules.replace(versions)
+---@param keeps_names boolean whether the program's references to the old modules are still to be
+---  sent by name, so that its jobs get the new ones as they would in a worker
+function modules.replace(versions, keeps_names)
   local changes = stage(versions)
-  retire(versions)
+  if keeps_names then
+    retire(versions)
+  end
   -- As a cleanup, this runs to its end even if it is interrupted.
   guard.finally(function()
     restore(changes)

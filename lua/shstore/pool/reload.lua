@@ -7,6 +7,9 @@
 --- 3. If every worker has loaded them, it makes them the pool's update, which a worker applies
 ---    before its next job. That one write decides the reload.
 --- 4. Whatever happened, it opens the gate.
+---
+--- A caller that runs ranges of `parallel_for` loads the modules too: it sets them aside before
+--- step 2, and puts them in force in step 4.
 local check = require "shstore.check"
 local dump = require("shstore.serializer.code").dump
 local futures = require "shstore.pool.future"
@@ -108,7 +111,9 @@ end
 ---@param view shstore.PoolView
 ---@param versions shstore.ModuleVersion[]
 local function reload_workers(view, versions)
+  local own_changes = view.caller and modules.stage(versions)
   local pool, was_collecting = view.pool, is_collecting()
+  local earlier = pool.reloaded
   ---@type shstore.Reload
   local reload = {
     pool = pool,
@@ -119,6 +124,9 @@ local function reload_workers(view, versions)
   }
   local failed = guard.finally(function()
     set_gate(reload, modules.OVER)
+    if own_changes and pool.reloaded ~= earlier then
+      modules.put_in_force(own_changes)
+    end
     groups.withdraw(reload.loads)
     groups.withdraw(reload.holds)
     if was_collecting then
@@ -139,7 +147,7 @@ return function(view, ...)
   local versions = versions_of(...)
   if view.pool.inline then
     local urgent = groups.new { pool = view.pool, priority = jobs.URGENT }
-    groups.run(urgent, false, groups.add, 0, modules.replace, versions)
+    groups.run(urgent, false, groups.add, 0, modules.replace, versions, not view.caller)
   else
     reload_workers(view, versions)
   end
