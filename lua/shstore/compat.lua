@@ -1,4 +1,4 @@
---- Makes `require "threads"` give `shstore.threads`: run `luajit -l shstore.compat script.lua`.
+--- Supplies Torch7's `threads` and `tds`: run `luajit -l shstore.compat script.lua`.
 require "shstore"
 local check = require "shstore.check"
 
@@ -31,6 +31,16 @@ end
 
 for name, supplier in pairs(SUPPLIERS) do
   package.preload[name] = supplier
+end
+
+-- A program that has loaded Torch7's own tds keeps it, and cannot share its objects.
+package.preload.tds = function()
+  return require "shstore.tds"
+end
+for module, class in pairs { hash = "Hash", vec = "Vec", atomic = "AtomicCounter" } do
+  package.preload["tds." .. module] = function()
+    return require("shstore.tds")[class]
+  end
 end
 
 return true

@@ -1,4 +1,5 @@
 /* The full walk, which writes any value that can be sent and uses only Lua's API. */
+#include "core/storage/content.h"
 #include "lua/base/state.h"
 #include "lua/codec/encoder.h"
 
@@ -64,7 +65,8 @@ bool shs_encode_storage(struct encoder *encoder, const struct shs_storage *stora
   if (storage->memory == NULL)
     return refuse(encoder, " has been released%s", shs_lua_release_note(storage));
   if (encoder->encoding->copy && !shs_content_can_be_copied(storage->layout.content))
-    return refuse(encoder, " is a channel, mutex or condition, which cannot be copied");
+    return refuse(encoder, " is a %s, which cannot be copied",
+                  shs_content_name(storage->layout.content));
   if (put_repeat_of_prefix(encoder, address_for_place(storage)))
     return true;
   if (encoder->encoding->roots != 0 && !note_place(encoder, storage))

@@ -15,7 +15,7 @@ registry.names = {}
 ---@field create fun(head: any): any Makes the object.
 ---@field fill? fun(object: any, body: any) Completes it. The body may refer to the object.
 
---- In the order of their adding, and by module.
+--- Newest first, since one may refine another that it builds on; and by module.
 local extensions, extension_of = {}, {}
 
 ---@class shstore.Hooks
@@ -60,7 +60,7 @@ end
 ---@param extension shstore.Extension
 function registry.extend(module, extension)
   if not extension_of[module] then
-    extensions[#extensions + 1] = module
+    table.insert(extensions, 1, module)
   end
   extension_of[module] = extension
 end

@@ -118,7 +118,7 @@ local function check_can_cross(name, policy)
   if storages.is_cuda(name) then
     refuse("a %s cannot cross processes; copy it to the host first", name)
   elseif name:find "^tds[._]" and (policy ~= "copy" or name == "tds.AtomicCounter") then
-    refuse("a %s cannot be shared between processes; use shstore.strings or a storage", name)
+    refuse("a %s cannot be shared between processes; load shstore.compat before tds", name)
   end
 end
 
