@@ -78,7 +78,8 @@ uint64_t shs_os_file_room(struct shs_os_handle file);
 int shs_os_file_allocate(struct shs_os_handle file, uint64_t offset, uint64_t bytes);
 int shs_os_file_truncate(struct shs_os_handle file, uint64_t size);
 
-/* The path from the root, with no symbolic link in it. */
+/* The path from the root, with no symbolic link in it. -EXDEV if it leads through a network, on a
+ * system where shs_os_path_is_absolute refuses those. */
 int shs_os_path_resolve(const char *path, char resolved[SHS_MAX_PATH]);
 bool shs_os_path_is_absolute(const char *path);
 int shs_os_path_remove(const char *path);

@@ -2,7 +2,6 @@
 #ifndef SHS_OS_SYNC_H
 #define SHS_OS_SYNC_H
 
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>

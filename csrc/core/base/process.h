@@ -11,7 +11,7 @@
 
 /* Only for shs_process_lock and shs_process_unlock. A process with one thread skips the mutex, and
  * sets this flag instead. */
-extern __attribute__((visibility("hidden"))) _Atomic bool shs_process_is_locked_alone;
+extern SHS_HIDDEN _Atomic bool shs_process_is_locked_alone;
 void shs_process_lock_mutex(void);
 void shs_process_unlock_mutex(void);
 

@@ -138,7 +138,7 @@ static int parse_shape(struct parser *parser, struct shs_stored_array *array) {
   if (closing == NULL)
     return expected(parser, "a tuple for the shape");
   for (bool separated = true; !accept(parser, closing); separated = accept(parser, ",")) {
-    int64_t size;
+    int64_t size = 0;
     int status = separated ? parse_size(parser, &size) : expected(parser, "a comma in the shape");
     if (status < 0)
       return status;

@@ -102,9 +102,10 @@ int shs_backing_fd(const struct shs_memory *memory) {
     return shs_fail(EINVAL, "the storage has no descriptor: make it with shared = \"fd\", call "
                             "share(\"fd\"), or map it with keep_fd");
   int status = shs_os_descriptor_of(backing->file);
-  return status >= 0 ? status
-                     : shs_fail(EOPNOTSUPP, "storages have no descriptors on this system: pass the "
-                                            "handle from share() instead");
+  return status >= 0
+             ? status
+             : shs_fail(EOPNOTSUPP,
+                        "descriptors are not available on Windows; use the handle from share()");
 }
 
 int shs_backing_flush(const struct shs_memory *memory, size_t offset, size_t bytes) {

@@ -36,9 +36,8 @@ static int create_anonymous(const struct shs_placement *placement, const struct 
   if (status == -EMFILE && shs_escrow_collect() > 0)
     status = shs_os_file_create_anonymous(LABEL, &file);
   if (status == -EOPNOTSUPP)
-    return shs_fail(
-        EOPNOTSUPP,
-        "\"fd\" storages do not exist on this system: share by \"heap\" or \"name\" instead");
+    return shs_fail(EOPNOTSUPP,
+                    "\"fd\" storages are not available on Windows; use \"heap\" or \"name\"");
   if (status < 0)
     return shs_fail_system(status, "cannot make an \"fd\" storage");
   status = map_anonymous(file, bytes, memory);

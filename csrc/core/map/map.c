@@ -50,9 +50,8 @@ int shs_map_check(const struct shs_map_request *request) {
 static int name_shm_object(const char *name, struct source *source) {
   const char *directory = shs_os_shm_directory();
   if (directory == NULL)
-    return shs_fail(
-        EOPNOTSUPP,
-        "'shm' does not exist on this system: use a storage with a name, or map a path");
+    return shs_fail(EOPNOTSUPP,
+                    "'shm' is not available on Windows; use a storage with a name, or map a path");
   int status = shs_name_check(&name);
   if (status < 0)
     return status;
@@ -144,9 +143,13 @@ static int map_source(const struct shs_map_request *request, struct source *sour
   char resolved[SHS_MAX_PATH];
   bool is_private = request->mode == SHS_MAP_PRIVATE;
   bool by_path = source->path != NULL && !request->unlink && source->facts.links > 0;
+  int status = by_path ? shs_os_path_resolve(source->path, resolved) : 0;
+  if (status == -EXDEV) {
+    by_path = false;
+    status = 0;
+  }
   bool removes = by_path && request->shm && source->created;
   bool keep = request->keep_fd || removes || !(by_path || is_private);
-  int status = by_path ? shs_os_path_resolve(source->path, resolved) : 0;
   if (status == 0)
     status = shs_backing_make(extent, by_path ? resolved : NULL, source->file, source->facts.size,
                               keep, memory);

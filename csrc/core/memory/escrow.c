@@ -142,7 +142,7 @@ void shs_escrow_transfer(struct shs_reader *reference, const struct shs_custody 
 
 /* Any failure but -ESTALE counts as held. This may run while a failed call cleans up, so it keeps
  * that call's error message. */
-static bool is_held(const struct shs_escrow *escrow) {
+bool shs_escrow_is_held(const struct shs_escrow *escrow) {
   if (escrow->token.length == 0)
     return false;
   struct shs_saved_error saved;
@@ -158,7 +158,7 @@ static bool is_held(const struct shs_escrow *escrow) {
 
 /* Lets go of the escrow and returns true, or puts it at the end of the queue. */
 static bool end_if_unheld(struct shs_escrow *escrow) {
-  if (!is_held(escrow)) {
+  if (!shs_escrow_is_held(escrow)) {
     escrow->let_go(escrow);
     return true;
   }

@@ -36,6 +36,8 @@ int shs_escrow_token(struct shs_escrow *escrow, struct shs_memory **token);
 /* Refers as above for a process that has been given the token, and sends the thing on. */
 int shs_escrow_forward(struct shs_memory *token, const struct shs_custody *custody,
                        struct shs_writer *reference);
+/* Whether anything holds the token. */
+bool shs_escrow_is_held(const struct shs_escrow *escrow);
 /* For `destroy`: calls `let_go`, which may free the escrow, once nobody holds the token. That is
  * now, or during a later call in any thread. It also happens in a forked child, for its copy. */
 void shs_escrow_close(struct shs_escrow *escrow, void (*let_go)(struct shs_escrow *escrow));

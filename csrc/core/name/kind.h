@@ -5,7 +5,7 @@
 #include "core/name.h"
 
 /* The first byte of a reference. */
-enum shs_name_maker { SHS_MADE_BY_SHSTORE, SHS_MADE_BY_PYTORCH };
+enum shs_name_maker { SHS_MADE_BY_SHSTORE, SHS_MADE_BY_PYTORCH, SHS_MADE_ON_WINDOWS };
 
 /* Text in a reference. Reading fails the reader if it has a zero byte or does not fit. */
 void shs_name_put_text(struct shs_writer *reference, const char *text);

@@ -15,6 +15,8 @@ enum shs_segment_flag {
   SHS_SEGMENT_PERSISTS = 1,
   /* Other names may have tickets that last as long as this one does. */
   SHS_SEGMENT_KEEPS_OTHERS = 2,
+  /* On Windows, where a name cannot be removed while it is held: it is not to be opened. */
+  SHS_SEGMENT_UNLINKED = 4,
 };
 
 struct shs_segment_header {

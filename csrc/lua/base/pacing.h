@@ -24,7 +24,7 @@ struct shs_pacing {
 };
 
 /* The bytes of the live memories that any Lua state of this process has noted. */
-extern __attribute__((visibility("hidden"))) _Atomic int64_t shs_pacing_total;
+extern SHS_HIDDEN _Atomic int64_t shs_pacing_total;
 
 static inline int64_t shs_pacing_bytes(void) {
   return atomic_load_explicit(&shs_pacing_total, memory_order_relaxed);

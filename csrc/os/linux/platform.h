@@ -5,6 +5,8 @@
 #include <features.h>
 #include <stdbool.h>
 
+#define SHS_HIDDEN __attribute__((visibility("hidden")))
+
 #ifdef __GLIBC__
 #include <bits/pthreadtypes-arch.h>
 #include <sys/single_threaded.h>
