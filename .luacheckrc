@@ -7,4 +7,5 @@ files["lua/shstore/init.lua"] = { max_comment_line_length = 120 }
 files["spec"] = { std = "+busted" }
 files["examples/love"] = { globals = { "love" } }
 files["spec/hosts/player"] = { globals = { "love" } }
+files["examples/simulation"] = { read_globals = { "log" } }
 files["examples/nginx"] = { read_globals = { "ngx" } }

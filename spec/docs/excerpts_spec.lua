@@ -3,6 +3,11 @@ local support = require "spec.support"
 
 local PAGE = "docs/embedding.md"
 
+local QUOTED = { c = true, cmake = true, ["lua fragment"] = true }
+
+-- The one fragment that is in no example. spec/hosts/love_spec.lua runs it.
+local SEEDING = 'require("love.math").setRandomSeed(math.random(2 ^ 31))'
+
 local function unindented(text)
   return (("\n" .. text):gsub("\n +", "\n"))
 end
@@ -19,7 +24,7 @@ end
 
 describe(PAGE, function()
   for _, block in ipairs(markdown.blocks(PAGE)) do
-    if block.info ~= "sh" then
+    if QUOTED[block.info] and not block.code:find(SEEDING, 1, true) then
       it("quotes an example at line " .. block.line, function()
         local path = assert(source_of(block), "no example is linked before it")
         local source = unindented(support.read_file(path))

@@ -35,22 +35,27 @@ function http.reserve_port()
   return address.port[0] * 256 + address.port[1]
 end
 
---- The body and the status of the answer, or nothing if nobody listens.
-function http.get(port, path)
+--- Sends a request, and gives a function that waits for the body and the status of its answer.
+--- Those are nil if nobody listens.
+function http.ask(port, path)
   local fd, address = open(port)
-  local answer = ""
-  if C.http_connect(fd, address, 16) == 0 then
+  local is_sent = C.http_connect(fd, address, 16) == 0
+  if is_sent then
     posix.write(fd, ("GET %s HTTP/1.0\r\n\r\n"):format(path))
-    for bytes in
-      function()
-        return posix.read(fd)
-      end
-    do
-      answer = answer .. bytes
-    end
   end
-  posix.C.close(fd)
-  return answer:match "\r\n\r\n(.*)", tonumber(answer:match "^%S+ (%d+)")
+  return function()
+    local answer = ""
+    repeat
+      local bytes = is_sent and posix.read(fd)
+      answer = answer .. (bytes or "")
+    until not bytes
+    posix.C.close(fd)
+    return answer:match "\r\n\r\n(.*)", tonumber(answer:match "^%S+ (%d+)")
+  end
+end
+
+function http.get(port, path)
+  return http.ask(port, path)()
 end
 
 return http

@@ -1,29 +1,8 @@
+local desktop = require "spec.hosts.desktop"
 local shstore = require "shstore"
 local support = require "spec.support"
 
 local WIDTH, HEIGHT, WIDEST = 960, 480, 0.006
-
-local function start_display()
-  local server = support.start { "Xvfb", "-displayfd", "1", "-nolisten", "tcp", "-noreset" }
-  support.defer(function()
-    server:kill("TERM"):wait()
-  end)
-  return ":" .. server:read_line()
-end
-
-local function desktop()
-  support.require_program "love"
-  support.require_program "Xvfb"
-  local home = support.tmpdir()
-  return {
-    DISPLAY = start_display(),
-    SDL_VIDEODRIVER = "x11",
-    DBUS_SESSION_BUS_ADDRESS = "disabled:",
-    LIBGL_ALWAYS_SOFTWARE = 1,
-    HOME = home,
-    XDG_RUNTIME_DIR = home,
-  }
-end
 
 -- Gives a function that plays one frame and then evaluates an expression in the game.
 local function play()
@@ -68,15 +47,6 @@ describe("the game in examples/love", function()
       paint(expected, row, row, WIDEST)
       assert(expected:row(row):bytes() == screen:row(row):bytes(), "row " .. row .. " differs")
     end
-  end)
-
-  it("runs as one shipped program, from any directory", function()
-    support.require_program "zip"
-    local folder, env = support.tmpdir() .. "/shipped", desktop()
-    support.start({ "examples/love/ship", folder }):get()
-    env.LUA_PATH, env.LUA_CPATH, env.SHSTORE_START = "", "", "fresh"
-    local game = support.start({ folder .. "/dive", "1" }, { env = env, cwd = "/" })
-    assert.equal("showed 1 pictures\n", game:get())
   end)
 
   it("can start pools, and replace workers, once the driver's threads are running", function()

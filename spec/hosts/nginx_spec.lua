@@ -18,28 +18,45 @@ Server.__index = Server
 local function start()
   local env = { NGINX_ROOT = nginx_root() }
   local server = setmetatable({ prefix = support.tmpdir(), port = http.reserve_port() }, Server)
-  server.name, server.requests = "requests-" .. server.port, 0
   local args = { server.prefix, server.port, "-g", "daemon off;" }
   server.master = support.start({ "examples/nginx/start" }, { args = args, env = env })
   support.defer(function()
     server.master:kill("TERM"):wait()
   end)
+  server.topic = assert(shstore.open("news-" .. server.port, { timeout = 40 }))
+  server.visits = assert(shstore.open("visits-" .. server.port, { timeout = 40 }))
+  server.topic:publish "first"
   support.wait_until(function()
     return server.master:poll() and error(server.master:wait().stderr) or http.get(server.port, "/")
   end, "nginx to listen")
   return server
 end
 
---- Asks until both workers have answered. Every answer must be `expected`, and be counted in turn.
-function Server:ask_both(number, expected)
+--- Sends requests for the news after `number`, and returns once the server has counted them.
+function Server:hold(number, count)
+  self.visits:clear()
+  local answers = {}
+  for i = 1, count do
+    answers[i] = http.ask(self.port, "/?after=" .. number)
+  end
+  support.wait_until(function()
+    return self.visits:get "127.0.0.1" == count
+  end, "the requests to be counted")
+  return answers
+end
+
+--- Publishes `text` to waiting requests, until both workers have had some. Gives their pids.
+function Server:wake_both(text)
   local workers, seen = {}, {}
   while #workers < 2 do
-    self.requests = self.requests + 1
-    local body = http.get(self.port, "/" .. number)
-    local line, count, pid = body:match "(.-)\nrequest (%d+), from worker (%d+)"
-    assert.same({ expected, self.requests }, { line, tonumber(count) }, body)
-    workers[#workers + 1] = not seen[pid] and tonumber(pid) or nil
-    seen[pid] = true
+    local answers = self:hold(select(2, self.topic:latest()), 8)
+    local number = self.topic:publish(text)
+    for _, answer in ipairs(answers) do
+      local pid, said = answer():match("^news " .. number .. ", from worker (%d+): (.*)\n")
+      assert(said == text, said)
+      workers[#workers + 1] = not seen[pid] and tonumber(pid) or nil
+      seen[pid] = true
+    end
   end
   return workers
 end
@@ -58,52 +75,52 @@ end
 
 -- Workers that root starts become another user, and close their /proc entries to everyone else.
 describe("the server in examples/nginx", function()
-  it("has one counter and one mapped table, in all workers and across reloads", function()
+  it("wakes waiting requests in all workers, across reloads, and leaves no name", function()
     local server = start()
-    local workers = server:ask_both(360, "360 = 2 * 2 * 2 * 3 * 3 * 5")
+    local workers = server:wake_both "hello"
     local uid = support.read_file("/proc/" .. workers[1] .. "/status"):match "Uid:%s*(%d+)"
     assert.not_equal("0", uid)
 
-    assert(shstore.load(server.prefix .. "/factors.npy", { mode = "shared" }))[360] = 360
-    server:ask_both(360, "360 = 360")
-
+    local answer = server:hold(1e9, 1)[1]
     server:reload(workers)
-    workers = server:ask_both(360, "360 = 360")
+    assert.equal(204, select(2, answer()))
+    assert.equal(1, server.visits:get "127.0.0.1")
+    server:wake_both(("long "):rep(1000))
 
-    support.start("examples/nginx/sieve.lua", { args = { server.prefix .. "/factors.npy" } }):get()
-    server:ask_both(360, "360 = 360")
-    server:reload(workers)
-    server:ask_both(360, "360 = 2 * 2 * 2 * 3 * 3 * 5")
-
-    local requests = assert(shstore.open(server.name))
-    assert.equal(server.requests, tonumber(requests[1]))
-    requests:release()
-
+    server.topic:release()
+    server.visits:release()
     server:quit()
-    assert.equal("ENOENT", select(3, shstore.open(server.name)))
+    assert.same({}, support.shm_names())
   end)
 
-  it("keeps its count when a worker is killed", function()
+  it("sleeps while there is no news", function()
     local server = start()
-    local killed = server:ask_both(9991, "9991 = 97 * 103")[1]
+    for _, pid in ipairs(server:wake_both "hello") do
+      support.wait_state(pid, "S")
+    end
+  end)
+
+  it("goes on when a worker is killed, and refuses a client that another program bars", function()
+    local server = start()
+    local killed = server:wake_both("before")[1]
     support.kill(killed)
     support.wait_gone(killed)
-    server:ask_both(999983, "999983 = 999983")
-    for _, path in ipairs { "/0", "/1", "/1000001", "/x" } do
-      assert.equal(404, select(2, http.get(server.port, path)))
-    end
+    server:wake_both "after"
+    server.visits:set("127.0.0.1", 1e6)
+    assert.equal(429, select(2, http.get(server.port, "/")))
   end)
 
   it("can use the heap, names and pools in a worker", function()
     local server = start()
-    local workers = server:ask_both(4, "4 = 2 * 2")
-    os.remove(server.prefix .. "/factors.lua")
+    local workers = server:wake_both "hello"
+    os.remove(server.prefix .. "/news.lua")
     support.write_file(
-      server.prefix .. "/factors.lua",
+      server.prefix .. "/news.lua",
       [[
       local shstore = require "shstore"
       return {
-        load = function() end,
+        open = function() end,
+        watch = function() end,
         answer = function()
           local sum = shstore.new("int32", 1)
           local named = shstore.from("int32", { 5 }, { shared = "name" })
