@@ -55,8 +55,14 @@ void shs_heap_lend(void);
  * shs_heap_open_block, shs_heap_drop_queued and shs_heap_expect_fork then give -EAGAIN, and once
  * the last has succeeded the fork needs no lock. shs_heap_sweep gives false, and releasing a memory
  * leaves the rest of its work to the next sweep. Just after one lock has been given up on, others
- * are only tried. A forked child keeps the bound. */
+ * are only tried. A forked child keeps the bound.
+ *
+ * Allocating gives -EAGAIN too. Handing on or dropping a message's hold still succeeds, for a name
+ * as well, but what that frees may come back only at the next sweep. */
 int64_t shs_heap_set_lock_timeout(int64_t timeout);
+int64_t shs_heap_lock_timeout(void);
+/* A bound that a running process hardly ever makes another reach. */
+#define SHS_HEAP_BRIEF_WAIT (500 * SHS_MICROSECOND)
 
 /* Gives the handle of a block's heap, for a program to inherit. It stays the heap's. */
 int shs_heap_export(const struct shs_memory *block, struct shs_os_handle *handle);

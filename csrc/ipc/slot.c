@@ -189,16 +189,30 @@ void shs_slot_read_and_keep(const struct shs_slot *slot, struct shs_arena arena,
 }
 
 /* The spill goes last, since the other holds are listed in it. */
-void shs_slot_drop(const struct shs_slot *slot, struct shs_arena arena, struct shs_memory *owner,
-                   uint32_t tag) {
+static bool drop(const struct shs_slot *slot, struct shs_arena arena, struct shs_memory *owner,
+                 uint32_t tag, bool may_give_up) {
   struct shs_incoming incoming;
-  if (borrow(slot, arena, &incoming) == 0)
+  int status = borrow(slot, arena, &incoming);
+  if (may_give_up && (status == -EAGAIN || status == -EBUSY))
+    return false;
+  if (status == 0)
     shs_stored_drop(incoming.bytes, incoming.length);
   else
     shs_stored_drop_tagged(owner, tag);
   SHS_STEP("slot.dropping");
   shs_slot_drop_spill(slot);
   shs_incoming_abort(&incoming);
+  return true;
+}
+
+void shs_slot_drop(const struct shs_slot *slot, struct shs_arena arena, struct shs_memory *owner,
+                   uint32_t tag) {
+  (void)drop(slot, arena, owner, tag, false);
+}
+
+bool shs_slot_try_drop(const struct shs_slot *slot, struct shs_arena arena,
+                       struct shs_memory *owner, uint32_t tag) {
+  return drop(slot, arena, owner, tag, true);
 }
 
 int shs_slot_move(const struct shs_slot *from, struct shs_arena from_arena, struct shs_slot *to,

@@ -82,6 +82,10 @@ void shs_slot_read_and_keep(const struct shs_slot *slot, struct shs_arena arena,
 /* Drops all of those holds. Repeatable. */
 void shs_slot_drop(const struct shs_slot *slot, struct shs_arena arena, struct shs_memory *owner,
                    uint32_t tag);
+/* The same, but gives false and does nothing if the spill cannot be read within this thread's bound
+ * on waiting for locks. */
+bool shs_slot_try_drop(const struct shs_slot *slot, struct shs_arena arena,
+                       struct shs_memory *owner, uint32_t tag);
 /* Both do nothing unless the message is spilled. */
 void shs_slot_transfer_spill(const struct shs_slot *slot, const struct shs_custody *custody);
 void shs_slot_drop_spill(const struct shs_slot *slot);

@@ -1,9 +1,10 @@
-/* The shared bytes of channels, mutexes, conditions and string lists, as another program might have
+/* The shared bytes of channels, topics, locks and string lists, as another program might have
  * left them in a name. No lock is taken, and no reference in a slot is followed. */
 #include <stdlib.h>
 
 #include "ipc/channel/queue.h"
 #include "ipc/string_list.h"
+#include "ipc/topic/read.h"
 
 static volatile char sink;
 
@@ -27,6 +28,16 @@ static void read_slots(struct shs_queue *queue) {
   }
 }
 
+static void read_topic(struct shs_topic *topic) {
+  uint64_t newest = shs_topic_newest(topic);
+  for (uint64_t number = shs_topic_oldest(topic, newest); number - 1 < newest; number++) {
+    struct shs_incoming incoming;
+    if (shs_topic_slot(topic, number)->hold_at == 0 &&
+        shs_topic_copy(topic, number, &incoming) == 0)
+      shs_incoming_abort(&incoming);
+  }
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   static const struct shs_kind named = {.method = SHS_NAME};
   void *copy;
@@ -35,6 +46,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   struct shs_memory memory = {.base = memcpy(copy, data, size), .bytes = size, .kind = &named};
   if (shs_content_accept(SHS_CHANNEL, &memory, 0) == 0)
     read_slots(shs_queue_of(&memory));
+  if (shs_content_accept(SHS_TOPIC, &memory, 0) == 0)
+    read_topic(shs_topic_of(&memory));
   if (shs_content_accept(SHS_STRINGS, &memory, 0) == 0)
     read_strings(&memory);
   (void)shs_content_accept(SHS_MUTEX, &memory, 0);

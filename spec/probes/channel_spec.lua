@@ -63,12 +63,6 @@ local CASES = {
     place = { shared = "name" },
     only = "channel.",
   },
-  {
-    name = "the holds of a spill by name",
-    text = LARGE,
-    place = { shared = "name" },
-    only = "slot.",
-  },
 }
 
 for _, case in ipairs(CASES) do
@@ -109,6 +103,12 @@ for _, case in ipairs(CASES) do
     it("arrives whole or not at all when its sender is killed", function()
       support.note("%d steps", probes.each_step(steps, kill_sender))
     end)
+
+    if case.only then
+      it("is let go when senders are killed as they tie or drop its holds", function()
+        probes.each_step_and_recovery({ prefix = "slot.", recovery_prefix = "slot." }, kill_sender)
+      end)
+    end
 
     it("is queued whole or gone when its receiver is killed", function()
       support.note("%d steps", probes.each_step(steps, kill_receiver))

@@ -25,7 +25,9 @@ static uint32_t take_cached(struct heap *heap, uint64_t size) {
   struct block_cache *cache = &heap->caches[shs_heap_bin(size)];
   while (cache->count > 0) {
     uint32_t block = cache->blocks[--cache->count];
-    struct record *record = shs_heap_lock_record(heap, block);
+    struct record *record = shs_heap_try_record(heap, block);
+    if (record == NULL)
+      continue;
     if (state_of(record) == RECORD_CACHED && record->extent.size == size)
       return block;
     shs_heap_unlock_record(record);
@@ -38,7 +40,9 @@ static uint32_t take_cached(struct heap *heap, uint64_t size) {
 static uint32_t take_returned(struct heap *heap, uint64_t size) {
   for (struct sent_blocks *sent = &heap->sent; sent->first != sent->end; sent->first++) {
     struct sent_block oldest = sent->ring[sent->first % SENT_BLOCKS];
-    struct record *record = shs_heap_lock_record(heap, oldest.block);
+    struct record *record = shs_heap_try_record(heap, oldest.block);
+    if (record == NULL)
+      break;
     bool is_cached = state_of(record) == RECORD_CACHED;
     uint64_t its_size = is_cached ? record->extent.size : 0;
     if (its_size == size) {

@@ -68,8 +68,9 @@ struct own_group {
 struct postponed {
   struct postponed *next;
   uint32_t block, occupant;
-  int32_t hold; /* to drop; or -1 to free the block, which is in RECORD_OWNED */
+  int32_t hold; /* to drop; or one of the following */
 };
+enum { POSTPONED_FREE = -1 /* the block is in RECORD_OWNED */, POSTPONED_SETTLE = -2 };
 
 struct claimed_seat {
   uint32_t number, occupant; /* 0 for none */
@@ -214,10 +215,18 @@ static inline bool has_record_lock(const struct heap *heap, const struct record 
   return atomic_load_explicit(&record->lock, memory_order_relaxed) == heap->seat.occupant;
 }
 
+static inline uint32_t owner_of(const struct record *record) {
+  return record->owner % HEAP_SEATS;
+}
+
+static inline bool is_miscounted(const struct record *record) {
+  return (atomic_load_explicit(&record->owner, memory_order_relaxed) & RECORD_MISCOUNTED) != 0;
+}
+
 /* Whether the record is in that state, RECORD_OWNED or RECORD_UNBACKED, for this process. */
 static inline bool is_owned_as(const struct heap *heap, const struct record *record,
                                enum record_state state) {
-  return state_of(record) == state && record->owner == heap->seat.number;
+  return state_of(record) == state && owner_of(record) == heap->seat.number;
 }
 
 static inline void count_owned(const struct heap *heap, int change) {

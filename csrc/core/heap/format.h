@@ -89,6 +89,10 @@ enum record_flag {
   RECORD_ANCHORED = 16,
 };
 
+/* A bit of a record's `owner`, since that is the one field that can be changed without its lock. A
+ * message's hold was added or erased without the lock, so the next to take it must recount. */
+#define RECORD_MISCOUNTED 0x8000
+
 /* The part of a record that the allocator's lock guards. Links are record numbers, 0 for none. */
 struct extent {
   uint64_t offset, size;
@@ -125,7 +129,8 @@ enum hold_kind {
   HOLD_QUEUED,     /* by message `tag`, as long as the block `owner` lives */
 };
 
-/* It changes only under the lock of its block's record. */
+/* It changes under the lock of its block's record, unless a stopped process has that: see
+ * message_holds.c. */
 struct message_hold {
   _Atomic uint64_t word; /* block, owner and kind; 0 when unused */
   uint32_t nonce;        /* rises with each use, so that a message's hold works once */
@@ -167,6 +172,7 @@ struct seat {
   /* These tell a sweep where to look. The first is the last record that the process tried to lock.
    * The second is never less than the number of records that it owns. */
   _Atomic uint32_t last_locked, owned_count;
+  _Atomic bool has_miscounted; /* it has set RECORD_MISCOUNTED, or was about to */
 };
 
 struct anchor {

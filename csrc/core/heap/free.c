@@ -146,7 +146,7 @@ void shs_heap_free_owned(struct heap *heap, uint32_t block) {
   }
   for (uint32_t freed = 0; block != 0;) {
     if (!free_one(heap, block, &freed))
-      shs_heap_postpone(heap, block, -1);
+      shs_heap_postpone(heap, block, POSTPONED_FREE);
     block = freed;
     freed = block != 0 ? record_at(heap, block)->extent.next : 0;
   }

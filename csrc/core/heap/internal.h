@@ -46,6 +46,7 @@ int shs_heap_lock_robust(struct shs_os_robust *lock);
 /* Unless it `waits`, it only tries, and sets no message. */
 int shs_heap_lock_seats(struct heap *heap, bool waits);
 void shs_heap_unlock_seats(struct heap *heap);
+bool shs_heap_seat_is_live(const struct heap *heap, uint32_t number);
 struct record *shs_heap_contend_for_record(struct heap *heap, uint32_t block, bool may_give_up);
 
 static inline bool take_record_lock(const struct heap *heap, struct record *record,
@@ -65,7 +66,7 @@ static inline struct record *acquire_record(struct heap *heap, uint32_t block, b
   atomic_store_explicit(&own_seat(heap)->last_locked, block, memory_order_relaxed);
   atomic_signal_fence(memory_order_seq_cst);
   if (take_record_lock(heap, record, 0)) {
-    if (!(record->flags & RECORD_DOUBTFUL))
+    if (!(record->flags & RECORD_DOUBTFUL) && !is_miscounted(record))
       return record;
     shs_heap_unlock_record(record);
   }
@@ -150,6 +151,12 @@ int shs_heap_add_message_hold(struct heap *heap, struct record *record, uint64_t
                               uint32_t tag);
 void shs_heap_change_message_hold(struct heap *heap, uint32_t index, uint64_t word, uint32_t tag);
 void shs_heap_remove_message_hold(struct heap *heap, struct record *record, uint32_t hold);
+/* These two are for when a record's lock could not be had. The first needs a hold of this process's
+ * on the block. The second replaces `word`, or erases it for a `new_word` of 0, and says whether
+ * the block then needs settling. */
+int shs_heap_add_message_hold_unlocked(struct heap *heap, uint64_t word, uint32_t tag);
+bool shs_heap_change_message_hold_unlocked(struct heap *heap, uint32_t index, uint64_t word,
+                                           uint64_t new_word, uint32_t tag);
 void shs_heap_free_groups_of(struct heap *heap, const struct seat_set *seats);
 
 struct hold_search {
@@ -184,7 +191,7 @@ void shs_heap_cool_down_to(struct heap *heap, uint64_t warm_bytes);
 void shs_heap_give_up_pages(struct heap *heap, uint32_t block);
 /* Adds a block in RECORD_CACHED to this process's cache. */
 void shs_heap_list_cached(struct heap *heap, uint32_t block, uint64_t size);
-/* Leaves the dropping of a hold, or with -1 the freeing of an owned block, to the next sweep. */
+/* Leaves work to the next sweep: see struct postponed. */
 void shs_heap_postpone(struct heap *heap, uint32_t block, int32_t hold);
 
 /* holds.c: the holds of processes. */
@@ -318,7 +325,6 @@ static inline struct shs_memory *shs_heap_memory_of(const struct heap *heap, uin
   struct shs_memory **chunk = (struct shs_memory **)heap->memories.chunks[place.chunk];
   return chunk != NULL ? chunk[place.within] : NULL;
 }
-void shs_heap_add_flag(const struct block_memory *state, enum record_flag flag);
 
 /* Operations of shs_heap_kind, which lock as core/memory.h says. */
 int shs_heap_create(const struct shs_placement *placement, const struct shs_layout *layout,

@@ -20,6 +20,10 @@ int64_t shs_heap_set_lock_timeout(int64_t timeout) {
   return old;
 }
 
+int64_t shs_heap_lock_timeout(void) {
+  return lock_timeout;
+}
+
 /* Just after one wait has timed out, others only try. Otherwise a stopped process would cost a long
  * job the full wait for each of its blocks. */
 static int64_t lock_deadline(void) {
@@ -56,10 +60,13 @@ void shs_heap_unlock_seats(struct heap *heap) {
   shs_os_robust_unlock(&heap->header->seat_lock);
 }
 
+bool shs_heap_seat_is_live(const struct heap *heap, uint32_t number) {
+  return shs_heap_check_region(heap) < 0 || shs_os_liveness_is_held(&heap->region, number);
+}
+
 static bool is_live(const struct heap *heap, uint32_t occupant) {
   uint32_t number = occupant % HEAP_SEATS;
-  return heap->header->seats[number].occupant == occupant &&
-         (shs_heap_check_region(heap) < 0 || shs_os_liveness_is_held(&heap->region, number));
+  return heap->header->seats[number].occupant == occupant && shs_heap_seat_is_live(heap, number);
 }
 
 static bool wait_for_lock(const struct heap *heap, struct record *record, int64_t deadline) {
@@ -117,10 +124,23 @@ static void recount(struct heap *heap, struct record *record, uint32_t block) {
   record->flags &= (uint8_t)~RECORD_DOUBTFUL;
 }
 
+/* A miscount may be too low, so until the recount succeeds the count is made too high instead. The
+ * mark goes before the recount, which may miss a change that is made meanwhile. */
+static void doubt_miscount(struct record *record) {
+  if (state_of(record) == RECORD_LIVE) {
+    record->flags |= RECORD_DOUBTFUL;
+    record->holds = INT32_MAX;
+  }
+  atomic_fetch_and(&record->owner, (uint16_t)~RECORD_MISCOUNTED);
+  SHS_STEP("heap.miscount_noted");
+}
+
 struct record *shs_heap_contend_for_record(struct heap *heap, uint32_t block, bool may_give_up) {
   struct record *record = record_at(heap, block);
   if (!wait_for_lock(heap, record, may_give_up ? lock_deadline() : SHS_FOREVER))
     return NULL;
+  if (is_miscounted(record))
+    doubt_miscount(record);
   if (record->flags & RECORD_DOUBTFUL)
     recount(heap, record, block);
   return record;

@@ -154,12 +154,6 @@ void shs_heap_destroy(struct shs_memory *memory) {
   shs_process_unlock();
 }
 
-void shs_heap_add_flag(const struct block_memory *state, enum record_flag flag) {
-  struct record *record = shs_heap_lock_record(state->heap, state->block);
-  record->flags |= flag;
-  shs_heap_unlock_record(record);
-}
-
 static int change_increfs(struct record *record, int change) {
   if (change < 0 && record->increfs == 0)
     return shs_fail(EINVAL, "decref without an outstanding incref");
@@ -197,7 +191,10 @@ void shs_heap_adopt_heap_of(const struct shs_memory *block) {
 
 void shs_heap_count_as_overhead(const struct shs_memory *block) {
   shs_process_lock();
-  shs_heap_add_flag(block_memory(block), RECORD_OVERHEAD);
+  struct record *record =
+      shs_heap_lock_record(block_memory(block)->heap, block_memory(block)->block);
+  record->flags |= RECORD_OVERHEAD;
+  shs_heap_unlock_record(record);
   shs_process_unlock();
 }
 

@@ -1,5 +1,9 @@
 /* The holds of messages. A sender adds them to a group that it has to itself. They then change
- * owners where they are, so each group has a filter of the owners that it may contain. */
+ * owners where they are, so each group has a filter of the owners that it may contain.
+ *
+ * A sender does not wait for a stopped process that has a record's lock. It adds or erases the hold
+ * all the same, and marks the record as miscounted. A count that is too low is safe until then,
+ * since it includes the sender's own hold, and dropping that takes the lock. */
 #include "core/heap/internal.h"
 #include "os/probe.h"
 
@@ -113,16 +117,20 @@ static int find_free(struct heap *heap) {
   }
 }
 
-void shs_heap_change_message_hold(struct heap *heap, uint32_t index, uint64_t word, uint32_t tag) {
-  SHS_ASSERT(has_record_lock(heap, record_at(heap, hold_block(word))));
+/* Does all that must come before `word` is stored in a hold. */
+static void prepare_hold(struct heap *heap, uint32_t index, uint64_t word, uint32_t tag) {
   _Atomic uint64_t *owners = &group_at(heap, index / MESSAGE_HOLDS_PER_GROUP)->owners;
   uint64_t bits = filter_bits(heap, hold_kind(word), hold_owner(word));
   if ((atomic_load_explicit(owners, memory_order_relaxed) & bits) != bits)
     atomic_fetch_or(owners, bits);
-  struct message_hold *hold = message_hold_at(heap, index);
-  atomic_store_explicit(&hold->tag, tag, memory_order_relaxed);
+  atomic_store_explicit(&message_hold_at(heap, index)->tag, tag, memory_order_relaxed);
   SHS_STEP("heap.hold_tagged");
-  atomic_store_explicit(&hold->word, word, memory_order_release);
+}
+
+void shs_heap_change_message_hold(struct heap *heap, uint32_t index, uint64_t word, uint32_t tag) {
+  SHS_ASSERT(has_record_lock(heap, record_at(heap, hold_block(word))));
+  prepare_hold(heap, index, word, tag);
+  atomic_store_explicit(&message_hold_at(heap, index)->word, word, memory_order_release);
 }
 
 int shs_heap_add_message_hold(struct heap *heap, struct record *record, uint64_t word,
@@ -144,6 +152,43 @@ void shs_heap_remove_message_hold(struct heap *heap, struct record *record, uint
   atomic_store_explicit(&message_hold_at(heap, hold)->word, 0, memory_order_release);
   SHS_STEP("heap.message_hold_erased");
   record->holds--;
+}
+
+/* If this process dies before it marks the record, its seat tells a sweep to do so. */
+static void begin_miscount(const struct heap *heap, uint32_t block) {
+  own_seat(heap)->last_locked = block;
+  own_seat(heap)->has_miscounted = true;
+}
+
+/* Gives false if the record was marked already. */
+static bool end_miscount(const struct heap *heap, uint32_t block) {
+  SHS_STEP("heap.miscounted");
+  return !(atomic_fetch_or(&record_at(heap, block)->owner, RECORD_MISCOUNTED) & RECORD_MISCOUNTED);
+}
+
+int shs_heap_add_message_hold_unlocked(struct heap *heap, uint64_t word, uint32_t tag) {
+  int index = find_free(heap);
+  if (index < 0)
+    return index;
+  struct message_hold *hold = message_hold_at(heap, (uint32_t)index);
+  hold->nonce++;
+  prepare_hold(heap, (uint32_t)index, word, tag);
+  begin_miscount(heap, hold_block(word));
+  hold->word = word;
+  (void)end_miscount(heap, hold_block(word));
+  return index;
+}
+
+/* Whoever marked the record first will settle it, so a long stop piles up no work. */
+bool shs_heap_change_message_hold_unlocked(struct heap *heap, uint32_t index, uint64_t word,
+                                           uint64_t new_word, uint32_t tag) {
+  uint32_t block = hold_block(word);
+  if (new_word != 0)
+    prepare_hold(heap, index, new_word, tag);
+  else
+    begin_miscount(heap, block);
+  return atomic_compare_exchange_strong(&message_hold_at(heap, index)->word, &word, new_word) &&
+         new_word == 0 && end_miscount(heap, block);
 }
 
 void shs_heap_free_groups_of(struct heap *heap, const struct seat_set *seats) {

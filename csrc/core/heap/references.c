@@ -3,6 +3,7 @@
 #include "core/heap/internal.h"
 #include "core/memory/kinds.h"
 #include "os/probe.h"
+#include "os/system.h"
 
 #define ID_BITS 64
 #define ID_GENERATION_MASK (UINT64_MAX >> HEAP_INDEX_BITS)
@@ -19,6 +20,17 @@ static int stale(void) {
   return shs_fail(ESTALE, "the storage is gone: every holder let it go");
 }
 
+/* False if this thread's bound on waiting passed. */
+static bool flag_as_queue(struct block_memory *state) {
+  struct record *record = shs_heap_try_record(state->heap, state->block);
+  if (record == NULL)
+    return false;
+  record->flags |= RECORD_QUEUE;
+  shs_heap_unlock_record(record);
+  state->is_queue = true;
+  return true;
+}
+
 /* Returns the word for a message's hold under `custody`. If a queue is to keep it, the queue's
  * record is flagged first. */
 static uint64_t prepare_custody(struct heap *heap, uint32_t block,
@@ -32,11 +44,17 @@ static uint64_t prepare_custody(struct heap *heap, uint32_t block,
       block_memory(queue)->block == block)
     return hold_word(block, HOLD_MESSAGE, heap->seat.number);
   struct block_memory *state = block_memory(queue);
-  if (!state->is_queue) {
-    shs_heap_add_flag(state, RECORD_QUEUE);
-    state->is_queue = true;
-  }
+  if (!state->is_queue && !flag_as_queue(state))
+    return hold_word(block, HOLD_MESSAGE, heap->seat.number);
   return hold_word(block, HOLD_QUEUED, state->block);
+}
+
+/* Adding a hold can do without the lock, so it waits only briefly. */
+static struct record *lock_briefly(struct heap *heap, uint32_t block) {
+  int64_t timeout = shs_heap_set_lock_timeout(SHS_HEAP_BRIEF_WAIT);
+  struct record *record = shs_heap_try_record(heap, block);
+  shs_heap_set_lock_timeout(timeout);
+  return record;
 }
 
 static int issue_hold(struct heap *heap, const struct shs_custody *custody,
@@ -45,13 +63,15 @@ static int issue_hold(struct heap *heap, const struct shs_custody *custody,
   if (status < 0)
     return status;
   uint64_t word = prepare_custody(heap, reference->block, custody);
-  struct record *record = shs_heap_lock_record(heap, reference->block);
-  int hold = shs_heap_add_message_hold(heap, record, word, custody->tag);
+  struct record *record = lock_briefly(heap, reference->block);
+  int hold = record != NULL ? shs_heap_add_message_hold(heap, record, word, custody->tag)
+                            : shs_heap_add_message_hold_unlocked(heap, word, custody->tag);
   if (hold > 0) {
     reference->hold = (uint32_t)hold;
     reference->nonce = message_hold_at(heap, (uint32_t)hold)->nonce;
   }
-  shs_heap_unlock_record(record);
+  if (record != NULL)
+    shs_heap_unlock_record(record);
   return hold < 0 ? hold : 0;
 }
 
@@ -74,13 +94,18 @@ int shs_heap_refer(struct shs_memory *memory, const struct shs_custody *custody,
   return status;
 }
 
+/* The word of the reference's hold, or 0 if it has none or that is used up. */
+static uint64_t unused_hold(const struct heap *heap, const struct reference *reference) {
+  if (reference->hold == 0 || reference->hold >= capacity(heap, MESSAGE_HOLDS))
+    return 0;
+  const struct message_hold *hold = message_hold_at(heap, reference->hold);
+  uint64_t word = atomic_load_explicit(&hold->word, memory_order_acquire);
+  return hold_block(word) == reference->block && hold->nonce == reference->nonce ? word : 0;
+}
+
 static bool has_unused_hold(const struct heap *heap, const struct reference *reference) {
   SHS_ASSERT(has_record_lock(heap, record_at(heap, reference->block)));
-  if (reference->hold == 0 || reference->hold >= capacity(heap, MESSAGE_HOLDS))
-    return false;
-  const struct message_hold *hold = message_hold_at(heap, reference->hold);
-  uint64_t word = atomic_load_explicit(&hold->word, memory_order_relaxed);
-  return hold_block(word) == reference->block && hold->nonce == reference->nonce;
+  return unused_hold(heap, reference) != 0;
 }
 
 /* Whether the block of a locked record is live, with a generation that has these bits in `mask`. */
@@ -118,6 +143,20 @@ static int open_anew(struct heap *heap, const struct reference *reference, uint6
   return status;
 }
 
+/* Whether a sweep may be changing the hold, since its sender has died. It then ends by itself. */
+static bool can_lapse(const struct heap *heap, uint64_t word) {
+  return hold_kind(word) != HOLD_QUEUED && hold_owner(word) != heap->seat.number &&
+         (hold_kind(word) == HOLD_ORPHAN || !shs_heap_seat_is_live(heap, hold_owner(word)));
+}
+
+static void change_hold_unlocked(struct heap *heap, const struct reference *reference,
+                                 uint64_t new_word, uint32_t tag) {
+  uint64_t word = unused_hold(heap, reference);
+  if (word != 0 && !can_lapse(heap, word) &&
+      shs_heap_change_message_hold_unlocked(heap, reference->hold, word, new_word, tag))
+    shs_heap_postpone(heap, reference->block, POSTPONED_SETTLE);
+}
+
 /* Hands a message's hold to `custody`, or drops it if that is NULL or keeps nothing. */
 static void change_hold(struct heap *heap, const struct reference *reference,
                         const struct shs_custody *custody) {
@@ -125,7 +164,11 @@ static void change_hold(struct heap *heap, const struct reference *reference,
     return;
   bool drops = custody == NULL || custody->keeper == SHS_KEEPER_NONE;
   uint64_t word = drops ? 0 : prepare_custody(heap, reference->block, custody);
-  struct record *record = shs_heap_lock_record(heap, reference->block);
+  struct record *record = shs_heap_try_record(heap, reference->block);
+  if (record == NULL) {
+    change_hold_unlocked(heap, reference, word, drops ? 0 : custody->tag);
+    return;
+  }
   bool is_unused = is_current(record, reference, UINT64_MAX) && has_unused_hold(heap, reference);
   if (is_unused && drops) {
     shs_heap_remove_message_hold(heap, record, reference->hold);

@@ -68,7 +68,7 @@ static bool sweep_orphans(struct heap *heap) {
 
 static bool is_owned_by(const struct record *record, const struct seat_set *seats) {
   enum record_state state = state_of(record);
-  return (state == RECORD_OWNED || state == RECORD_UNBACKED) && has_seat(seats, record->owner);
+  return (state == RECORD_OWNED || state == RECORD_UNBACKED) && has_seat(seats, owner_of(record));
 }
 
 /* Finishes what a dead process was doing to a block. */
@@ -88,19 +88,21 @@ static bool sweep_record(struct heap *heap, uint32_t block, const struct seat_se
   return is_counted;
 }
 
-/* Every record is read only if one of the dead may have owned some. */
+/* Every record is read only if one of the dead may have owned or miscounted some. */
 static bool sweep_records(struct heap *heap, const struct seat_set *dead) {
-  bool is_done = true, any_owned = false;
+  bool is_done = true, reads_all = false;
   for (uint32_t number = 1; number < heap->header->seats_used; number++) {
     if (!has_seat(dead, number))
       continue;
     const struct seat *seat = &heap->header->seats[number];
-    any_owned |= seat->owned_count != 0;
+    reads_all |= seat->owned_count != 0 || seat->has_miscounted;
+    if (seat->has_miscounted)
+      atomic_fetch_or(&record_at(heap, seat->last_locked)->owner, RECORD_MISCOUNTED);
     if (seat->last_locked != 0)
       is_done &= sweep_record(heap, seat->last_locked, dead);
   }
-  for (uint32_t block = 1; any_owned && block < capacity(heap, RECORDS); block++)
-    if (is_owned_by(record_at(heap, block), dead))
+  for (uint32_t block = 1; reads_all && block < capacity(heap, RECORDS); block++)
+    if (is_owned_by(record_at(heap, block), dead) || is_miscounted(record_at(heap, block)))
       is_done &= sweep_record(heap, block, dead);
   return is_done;
 }
@@ -172,6 +174,7 @@ static void free_seats(struct heap *heap, const struct seat_set *dead) {
     struct seat *seat = &heap->header->seats[number];
     if (has_seat(dead, number)) {
       seat->last_locked = seat->owned_count = 0;
+      seat->has_miscounted = false;
       seat->taken = false;
     }
   }
@@ -186,6 +189,14 @@ bool shs_heap_sweep_locked(struct heap *heap) {
   return sweep_orphans(heap) && is_done;
 }
 
+/* The process that had the lock may still be stopped, and no sweep should wait for it. */
+static void settle_if_unlocked(struct heap *heap, uint32_t block) {
+  if (record_at(heap, block)->lock == 0 && shs_heap_try_record(heap, block) != NULL)
+    shs_heap_settle(heap, block);
+  else
+    shs_heap_postpone(heap, block, POSTPONED_SETTLE);
+}
+
 /* A forked child inherits this list. It has its own copy of each hold, which it must drop, but the
  * owned blocks are still the parent's. */
 static bool do_postponed(struct heap *heap) {
@@ -195,6 +206,8 @@ static bool do_postponed(struct heap *heap) {
     next = work->next;
     if (work->hold >= 0)
       shs_heap_drop_hold(heap, work->block, (uint32_t)work->hold, false);
+    else if (work->hold == POSTPONED_SETTLE)
+      settle_if_unlocked(heap, work->block);
     else if (work->occupant == heap->seat.occupant)
       shs_heap_free_owned(heap, work->block);
     shs_os_free(work);

@@ -21,7 +21,8 @@ struct shs_topic {
 
   struct shs_lock lock;
   uint64_t unfinished; /* the last message whose holds a publisher has begun to tie here */
-  uint64_t dropped;    /* messages up to this one have no holds */
+  uint64_t dropped;    /* messages up to this one have no holds, but for `deferred` */
+  uint64_t deferred;   /* a spilled message whose drop has to wait for a stopped reader, or 0 */
   _Atomic uint32_t arena_tail;
 
   /* The event counts only to 2^28, so `announced` has the full number. It is written just before
@@ -29,7 +30,8 @@ struct shs_topic {
   _Alignas(SHS_CACHE_LINE) _Atomic uint64_t announced;
   struct shs_event published;
 
-  _Alignas(SHS_CACHE_LINE) struct shs_slot slots[]; /* and then the arena */
+  _Alignas(SHS_CACHE_LINE) struct shs_slot deferred_slot;
+  struct shs_slot slots[]; /* and then the arena */
 };
 
 static inline struct shs_topic *shs_topic_of(const struct shs_memory *memory) {

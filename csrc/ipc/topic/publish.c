@@ -3,17 +3,36 @@
  * the message that is no longer kept. If it dies, the lock's next owner does either drop. */
 #include "ipc/topic/publish.h"
 
+#include "core/heap.h"
 #include "os/probe.h"
 
 static void drop_holds(struct shs_memory *memory, uint64_t number) {
   struct shs_topic *topic = shs_topic_of(memory);
-  shs_slot_drop(shs_topic_slot(topic, number), shs_topic_arena(topic), memory, (uint32_t)number);
+  const struct shs_slot *slot = shs_topic_slot(topic, number);
+  if (topic->deferred != 0) {
+    shs_slot_drop(slot, shs_topic_arena(topic), memory, (uint32_t)number);
+  } else if (!shs_slot_try_drop(slot, shs_topic_arena(topic), memory, (uint32_t)number)) {
+    topic->deferred_slot = *slot;
+    SHS_STEP("topic.deferring");
+    topic->deferred = number;
+  }
   SHS_STEP("topic.dropped");
+}
+
+static void retry_deferred(struct shs_memory *memory) {
+  struct shs_topic *topic = shs_topic_of(memory);
+  int64_t timeout = shs_heap_set_lock_timeout(0);
+  if (shs_slot_try_drop(&topic->deferred_slot, shs_topic_arena(topic), memory,
+                        (uint32_t)topic->deferred))
+    topic->deferred = 0;
+  shs_heap_set_lock_timeout(timeout);
 }
 
 void shs_topic_drop_through(struct shs_memory *memory, uint64_t last) {
   struct shs_topic *topic = shs_topic_of(memory);
   SHS_ASSERT(shs_lock_is_held_here(&topic->lock));
+  if (topic->deferred != 0)
+    retry_deferred(memory);
   /* Only a damaged header lags further than this. */
   if (last > topic->dropped && last - topic->dropped > topic->keep)
     topic->dropped = last - topic->keep;
@@ -77,16 +96,29 @@ static int try_publish(struct shs_memory *memory, const struct shs_entry *messag
   return status;
 }
 
+/* A name can be made even while a stopped reader has the heap's lock. */
+static int spill(struct shs_entry *message, const struct shs_memory *memory) {
+  int status = shs_entry_spill(message, memory);
+  if (status != -EAGAIN)
+    return status;
+  shs_entry_release(message);
+  shs_entry_init(message, message->bytes, message->length);
+  return shs_entry_spill(message, NULL);
+}
+
+/* A reader takes the locks of the storages that it opens, and may be stopped with one. */
 int shs_topic_publish(const struct shs_storage *topic, const void *message, size_t length,
                       uint64_t *number) {
+  int64_t timeout = shs_heap_set_lock_timeout(SHS_HEAP_BRIEF_WAIT);
   struct shs_entry entry;
   shs_entry_init(&entry, message, length);
   int status = try_publish(topic->memory, &entry, number);
-  if (status == -EMSGSIZE && (status = shs_entry_spill(&entry, topic->memory)) == 0)
+  if (status == -EMSGSIZE && (status = spill(&entry, topic->memory)) == 0)
     status = try_publish(topic->memory, &entry, number);
   if (status < 0)
     shs_slot_drop_spill(&entry.spill);
   shs_entry_release(&entry);
+  shs_heap_set_lock_timeout(timeout);
   shs_receivers_update(topic->memory);
   return status;
 }

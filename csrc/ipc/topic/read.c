@@ -1,8 +1,9 @@
 /* Reading a topic. Nothing here takes the topic's lock, so a reader never holds up a publisher. */
+#include "ipc/topic/read.h"
+
 #include <stddef.h>
 
 #include "ipc/topic.h"
-#include "ipc/topic/layout.h"
 #include "os/probe.h"
 
 /* What reading gives when publishers have replaced the message meanwhile. */
@@ -26,7 +27,7 @@ static bool is_intact(const struct shs_topic *topic, uint64_t number, const stru
              topic->arena_bytes;
 }
 
-static int copy_message(struct shs_topic *topic, uint64_t number, struct shs_incoming *incoming) {
+int shs_topic_copy(struct shs_topic *topic, uint64_t number, struct shs_incoming *incoming) {
   struct shs_slot slot;
   copy_slot(&slot, shs_topic_slot(topic, number));
   SHS_STEP("topic.slot_copied");
@@ -42,7 +43,7 @@ static int copy_message(struct shs_topic *topic, uint64_t number, struct shs_inc
 }
 
 static int open_message(struct shs_topic *topic, uint64_t number, struct shs_incoming *incoming) {
-  int status = copy_message(topic, number, incoming);
+  int status = shs_topic_copy(topic, number, incoming);
   if (status == -ESTALE)
     shs_error_set("a message of the topic is damaged, or its memory was removed");
   if (status == 0)

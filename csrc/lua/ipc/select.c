@@ -68,6 +68,8 @@ static int await(lua_State *L) {
   struct shs_wait wait = {.deadline = deadline < 9e18 ? (int64_t)deadline : SHS_FOREVER,
                           .idle = lua_toboolean(L, 4)};
   int status = await_list(L, &wait);
+  if (status < 0 && shs_lua_collect_for(L, status))
+    status = await_list(L, &wait);
   if (status == -ENOMEM)
     shs_lua_check(L, status);
   if (status < 0 && status != -EINTR)

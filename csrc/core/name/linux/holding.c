@@ -5,6 +5,7 @@
 
 #include "core/base/error.h"
 #include "core/base/process.h"
+#include "core/heap.h"
 #include "core/name/linux/tickets.h"
 #include "os/linux/shm.h"
 #include "os/probe.h"
@@ -204,7 +205,8 @@ int shs_segment_collect(struct shs_segment_file *file, struct shs_census *census
 }
 
 static int lock_shared(struct shs_segment_file *file) {
-  int64_t deadline = shs_os_now() + LOCK_TIMEOUT;
+  int64_t bound = shs_heap_lock_timeout();
+  int64_t deadline = shs_os_now() + (bound < LOCK_TIMEOUT ? bound : LOCK_TIMEOUT);
   for (int64_t pause = 20 * SHS_MICROSECOND;; pause += pause < SHS_MILLISECOND ? pause : 0) {
     int status = try_lock(file, SHS_LOCK_SHARED);
     if (status != -EAGAIN)
@@ -337,6 +339,18 @@ void shs_segment_release(struct shs_held_segment *segment) {
   if (segment->was_last)
     shs_segment_drop_queued(segment->inode, NULL);
   shs_error_restore(&saved);
+}
+
+void shs_segment_drop_ticket(const struct shs_segment_file *file, struct shs_ticket_id ticket) {
+  struct shs_held_segment mapped = {.bytes = file->header.bytes};
+  size_t size = shs_segment_size(mapped.bytes);
+  void *address;
+  if (shs_segment_check_size(file->name, &file->header, file->info.size) < 0 ||
+      shs_os_map(shs_handle_of(file->fd), 0, size, SHS_MAP_SHARED, &address) < 0)
+    return;
+  mapped.header = address;
+  shs_ticket_drop(shs_segment_trailer_of(&mapped)->tickets, ticket);
+  shs_os_unmap(address, size);
 }
 
 void shs_segment_renew_grace(const struct shs_held_segment *segment) {

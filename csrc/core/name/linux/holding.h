@@ -12,6 +12,7 @@
 
 #include "core/name.h"
 #include "core/name/linux/census.h"
+#include "core/name/linux/tickets.h"
 #include "core/name/segment.h"
 #include "os/linux/shm.h"
 
@@ -68,6 +69,9 @@ int shs_segment_hold(struct shs_segment_file *file, struct shs_held_segment *seg
 bool shs_segment_unlock(struct shs_held_segment *segment);
 /* Unmaps, and removes the name if that leaves it dead. */
 void shs_segment_release(struct shs_held_segment *segment);
+/* Drops a ticket with no lock, since a stopped process has that. If this leaves the name dead, that
+ * process or the manager removes it. */
+void shs_segment_drop_ticket(const struct shs_segment_file *file, struct shs_ticket_id ticket);
 /* Starts the grace period afresh, with this process's length for it. */
 void shs_segment_renew_grace(const struct shs_held_segment *segment);
 

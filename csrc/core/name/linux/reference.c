@@ -64,13 +64,17 @@ int shs_name_refer(struct shs_memory *memory, const struct shs_custody *custody,
   return 0;
 }
 
+static bool is_referred_to(const struct shs_segment_file *file, const struct reference *reference) {
+  return file->header.id == reference->id && file->info.inode == reference->inode;
+}
+
 static int find_or_attach(const struct reference *reference, struct shs_memory **memory) {
   *memory = shs_name_find(reference->id, reference->inode);
   if (*memory != NULL)
     return 0;
   struct shs_segment_file file;
   int status = shs_segment_open(reference->name, &file);
-  if (status == 0 && file.header.id == reference->id && file.info.inode == reference->inode)
+  if (status == 0 && is_referred_to(&file, reference))
     status = shs_name_attach(&file, memory);
   else if (status == 0 || status == -EINVAL || status == -EPROTONOSUPPORT)
     status = -ENOENT;
@@ -104,6 +108,13 @@ int shs_name_peek(struct shs_reader *reader, const struct shs_descriptors *descr
   return open_reference(reader, false, memory);
 }
 
+static void drop_ticket_unlocked(const struct reference *reference) {
+  struct shs_segment_file file;
+  if (shs_segment_open(reference->name, &file) == 0 && is_referred_to(&file, reference))
+    shs_segment_drop_ticket(&file, reference->ticket);
+  shs_segment_close(&file);
+}
+
 void shs_name_transfer(struct shs_reader *reader, const struct shs_custody *custody) {
   struct reference reference;
   struct shs_memory *memory = NULL;
@@ -112,8 +123,12 @@ void shs_name_transfer(struct shs_reader *reader, const struct shs_custody *cust
       shs_memory_release(memory);
     return;
   }
-  if (parse(reader, &reference) < 0 || reference.ticket.serial == 0 ||
-      find_or_attach(&reference, &memory) < 0)
+  if (parse(reader, &reference) < 0 || reference.ticket.serial == 0)
+    return;
+  int status = find_or_attach(&reference, &memory);
+  if (status == -EBUSY && custody->keeper == SHS_KEEPER_NONE)
+    drop_ticket_unlocked(&reference);
+  if (status < 0)
     return;
   const struct shs_held_segment *segment = shs_name_segment(memory);
   if (custody->keeper == SHS_KEEPER_NONE) {
