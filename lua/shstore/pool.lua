@@ -109,7 +109,6 @@ end
 ---@return any ...
 local function end_call(state, future, returned, ...)
   if returned then
-    future[1] = nil
     state.spare = future
     return ...
   end
@@ -128,12 +127,10 @@ function Pool:call(fn, ...)
   end
   local future = state.spare or futures.new(state)
   state.spare = nil
-  future[1] = fn
-  local priority, timeout = view.priority, view.timeout
   return end_call(
     state,
     future,
-    native.call(state.handle, future, 0, priority, timeout, nil, fn, ...)
+    native.call(state.handle, future, 0, view.priority, view.timeout, nil, fn, ...)
   )
 end
 

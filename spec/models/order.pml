@@ -31,17 +31,17 @@ inline cursor_peek(o, best) {
 active proctype worker() {
   byte own, common, earlier, job, j;
   do
-  :: cursor_peek(OWN, own);
+  :: cursor_peek(COMMON, common);
      do
-     :: cursor_peek(COMMON, common);
+     :: cursor_peek(OWN, own);
         if
-        :: goes_first(own, common) -> job = own; break
+        :: goes_first(common, own) -> job = common; break
         :: else ->
-           earlier = own;
-#ifndef BUG_OWN_READ_ONCE
-           cursor_peek(OWN, own);
+           earlier = common;
+#ifndef BUG_COMMON_READ_ONCE
+           cursor_peek(COMMON, common);
 #endif
-           if :: own == earlier -> job = common; break :: else fi
+           if :: common == earlier -> job = own; break :: else fi
         fi
      od;
      atomic {

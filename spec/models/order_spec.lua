@@ -5,7 +5,7 @@ describe("the model of a worker's choice of job", function()
     spin.verify("order.pml", "")
   end)
 
-  for _, bug in ipairs { "HIGH_READ_FIRST", "OWN_READ_ONCE" } do
+  for _, bug in ipairs { "HIGH_READ_FIRST", "COMMON_READ_ONCE" } do
     it("catches the planted bug " .. bug, function()
       spin.refute("order.pml", "BUG_" .. bug)
     end)

@@ -10,7 +10,8 @@ struct shs_os_handle shs_pool_notifier;
 
 /* The caller advances the head before it frees a segment. So if the next segment has been freed,
  * this reader has fallen behind, and can go on from the head. */
-static bool enter_next_segment(struct cursor *cursor, enum shs_priority priority) {
+__attribute__((noinline)) static bool enter_next_segment(struct cursor *cursor,
+                                                         enum shs_priority priority) {
   _Atomic uint64_t *head = &heads_of(control_in(cursor->control), cursor->worker)[priority];
   struct place *place = &cursor->places[priority];
   uint64_t id = place->segment != NULL ? segment_in(place->segment)->next : *head;
@@ -29,7 +30,7 @@ static bool enter_next_segment(struct cursor *cursor, enum shs_priority priority
   return true;
 }
 
-struct cell *shs_cursor_peek_at(struct cursor *cursor, enum shs_priority priority) {
+static inline struct cell *peek_at(struct cursor *cursor, enum shs_priority priority) {
   for (struct place *place = &cursor->places[priority];;) {
     if (place->segment == NULL || place->index == segment_in(place->segment)->capacity) {
       if (!enter_next_segment(cursor, priority))
@@ -45,6 +46,10 @@ struct cell *shs_cursor_peek_at(struct cursor *cursor, enum shs_priority priorit
   }
 }
 
+struct cell *shs_cursor_peek_at(struct cursor *cursor, enum shs_priority priority) {
+  return peek_at(cursor, priority);
+}
+
 /* The queues are read from low priority to high. Any higher job that was queued before the chosen
  * one is then seen. */
 struct cell *shs_cursor_peek(struct cursor *cursor) {
@@ -53,7 +58,7 @@ struct cell *shs_cursor_peek(struct cursor *cursor) {
   cursor->is_stuck = false;
 #pragma GCC unroll 4
   for (enum shs_priority priority = SHS_LOW; priority < SHS_PRIORITIES; priority++) {
-    struct cell *cell = heads[priority] != 0 ? shs_cursor_peek_at(cursor, priority) : NULL;
+    struct cell *cell = heads[priority] != 0 ? peek_at(cursor, priority) : NULL;
     if (cell != NULL) {
       best = cell;
       cursor->priority = priority;

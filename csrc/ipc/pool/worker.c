@@ -128,14 +128,14 @@ static bool goes_first(const struct cursor *cursor, const struct cell *cell,
  * the job has been seen in one set, the other is read again, so that no job which was queued before
  * it is missed. spec/models/order.pml checks this. */
 static struct cell *peek(struct shs_worker *worker, struct cursor **cursor) {
-  for (struct cell *own = shs_cursor_peek(&worker->own);;) {
-    struct cell *common = shs_cursor_peek(&worker->common), *earlier = own;
-    *cursor = &worker->own;
-    if (goes_first(&worker->own, own, &worker->common, common))
-      return own;
+  for (struct cell *common = shs_cursor_peek(&worker->common);;) {
+    struct cell *own = shs_cursor_peek(&worker->own), *earlier = common;
     *cursor = &worker->common;
-    if ((own = shs_cursor_peek(&worker->own)) == earlier)
+    if (goes_first(&worker->common, common, &worker->own, own))
       return common;
+    *cursor = &worker->own;
+    if ((common = shs_cursor_peek(&worker->common)) == earlier)
+      return own;
   }
 }
 

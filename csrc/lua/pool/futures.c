@@ -255,10 +255,19 @@ static int collect(lua_State *L) {
   return 1;
 }
 
+/* Only a call that needs its future pays for this. The slot is there already, so it cannot raise.
+ */
+static void note_function(lua_State *L) {
+  lua_pushvalue(L, FUNCTION);
+  lua_rawseti(L, FUTURE, 1);
+}
+
 /* This result has no future through which it could be asked for again, so it is dropped if the
  * decoding is interrupted. */
 static int return_result(lua_State *L, struct shs_pool *pool, struct shs_result *result) {
   struct reading reading __attribute__((cleanup(commit_in_any_case), unused)) = {pool, result};
+  if (result->outcome != SHS_JOB_RETURNED)
+    note_function(L);
   lua_settop(L, FUTURE);
   lua_pushboolean(L, true);
   push_values(L, result);
@@ -283,6 +292,7 @@ static int call(lua_State *L) {
   }
   set_future(L, shs_pool_number(job), FUTURE);
   set_job(L, job);
+  note_function(L);
   shs_lua_pace(L); /* collects now if that is due, while the worker is busy */
   return 0;
 }
