@@ -2,6 +2,7 @@
 ---
 --- Calls with plain keys and values go through the FFI, so that LuaJIT compiles them into the
 --- caller's loop. They leave the rest, errors included, to the native method of the same name.
+local barrier = require "shstore.luajit.barrier"
 local ffi = require "ffi"
 local hot = require "shstore.native.dict_hot"
 local native = require "shstore.native.dict"
@@ -52,6 +53,7 @@ end
 ---@param key any
 ---@return string?, number?
 local function split(self, key)
+  barrier() -- so that the last result has been read from the buffer
   if is_dict(self) then
     if type(key) == "string" then
       return key, #key

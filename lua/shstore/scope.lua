@@ -1,5 +1,6 @@
 --- Scopes, which release storages at a known moment. csrc/lua/base/scope.c describes the data. The
 --- common cases are in Lua, so that they compile: adding a member, and closing with no survivors.
+local barrier = require "shstore.luajit.barrier"
 local check = require "shstore.check"
 local ffi = require "ffi"
 local guard = require "shstore.native.guard"
@@ -104,6 +105,7 @@ end
 ---@param length integer
 ---@return boolean done
 local function release_few(list, length)
+  barrier()
   return length <= 3
     and (length < 3 or release_member(list[3]))
     and (length < 2 or release_member(list[2]))

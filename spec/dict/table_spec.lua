@@ -274,6 +274,17 @@ describe("a dictionary's calls", function()
     assert.matches('"heap" or "name"', error_of(shstore.dict, { shared = "fd" }))
   end)
 
+  it("give numbers that later calls do not change, when compiled", function()
+    local dict, rises = shstore.dict():set("n", 0), 0
+    support.assert_compiled(function()
+      for _ = 1, 2000 do
+        local before = dict:get "n"
+        rises = rises + (dict:incr "n" > before and 1 or 0)
+      end
+    end)
+    assert.equal(2000, rises)
+  end)
+
   it("compile into loops", function()
     local dict, total = shstore.dict():set("text", "abc"):set("flag", true), 0
     support.assert_compiled(function()

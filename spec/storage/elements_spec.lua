@@ -233,6 +233,52 @@ describe("a compiled loop", function()
   end)
 end)
 
+describe("a value that a compiled loop has read", function()
+  --- How often `read` gave 1, when its value is used only after `change`.
+  local function count_ones(s, read, change)
+    local source = [[
+      local s, other, pointer, memset = ...
+      local sum, ones = 0, 0
+      for _ = 1, 1000 do
+        s:fill(1)
+        local a = READ
+        CHANGE
+        sum = sum + a
+      end
+      for _ = 1, 1000 do
+        s:fill(1)
+        local a = READ
+        CHANGE
+        ones = a == 1 and ones + 1 or ones
+      end
+      return sum, ones
+    ]]
+    local loop = assert(loadstring((source:gsub("%u+", { READ = read, CHANGE = change }))))
+    return { loop(s, shstore.new(s:type(), 1), s:data(), ffi.C.memset) }
+  end
+
+  ffi.cdef "void *memset(void *, int, size_t);"
+
+  for type in ("int8 uint8 int16 uint16 int32 uint32 float32 float64"):gmatch "%S+" do
+    it("stays as it was when any C function changes its element: " .. type, function()
+      local s = shstore.new(type, 1)
+      for _, read in ipairs { "s[1]", "s:at(1)" } do
+        assert.same(
+          { 1000, 1000 },
+          count_ones(s, read, ("memset(pointer, 0, %d)"):format(s:nbytes()))
+        )
+      end
+    end)
+  end
+
+  it("through a pointer stays as it was when a method changes its element", function()
+    local s = shstore.new("int32", 1)
+    for _, change in ipairs { "fill(5)", "copy(other)", "atomic_store(1, 5)", "atomic_add(1, 5)" } do
+      assert.same({ 1000, 1000 }, count_ones(s, "pointer[0]", "s:" .. change), change)
+    end
+  end)
+end)
+
 describe("the contents", function()
   it("come out as bytes, and as one line of text", function()
     local s = shstore.from("uint16", { { 1, 2, 3, 4 }, { 5, 6, 7, 258 } })

@@ -1,4 +1,5 @@
 --- The atomic methods of storages, written so that LuaJIT compiles them into the caller's loop.
+local barrier = require "shstore.luajit.barrier"
 local ffi = require "ffi"
 local native = require "shstore.native.atomics"
 local metatables = require("shstore.native.storage").metatables
@@ -32,6 +33,7 @@ local signed, unsigned = types[metatables.int64], types[metatables.uint64]
 ---@return shstore.AtomicType
 ---@return integer index
 local function locate(self, i, use)
+  barrier() -- so that earlier reads are made before the operation
   local element = type(self) == "userdata" and types[getmetatable(self)]
   if element and type(i) == "number" then
     return element, i

@@ -6,6 +6,7 @@
 ---
 --- A finalizer can release or resize the storage between any two instructions. Its memory is then
 --- held back until the access has seen that: csrc/lua/base/access.c says how.
+local barrier = require "shstore.luajit.barrier"
 local bit = require "bit"
 local ffi = require "ffi"
 local guard = require "shstore.native.access"
@@ -32,15 +33,7 @@ elements.fields_of = fields_of
 
 local HOST, UNZEROED = -1, 32
 local EXACT = 2 ^ 53
-local NAN = 0 / 0
-
--- The compiler assumes that pointers of different types never meet, and would keep a value that was
--- overwritten through a reinterpreted view. It forgets what it knows of memory at an `ffi.fill`.
-local fill, barrier = ffi.fill, ffi.new "char[1]"
-
-function elements.forget_memory()
-  fill(barrier, 1)
-end
+local NAN, LEAST = 0 / 0, -math.huge
 
 --- The address of the first element, if there are at least `count` and host code can reach them.
 --- A released storage has a count of 0.
@@ -68,6 +61,9 @@ local function locate(fields, i)
   end
 end
 
+-- The compiler may put off a read until its value is first used, even past an FFI call that changes
+-- the element. So each `load` uses its value at once: in a conversion, or in a test that cannot fail.
+
 ---@class shstore.Access how the elements of one type are read and written
 ---@field size integer
 ---@field pointer ffi.ctype*
@@ -85,7 +81,8 @@ local function integer_access(ctype, min, max)
     size = assert(ffi.sizeof(ctype)),
     pointer = pointer,
     load = function(data, at)
-      return cast(pointer, data)[at]
+      local value = cast(pointer, data)[at]
+      return value >= min and value or min
     end,
     store = function(data, at, value)
       if type(value) == "number" and value > below and value < above then
@@ -128,6 +125,7 @@ end
 ---@return shstore.Access
 local function float_access(ctype, words, infinity)
   local pointer, words_pointer = ffi.typeof(ctype .. " *"), ffi.typeof(words .. " *")
+  local is_converted = ctype ~= "double"
   return {
     size = assert(ffi.sizeof(ctype)),
     pointer = pointer,
@@ -135,7 +133,8 @@ local function float_access(ctype, words, infinity)
       if band(cast(words_pointer, data)[at].high, 0x7fffffff) > infinity then
         return NAN
       end
-      return cast(pointer, data)[at]
+      local value = cast(pointer, data)[at]
+      return (is_converted or value >= LEAST) and value or NAN
     end,
     store = function(data, at, value)
       if type(value) == "number" then
@@ -216,7 +215,7 @@ function elements.writer(access)
     local fields = cast(fields_of, self) --[[@as table]]
     local data = locate(fields, i)
     if data and not fields.readonly and store(data, i - 1, value) then
-      fill(barrier, 1)
+      barrier() -- another view may have read the old value as another type
       if not held_back.any then
         return
       end

@@ -1,6 +1,7 @@
 --- The methods that loops call most, in a form that LuaJIT compiles into the loop. A call to a C
 --- function would end the trace. Each does the common case through the FFI, and leaves the rest,
 --- errors included, to the native method of the same name.
+local barrier = require "shstore.luajit.barrier"
 local check = require "shstore.check"
 local elements = require "shstore.storage.elements"
 local ffi = require "ffi"
@@ -147,6 +148,7 @@ function methods.nbytes(self)
 end
 
 function methods.fill(self, value)
+  barrier()
   if class_of(self) and type(value) == "number" and hot.fill(self, value) then
     return self
   end
@@ -160,6 +162,7 @@ local function is_optional_number(value)
 end
 
 function methods.copy(self, source, scale, bias)
+  barrier()
   if class_of(self) and class_of(source) then
     if scale == nil and bias == nil then
       if hot.copy(self, source) then
@@ -199,6 +202,7 @@ function methods.slice(self, first, count)
 end
 
 function methods.release(self)
+  barrier()
   if class_of(self) and hot.release(self) then
     return self
   end

@@ -1,5 +1,6 @@
 --- The methods that go by a storage's shape. `at` and `put` are element accesses, and follow the
 --- rules of elements.lua.
+local barrier = require "shstore.luajit.barrier"
 local class_of = require("shstore.storage.hot").class_of
 local elements = require "shstore.storage.elements"
 local ffi = require "ffi"
@@ -7,8 +8,7 @@ local guard = require "shstore.native.access"
 local native = require "shstore.native.storage"
 
 local cast, floor, select, tonumber, type = ffi.cast, math.floor, select, tonumber, type
-local fields_of, host_data, forget_memory =
-  elements.fields_of, elements.host_data, elements.forget_memory
+local fields_of, host_data = elements.fields_of, elements.host_data
 local held_back = guard.held_back
 local general = native.methods
 local general_at, general_put = general.at, general.put
@@ -78,7 +78,7 @@ function methods.put(self, ...)
     local offset = offset_of(fields.layout, count - 1, ...)
     local data = offset and host_data(fields, 1)
     if data and not fields.readonly and class.store(data, offset, (select(count, ...))) then
-      forget_memory()
+      barrier()
       if not held_back.any then
         return self
       end
