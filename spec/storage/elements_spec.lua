@@ -253,8 +253,8 @@ describe("a value that a compiled loop has read", function()
       end
       return sum, ones
     ]]
-    local loop = assert(loadstring((source:gsub("%u+", { READ = read, CHANGE = change }))))
-    return { loop(s, shstore.new(s:type(), 1), s:data(), ffi.C.memset) }
+    local run = assert(loadstring((source:gsub("%u+", { READ = read, CHANGE = change }))))
+    return { run(s, shstore.new(s:type(), 1), s:data(), ffi.C.memset) }
   end
 
   ffi.cdef "void *memset(void *, int, size_t);"
@@ -273,7 +273,7 @@ describe("a value that a compiled loop has read", function()
 
   it("through a pointer stays as it was when a method changes its element", function()
     local s = shstore.new("int32", 1)
-    for _, change in ipairs { "fill(5)", "copy(other)", "atomic_store(1, 5)", "atomic_add(1, 5)" } do
+    for change in ("fill(5) copy(other) atomic_store(1,5) atomic_add(1,5)"):gmatch "%S+" do
       assert.same({ 1000, 1000 }, count_ones(s, "pointer[0]", "s:" .. change), change)
     end
   end)

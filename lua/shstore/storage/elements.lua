@@ -62,7 +62,7 @@ local function locate(fields, i)
 end
 
 -- The compiler may put off a read until its value is first used, even past an FFI call that changes
--- the element. So each `load` uses its value at once: in a conversion, or in a test that cannot fail.
+-- the element. So each `load` uses its value at once, in a conversion or a test that always passes.
 
 ---@class shstore.Access how the elements of one type are read and written
 ---@field size integer
