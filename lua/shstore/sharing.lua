@@ -7,14 +7,9 @@ local random = require "shstore.luajit.random"
 local running = require "shstore.luajit.running"
 local serializer = require "shstore.native.serializer"
 
----@alias shstore.Opened
----| shstore.Storage
----| shstore.Strings
----| shstore.Channel
----| shstore.Topic
----| shstore.Dict
----| shstore.Mutex
----| shstore.Condition
+--- Whatever was shared. It counts as every kind, so that it can be used as the one that it is.
+---@class shstore.Opened: shstore.Storage, shstore.Channel, shstore.Topic, shstore.Dict
+---@class shstore.Opened: shstore.Mutex, shstore.Condition, shstore.Strings
 
 ---@alias shstore.Method "heap"|"fd"|"name"|"file"|"cuda"
 
@@ -55,10 +50,18 @@ methods.incref = native.incref
 methods.decref = native.decref
 methods.weak = require "shstore.native.weak"
 
+---@class shstore.Stats
+---@field live_bytes integer what anyone holds on this process's heap
+---@field live_blocks integer how many blocks that is
+---@field overhead_bytes integer the library's own blocks there, such as a pool's queues
+---@field cached_bytes integer free heap memory that is kept for reuse
+---@field mappings integer that shstore has in this process
+---@field descriptors integer that shstore has in this process
+
 --- The figures of the heap and the process; or, for "luajit", which uses of LuaJIT's internals
 --- passed their checks.
 ---@param subject? "luajit"
----@return table
+---@return shstore.Stats|table<string, boolean>
 local function stats(subject)
   if type(subject) ~= "string" then
     return (native.stats())

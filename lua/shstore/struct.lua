@@ -6,6 +6,10 @@ local try = require("shstore.native.guard").try
 
 local require, tonumber, type, typeof = require, tonumber, type, ffi.typeof
 
+--- Calling it makes a value, from its fields in order or from a table of them.
+---@class shstore.StructType: ffi.ctype*
+---@overload fun(...): any
+
 local structs = {}
 
 -- Most programs have no struct, so the parser is loaded for the first.
@@ -19,13 +23,13 @@ end
 --- An FFI type for `struct { fields }`, which may have no pointers. It and its values can be sent,
 --- and `shstore.new(struct, n)` makes a storage of them.
 ---@param fields string such as "float x, y; int32_t id;"
----@return ffi.ctype*
+---@return shstore.StructType
 function structs.struct(fields)
   local ok, made = try(load_declare().struct, check.type(fields, "fields", "string"))
   if not ok then
     check.raise("fields: %s", made)
   end
-  return made.ctype
+  return made.ctype --[[@as shstore.StructType]]
 end
 
 --- The struct that `value` is, or is a value of, and whether it is the type.

@@ -21,6 +21,7 @@ local ARGUMENTS = {
   register = { '"name"', "{}" },
   share = { '"name"' },
   strings = { "{}" },
+  struct = { '"int a;"' },
   submit = { "os.time" },
 }
 
@@ -116,7 +117,7 @@ function Walk:result(callee, arguments)
   local ok, object = evaluate(call)
   if not ok then
     self:complain("%s needs an entry in ARGUMENTS: %s", callee, tostring(object))
-  elseif debug.getmetatable(object) then
+  elseif debug.getmetatable(object) and type(object) ~= "cdata" then
     self:members(call .. ":", methods_of(object))
   end
 end

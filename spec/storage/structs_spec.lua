@@ -9,6 +9,7 @@ describe("shstore.struct", function()
   it("lays fields out as the FFI does", function()
     for _, fields in ipairs {
       "float x, y; int32_t id;",
+      "char a; long b; int long unsigned long c; short int d; signed e; uintptr_t f;",
       "char a; double b; unsigned short c[3][2]; long long d; bool e; size_t f;",
       "uint8_t a; struct { short x; double y; } b[2], c; unsigned d;",
       "signed char a; union { struct { float b, c; }; float d[3]; };",
@@ -58,7 +59,8 @@ describe("shstore.struct", function()
     ["int a[010];"] = "a number from 1",
     ["int8_t a : 9;"] = "a number from 1 to 8",
     ["float a : 1;"] = 'expected ";"',
-    ["long double a;"] = "differs between systems",
+    ["long double a;"] = "long double is not a type that a struct may have",
+    ["bool int a;"] = "bool int is not a type",
     ["unsigned int;"] = "a field's name",
     ["int a; struct { int a; };"] = "two fields are named a",
     ["union { int i; float f; } u;"] = "no other type of number",

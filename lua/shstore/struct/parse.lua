@@ -28,22 +28,49 @@ local MOST_BYTES = 2 ^ 24
 ---@field at integer where the token after `current` is looked for
 ---@field current string empty at the end
 
--- stylua: ignore
-local TYPE_WORDS = {
-  bool = true, _Bool = true, char = true, short = true, int = true, long = true, signed = true,
-  unsigned = true, float = true, double = true, int8_t = true, int16_t = true, int32_t = true,
-  int64_t = true, uint8_t = true, uint16_t = true, uint32_t = true, uint64_t = true, size_t = true,
-  ptrdiff_t = true, intptr_t = true, uintptr_t = true,
-}
+--- From each way to write a number's type, with its words sorted, to a name that means the same on
+--- every system.
+local SCALARS = { bool = "bool", _Bool = "bool", float = "float", double = "double" }
+local TYPE_WORDS = { bool = true, _Bool = true, float = true, double = true }
 
--- From the name that the FFI prints to one that means the same on every system.
--- stylua: ignore
-local SCALARS = {
-  bool = "bool", float = "float", double = "double", int64_t = "int64_t", uint64_t = "uint64_t",
-  char = "int8_t", ["signed char"] = "int8_t", ["unsigned char"] = "uint8_t",
-  short = "int16_t", ["unsigned short"] = "uint16_t",
-  int = "int32_t", ["unsigned int"] = "uint32_t",
-}
+---@param words string[]
+---@return string
+local function in_order(words)
+  table.sort(words)
+  return table.concat(words, " ")
+end
+
+---@param spelling string
+local function add_integer(spelling)
+  local words = {}
+  for word in spelling:gmatch "%S+" do
+    words[#words + 1], TYPE_WORDS[word] = word, true
+  end
+  local sign = (spelling:find "^u" or spelling == "size_t") and "u" or ""
+  SCALARS[in_order(words)] = ("%sint%d_t"):format(sign, 8 * ffi.sizeof(spelling))
+end
+
+for _, width in ipairs {
+  "char",
+  "short",
+  "short int",
+  "int",
+  "long",
+  "long int",
+  "long long",
+  "long long int",
+} do
+  add_integer(width)
+  add_integer("signed " .. width)
+  add_integer("unsigned " .. width)
+end
+for _, name in ipairs { "int8_t", "int16_t", "int32_t", "int64_t", "intptr_t" } do
+  add_integer(name)
+  add_integer("u" .. name)
+end
+for _, name in ipairs { "signed", "unsigned", "size_t", "ptrdiff_t" } do
+  add_integer(name)
+end
 
 local function fail(format, ...)
   error(format:format(...), 0)
@@ -120,8 +147,7 @@ local function read_scalar(tokens)
     refuse(tokens, "one of C's number types, bool, or a struct or union written in place")
   end
   local spelling = table.concat(words, " ")
-  return SCALARS[tostring(ffi.typeof(spelling)):match "<(.*)>"]
-    or fail("the type %s differs between systems", spelling)
+  return SCALARS[in_order(words)] or fail("%s is not a type that a struct may have", spelling)
 end
 
 ---@param tokens shstore.StructTokens
