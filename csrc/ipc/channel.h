@@ -13,7 +13,7 @@
 struct shs_receipt {
   struct shs_incoming incoming;
   const struct shs_memory *channel;
-  /* For one that was put back. */
+  /* Set when it is put back: the pid that did so, and the next in that list. */
   int32_t receiver;
   struct shs_receipt *_Atomic next;
 };
@@ -41,7 +41,7 @@ void shs_channel_commit(struct shs_receipt *receipt);
  * message is sent again. Call it while the channel's memory is still held. It cannot fail. */
 void shs_channel_put_back(struct shs_receipt *receipt);
 
-/* Repeatable, and never blocks. */
+/* Closing again is harmless. It never blocks. */
 void shs_channel_close(const struct shs_storage *channel);
 bool shs_channel_is_closed(const struct shs_storage *channel);
 int64_t shs_channel_length(const struct shs_storage *channel);

@@ -1,6 +1,6 @@
 /* Signals are numbered, and a waiter's serial is the number of the last one before its wait. A
- * signal wakes every waiter and the first to claim it returns: the kernel, asked to wake one, might
- * pick a process that is being killed. */
+ * signal wakes every waiter, and only the first to claim it returns. Waking just one would lose the
+ * signal if the kernel picked a process that is being killed. */
 #include "ipc/condition.h"
 
 #include "core/base/error.h"
@@ -42,7 +42,8 @@ static bool claim(struct condition *shared, uint64_t serial) {
     uint64_t wanted = (claimed > serial ? claimed : serial) + 1;
     if (wanted > atomic_load(&shared->signalled))
       return false;
-    /* Passing over unclaimed signals must not take them from the earlier waiters they were for. */
+    /* This skips signals from before its own wait. They were meant for earlier waiters, so all of
+     * those are released. */
     if (claimed < serial)
       release_below(shared, serial);
     if (atomic_compare_exchange_strong(&shared->claimed, &claimed, wanted))

@@ -7,7 +7,8 @@
 #include "os/sync.h"
 #include "os/system.h"
 
-/* A thread may wait on quick and slow events by turns, so it keeps their histories apart. */
+/* Whether spinning pays differs from event to event, so each thread keeps several histories, chosen
+ * by the event's address. */
 #define SPIN_HISTORY_BITS 4
 static _Thread_local struct shs_spin spins[1 << SPIN_HISTORY_BITS];
 
@@ -19,7 +20,8 @@ static uint32_t peek(const struct shs_event *event) {
   return atomic_load_explicit(&event->word, memory_order_relaxed);
 }
 
-/* Waiters raise their flags on the same word, so one of the two always sees the other's change. */
+/* Waiters set their flags in the same word as the count. So either a waiter sees the new count, or
+ * this sees its flag. */
 static bool add(struct shs_event *event, uint32_t amount, uint32_t unless) {
   uint32_t word = peek(event);
   while ((word & unless) == 0) {
@@ -51,15 +53,15 @@ static bool set_coming(struct shs_event *event) {
           SHS_EVENT_COMING) == 0;
 }
 
-/* Any waiter may lower the flag, since it looks at the count afterwards. That is also how one left
- * by a dead process comes down. */
+/* Any waiter may clear the flag, since it looks at the count afterwards. This also clears a flag
+ * that a dead waiter left set. */
 static void clear_coming(struct shs_event *event) {
   if (peek(event) & SHS_EVENT_COMING)
     atomic_fetch_and_explicit(&event->word, ~(uint32_t)SHS_EVENT_COMING, memory_order_relaxed);
 }
 
-/* A count of nappers would go wrong at each death. Their flag instead stays up until a wake-up
- * finds nobody, and lowering it wakes whoever began a nap meanwhile. */
+/* Nappers are not counted, since a dead one would never be subtracted. Their flag stays set until a
+ * wake-up finds nobody. Clearing it also wakes anyone who began a nap in between. */
 void shs_event_wake_one(struct shs_event *event) {
   if (!set_coming(event))
     return;
@@ -109,7 +111,8 @@ static int flag_and_wait(struct shs_event *event, uint32_t seen, uint32_t flag, 
   return shs_os_wait(&event->word, flagged, until);
 }
 
-/* Its end is reported as -EINTR, for the sake of a signal that came during the spin. */
+/* A nap that runs its full time gives -EINTR. The caller then looks for a signal that came during
+ * the spin, which interrupted no system call. */
 static int nap(struct shs_event *event, uint32_t seen, struct shs_wait *wait) {
   int64_t now = shs_os_now();
   if (now >= wait->deadline)
@@ -140,7 +143,8 @@ int shs_event_await(struct shs_event *event, uint32_t seen, struct shs_wait *wai
   clear_coming(event);
   if (status != -ETIMEDOUT || shs_event_read(event) == seen)
     return status;
-  /* The wake-up went to someone else, or died with them. The caller gets one last look. */
+  /* The count moved although nothing woke this waiter: the wake-up went to another, or its sender
+   * died. The caller gets one more look before it times out. */
   wait->deadline = 0;
   return 0;
 }

@@ -1,9 +1,11 @@
-/* A counter in shared memory that processes sleep on, and whose wake-ups no death can lose.
+/* A counter in shared memory that processes wait on. A process that dies before it can wake them
+ * does not leave them waiting for ever.
  *
- * A waiter spins, then waits for a bounded time (a nap), and only then waits without limit (a
- * sleep). Those who nap are woken after the count moves, perhaps one at a time: if the waker or the
- * woken one dies, the others' naps end anyway. Those who sleep are all woken before it moves, and
- * then nap. So the count never moves while anyone sleeps. spec/models/event.pml checks this. */
+ * A waiter first spins, then *naps* for at most SHS_WAIT_SLICE, and only then *sleeps* without
+ * limit. Nappers are woken after the count moves, perhaps one at a time. If the waker or the woken
+ * one dies, the other naps end by themselves. Sleepers are all woken before the count moves, and go
+ * back to napping, so the count never moves while anyone sleeps. spec/models/event.pml checks
+ * this. */
 #ifndef SHS_IPC_EVENT_H
 #define SHS_IPC_EVENT_H
 
@@ -25,7 +27,8 @@ struct shs_event {
   _Atomic uint32_t word;
 };
 
-/* The count and whether it is closed. The reader then sees what was written before that advance. */
+/* A *reading*: the count, and whether it is closed. The caller then sees all that was written
+ * before that count was reached. */
 static inline uint32_t shs_event_read(const struct shs_event *event) {
   return atomic_load_explicit(&event->word, memory_order_acquire) & ~(uint32_t)SHS_EVENT_WAITERS;
 }
@@ -42,8 +45,9 @@ static inline uint32_t shs_event_distance(uint32_t from, uint32_t to) {
 /* Each adds one, with a single store. Follow it with a wake-up, once no lock is held. */
 void shs_event_advance(struct shs_event *event);
 bool shs_event_advance_if_open(struct shs_event *event);
-/* Neither makes a system call unless someone has been napping. `wake_one` also leaves them alone
- * while another waiter is coming, so whoever has waited calls it too if it leaves work behind. */
+/* Neither makes a system call unless someone has been napping. `wake_one` also does nothing while
+ * another waiter is about to look at the count. So a waiter that leaves work for others must call
+ * it in turn. */
 void shs_event_wake_one(struct shs_event *event);
 void shs_event_wake_all(struct shs_event *event);
 /* Ends every wait, though nothing has changed. */

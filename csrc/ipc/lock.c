@@ -32,8 +32,9 @@ void shs_lock_init(struct shs_lock *lock) {
   atomic_init(&lock->holder, 0);
 }
 
-/* The C library's wait hides signals, so it is made a slice at a time. It refuses to wait at all
- * for a holder with our own thread id. */
+/* A signal does not end the C library's wait, so this waits for one slice and gives -EINTR. If the
+ * holder is in another container and has this thread's id, the library gives -EDEADLK without
+ * waiting, so this pauses instead. */
 static int contend(struct shs_lock *lock, int64_t deadline) {
   int64_t now = shs_os_now();
   if (now >= deadline)

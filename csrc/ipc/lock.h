@@ -1,4 +1,4 @@
-/* A robust lock whose wait gives way to signals. */
+/* A lock between processes that survives its owner's death, and whose wait ends for a signal. */
 #ifndef SHS_IPC_LOCK_H
 #define SHS_IPC_LOCK_H
 
@@ -6,7 +6,8 @@
 
 struct shs_lock {
   struct shs_os_robust robust;
-  /* The C library knows an owner by its thread id, which threads in two containers can share. */
+  /* A random token of the owning thread. The C library goes by thread ids, and two threads in
+   * different containers can have the same one. */
   _Atomic uint64_t holder;
 };
 

@@ -39,7 +39,7 @@ int shs_mutex_lock(const struct shs_storage *mutex, const struct shs_wait *wait)
   int status = shs_lock_acquire(&shared->lock, wait->deadline);
   if (status < 0)
     return explain(status);
-  /* The kernel cannot free the lock of a dead owner who had unmapped it. */
+  /* It stays mapped while it is locked, or the kernel could not release it when the owner dies. */
   shs_memory_retain(mutex->memory);
   if (!shared->abandoned)
     return status;

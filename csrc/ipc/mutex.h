@@ -13,7 +13,8 @@ int shs_mutex_create(const struct shs_placement *placement, struct shs_storage *
 int shs_mutex_lock(const struct shs_storage *mutex, const struct shs_wait *wait);
 /* -EPERM if this thread does not have it. */
 int shs_mutex_unlock(const struct shs_storage *mutex);
-/* For an owner who got SHS_OWNER_DIED and cannot act on it: the next owner gets it too. */
+/* For an owner who got SHS_OWNER_DIED but cannot report it to its caller. The next owner then gets
+ * it too. */
 void shs_mutex_pass_on_death(const struct shs_storage *mutex);
 
 #endif

@@ -3,8 +3,9 @@
 #include "os/sync.h"
 #include "os/system.h"
 
-/* Longer than a peer takes to wake on a virtual machine, or to collect a small Lua heap. Otherwise
- * two sleepers would never get back to spinning. */
+/* Longer than a peer takes to wake on a virtual machine, or to collect a small Lua heap. With a
+ * shorter spin, two processes that had once slept would each give up before the other had woken,
+ * and so sleep at every turn. */
 #define SPIN_TIME (250 * SHS_MICROSECOND)
 /* Less than sleeping and waking costs, and enough for a few tiny jobs. */
 #define BRIEF_SPIN_TIME (5 * SHS_MICROSECOND)
@@ -13,7 +14,8 @@ enum {
   POLLS_PER_CLOCK_READ = 32,
   /* A failure outweighs a success, since it wastes more time than the success saves. */
   DISTRUST_PER_FAILURE = 2,
-  /* When every spin fails, one wait in 512 spins: half a microsecond for each. */
+  /* When every spin fails, only one wait in 512 spins, which wastes half a microsecond a wait on
+   * average. */
   MAX_DISTRUST = 11,
 };
 

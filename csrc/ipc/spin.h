@@ -1,15 +1,17 @@
-/* When to spin before sleeping. Spinning pays only while the other side is running on another CPU,
- * which nobody can ask cheaply, so each waiter learns it from how its last spins ended. */
+/* When to spin before sleeping. Spinning pays only while the other side is running on another CPU.
+ * The system has no cheap way to ask that, so each waiter goes by whether its last spins
+ * succeeded. */
 #ifndef SHS_IPC_SPIN_H
 #define SHS_IPC_SPIN_H
 
 #include <stdbool.h>
 #include <stdint.h>
 
-/* One thread's experience of one kind of wait. It starts as zeros, in private memory. */
+/* How one thread's recent spins for one kind of wait went. It starts as zeros, in private
+ * memory. */
 struct shs_spin {
   uint16_t skips;   /* waits still to go straight to sleep */
-  uint8_t distrust; /* the logarithm of how many the next failure skips */
+  uint8_t distrust; /* rises with each failure; `skips` grows as 2 to its power */
   bool is_brief;    /* for waits during which other work wants this CPU */
 };
 

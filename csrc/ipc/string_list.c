@@ -6,8 +6,8 @@
 #include "core/heap.h"
 #include "core/storage/content.h"
 
-/* Then come the strings, end to end; padding to a multiple of 8; and `count` + 1 offsets from the
- * start of the memory, between which they lie. */
+/* The start of a list. After it come the strings, end to end; padding to a multiple of 8; and
+ * `count` + 1 offsets from the start of the memory. String i lies between offsets i and i + 1. */
 struct list {
   struct shs_content_header header;
   uint64_t count;

@@ -18,7 +18,7 @@
 
 struct shs_wait {
   int64_t deadline; /* 0 polls */
-  bool idle;        /* a whole nap has passed with no news */
+  bool idle;        /* a nap has run its full time, so the next wait has no limit */
   bool never_spins;
 };
 

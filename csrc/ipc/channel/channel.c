@@ -12,8 +12,9 @@ static int explain(int status, const char *awaited) {
   return shs_wait_explain(status, awaited);
 }
 
-/* The senders' event is the one that counts, and the other only wakes blocked senders. That goes
- * first, so that they can finish the job for a closer who dies in between. */
+/* A channel is closed once the senders' event is. The receivers' event is closed only to wake the
+ * senders that wait for room. It is closed first, so that if this process dies in between, one of
+ * those senders wakes and closes the other. */
 void shs_channel_close(const struct shs_storage *channel) {
   struct shs_queue *queue = shs_queue_of(channel->memory);
   shs_event_close(&queue->receivers.done);
@@ -89,7 +90,8 @@ int shs_channel_send(const struct shs_storage *channel, const void *message, siz
 static int await_message(struct shs_memory *memory, struct shs_wait *wait) {
   struct shs_queue *queue = shs_queue_of(memory);
   for (;;) {
-    /* In this order, equal counts mean that it was empty at the second reading. */
+    /* The receivers' count is read first. If the senders' count then equals it, the channel really
+     * was empty at that moment. */
     uint32_t taken = shs_queue_next(&queue->receivers);
     uint32_t sent = shs_event_read(&queue->senders.done);
     if (shs_event_count(sent) != taken)

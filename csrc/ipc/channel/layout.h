@@ -1,8 +1,8 @@
 /* The shared bytes of a channel. docs/formats/objects.md gives the offsets.
  *
- * Messages are numbered by two events: those from the receivers' count up to the senders' are
- * queued, each in the slot of its number. Senders and receivers have a lock each, so a lone sender
- * and a lone receiver never contend. */
+ * One event counts the messages sent, and another those received. The messages whose numbers lie
+ * between the two counts are queued, each in the slot for its number. Senders and receivers have
+ * separate locks, so one sender and one receiver never contend. */
 #ifndef SHS_IPC_CHANNEL_LAYOUT_H
 #define SHS_IPC_CHANNEL_LAYOUT_H
 

@@ -100,7 +100,8 @@ static int accept(struct shs_memory *memory) {
   if (!is_sound(shs_queue_of(memory), memory->bytes))
     return shs_fail(EBADMSG, "the channel's header is damaged");
   memory->before_destroy = leave;
-  /* What this process makes and sends can then outlive it, as a heap of its own would not. */
+  /* A process with no heap yet takes the channel's, so that the storages that it sends can outlive
+   * it. */
   if (memory->kind->method == SHS_HEAP)
     shs_heap_adopt_heap_of(memory);
   return 0;
@@ -116,8 +117,8 @@ static int copy_message(struct shs_queue *from, uint32_t number, struct shs_queu
   return status;
 }
 
-/* Ties the holds of the queued messages numbered from `first` up to `end` to their channel. Those
- * of one that cannot be read just now stay loose, and last as an encoded message's do. */
+/* Ties the holds of the queued messages numbered from `first` up to `end` to their channel. If a
+ * message cannot be read just now, its holds last as those of shstore.encode do. */
 static void adopt_all(struct shs_memory *memory, uint32_t first, uint32_t end) {
   struct shs_queue *queue = shs_queue_of(memory);
   for (uint32_t i = 0, count = shs_event_distance(first, end); i < count; i++) {
@@ -138,8 +139,9 @@ static int copy_messages(struct shs_queue *from, struct shs_queue *image) {
   return status;
 }
 
-/* The new channel's name is out already, so others may be receiving. A child forked earlier keeps
- * the old one, which is emptied so that no message comes twice. */
+/* The new channel's name is visible by now, so other processes may have received some of its
+ * messages. The old channel is emptied, since a child forked earlier still has it and would
+ * otherwise receive them a second time. */
 static void hand_over(struct shs_queue *from, struct shs_memory *to) {
   struct shs_queue_end *receivers = &shs_queue_of(to)->receivers;
   while (shs_queue_lock(to, receivers, SHS_FOREVER) == -EINTR) {

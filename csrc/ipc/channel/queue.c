@@ -4,8 +4,8 @@
 #include "os/assert.h"
 #include "os/probe.h"
 
-/* A lock's owner may be waiting for a CPU, behind many others. */
-#define LEAST_PATIENCE (10 * SHS_WAIT_SLICE)
+/* The shortest wait for a lock. Its owner may be queued for a CPU behind many other processes. */
+#define SHORTEST_LOCK_WAIT (10 * SHS_WAIT_SLICE)
 
 static const struct shs_custody this_process = {.keeper = SHS_KEEPER_PROCESS};
 
@@ -48,11 +48,11 @@ static void repair(struct shs_memory *memory, struct shs_queue_end *end) {
 }
 
 static int contend(struct shs_lock *lock, int64_t deadline) {
-  int64_t patient = shs_os_now() + LEAST_PATIENCE;
-  if (deadline >= patient)
+  int64_t earliest = shs_os_now() + SHORTEST_LOCK_WAIT;
+  if (deadline >= earliest)
     return shs_lock_acquire(lock, deadline);
   int status;
-  while ((status = shs_lock_acquire(lock, patient)) == -EINTR) {
+  while ((status = shs_lock_acquire(lock, earliest)) == -EINTR) {
   }
   return status;
 }

@@ -9,11 +9,13 @@
 #include "ipc/channel.h"
 #include "ipc/channel/layout.h"
 
-/* Takes an end's lock and repairs what a dead owner left: 0, -EINTR or -ETIMEDOUT. Even past the
- * deadline it waits a little, or a busy channel would seem full or empty to a poll. */
+/* Takes an end's lock and repairs what a dead owner left: 0, -EINTR or -ETIMEDOUT. It waits for
+ * half a second even if the deadline has passed. Otherwise a call with a timeout of 0 would fail
+ * merely because another process was in the middle of its own. */
 int shs_queue_lock(struct shs_memory *memory, struct shs_queue_end *end, int64_t deadline);
 void shs_queue_unlock(struct shs_queue_end *end);
-/* Gives back what a dead sender left, without waiting for the next sender. */
+/* Drops the half-sent message of a dead sender, if there is one. Receivers call it, since another
+ * sender may never come. */
 void shs_queue_tidy(struct shs_memory *memory);
 
 /* With the senders' lock: 0, -EAGAIN if it is full, -EMSGSIZE if it must be spilled, or -EPIPE. */

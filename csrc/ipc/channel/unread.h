@@ -1,5 +1,6 @@
-/* Messages that this process took off a channel, and put back because it was interrupted while it
- * read them. The shared queue has no way in at its front, so they wait here. */
+/* Messages that this process took off a channel and then put back, because it was interrupted while
+ * decoding them. The shared queue can be added to only at its end, so they wait in this private
+ * list. */
 #ifndef SHS_IPC_CHANNEL_UNREAD_H
 #define SHS_IPC_CHANNEL_UNREAD_H
 

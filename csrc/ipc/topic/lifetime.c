@@ -64,7 +64,8 @@ static int accept(struct shs_memory *memory) {
   if (!is_sound(shs_topic_of(memory), memory->bytes))
     return shs_fail(EBADMSG, "the topic's header is damaged");
   memory->before_destroy = leave;
-  /* What this process makes and publishes can then outlive it, as a heap of its own would not. */
+  /* A process with no heap yet takes the topic's, so that the storages that it publishes can
+   * outlive it. */
   if (memory->kind->method == SHS_HEAP)
     shs_heap_adopt_heap_of(memory);
   return 0;
@@ -97,7 +98,7 @@ static int copy_messages(struct shs_topic *from, struct shs_topic *image) {
   return status;
 }
 
-/* The new topic's name is out already, so another publisher may have dropped some messages. */
+/* The new topic's name is visible by now, so another publisher may have dropped some messages. */
 static void hand_over(struct shs_topic *from, struct shs_memory *to) {
   uint64_t newest = shs_topic_newest(from);
   while (shs_topic_lock(to, SHS_FOREVER) == -EINTR) {

@@ -11,7 +11,7 @@ static enum shs_content own_content(lua_State *L) {
   return (enum shs_content)lua_tointeger(L, lua_upvalueindex(1));
 }
 
-/* It may be a released one. */
+/* Unlike shs_lua_check_object, this accepts a released object. */
 static struct shs_storage *check_self(lua_State *L) {
   struct shs_storage *object = shs_lua_test_object(L, 1);
   if (object != NULL && object->layout.content == own_content(L))

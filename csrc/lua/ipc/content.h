@@ -14,8 +14,8 @@ void shs_lua_check_content_placement(lua_State *L, int index, struct shs_placeme
 
 typedef int shs_content_maker(const struct shs_placement *placement, struct shs_storage *object,
                               void *context);
-/* The end of a constructor: pushes the new object, or the failure for a name that is taken, and
- * returns how many values that is. */
+/* Finishes a constructor: calls `make`, pushes the new object or else the failure for a name that
+ * is taken, and returns the number of results. */
 int shs_lua_make_content(lua_State *L, const struct shs_placement *placement,
                          shs_content_maker *make, void *context);
 

@@ -11,7 +11,8 @@ static struct shs_storage *check_list(lua_State *L) {
   return shs_lua_check_object(L, 1, SHS_STRINGS, "self");
 }
 
-/* For the FFI. They give -1 and NULL for anything unusual, which the Lua functions then explain. */
+/* For calls from compiled Lua. They give -1 or NULL for any bad argument, and the Lua side then
+ * calls list_get or list_length, which raise the error. */
 static double count(const void *object) {
   const struct shs_storage *list = object;
   return list->memory != NULL ? (double)shs_strings_count(list) : -1;

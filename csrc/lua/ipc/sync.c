@@ -80,7 +80,8 @@ static int mutex_with(lua_State *L) {
   return lua_gettop(L) - 1;
 }
 
-/* The caller expects to hold the mutex, but Ctrl-C must not wait long for it. */
+/* Raises the interruption that ended a condition's wait. The caller expects to have the mutex
+ * again, so this tries for it first, but only briefly, since Ctrl-C must not be held up. */
 static void relock_and_rethrow(lua_State *L) {
   const struct shs_storage *mutex = lua_touserdata(L, 2);
   struct shs_wait wait = {.deadline = shs_os_now() + SHS_WAIT_SLICE};
@@ -100,7 +101,7 @@ static int condition_wait(lua_State *L) {
     if (!shs_lua_try_hook(L))
       relock_and_rethrow(L);
   int locked = lock_through_signals(L, 2, SHS_FOREVER);
-  /* A dead owner outranks a timeout, since only this caller will hear of it. */
+  /* A dead owner is reported in place of a timeout, since no later caller would be told. */
   if (status == 0 || locked == SHS_OWNER_DIED)
     return push_locked(L, locked);
   return shs_lua_failure(L, shs_wait_explain(-ETIMEDOUT, "the condition"));
