@@ -43,6 +43,14 @@ describe("a persistent name from version 1", function()
     assert.equal(1000, #dict:set("new", ("x"):rep(1000)):get "new")
   end)
 
+  it_on_x64("opens as a topic, with its values and their numbers", function()
+    local topic = open_fixture "topic"
+    assert.same({ 20, 20 }, { topic:receive(0) })
+    assert.same({ ("second"):rep(50), 21 }, { topic:receive(0) })
+    assert.same({ 1, 2, 3 }, topic:latest().third:totable())
+    assert.equal(23, topic:publish "fourth")
+  end)
+
   it_on_x64("opens as a mutex whose owner died", function()
     local mutex = open_fixture "mutex"
     assert.same({ true, "EOWNERDEAD" }, { mutex:lock(0) })
