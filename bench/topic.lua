@@ -110,7 +110,9 @@ end
 
 idle_cpu("A blocked select's CPU time in a second", function(channel, is_ready)
   local pool, gate = shstore.pool { workers = 1 }, shstore.channel()
-  local list = { channel, shstore.topic(), pool:submit(function() return gate:receive() end) }
+  local list = { channel, shstore.topic(), pool:submit(function()
+    return gate:receive()
+  end) }
   is_ready:set()
   assert(shstore.select(list) == 1)
   pool:kill()

@@ -55,7 +55,11 @@ end
 
 local function side_in_c(outgoing, incoming, bytes)
   relay.relay_open(outgoing:share(), incoming:share(), bytes)
-  return { echo = relay.relay_echo, round_trips = relay.relay_round_trips, close = relay.relay_close }
+  return {
+    echo = relay.relay_echo,
+    round_trips = relay.relay_round_trips,
+    close = relay.relay_close,
+  }
 end
 
 --- A comparison may have only one case in C.

@@ -10,7 +10,8 @@ return function(compare, iceoryx)
     local comparison = cases.of_size(size)
     comparison.targets = {}
     for i = 2, iceoryx and #comparison.cases or 0 do
-      comparison.targets[i - 1] = { case = comparison.cases[i].name, against = NAME, within = WITHIN }
+      comparison.targets[i - 1] =
+        { case = comparison.cases[i].name, against = NAME, within = WITHIN }
     end
     compare(comparison, { { iceoryx, "polling", name = NAME, within = WITHIN } })
   end

@@ -7,6 +7,12 @@
 
 #include "core/message/stored.h"
 
+/* A topic's readers and publishers are ordered by fences, of which ThreadSanitizer knows nothing.
+ */
+#if defined(__SANITIZE_THREAD__) && __GNUC__ >= 11
+#pragma GCC diagnostic ignored "-Wtsan"
+#endif
+
 /* Makes a slot four cache lines. */
 #define SHS_SLOT_ROOM 244
 
