@@ -9,7 +9,7 @@ for _, size in ipairs(cases.SIZES) do
   bench.compare(cases.of_size(size))
 end
 
---- A child echoes numbers, and both sides wait for them with `await(channel)`.
+--- A child echoes numbers, and both sides wait for them with what `make_await(channel)` gives.
 local function echo(name, make_await)
   local there, back, child, await
   local function receive(channel)
@@ -103,7 +103,8 @@ local function idle_cpu(name, wait)
   posix.C.usleep(300000) -- past the spin and the first nap
   local before = cpu_time(child.pid)
   posix.C.usleep(1000000)
-  bench.figure { name = name, value = (cpu_time(child.pid) - before) / 1e6, unit = "ms", at_most = 0 }
+  local used = cpu_time(child.pid) - before
+  bench.figure { name = name, value = used, unit = "ns", at_most = 0 }
   channel:send(true)
   child:get()
 end
