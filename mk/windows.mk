@@ -102,7 +102,7 @@ trial: zip
 
 # The other C tests are of forks, descriptors and POSIX names throughout.
 WINDOWS_C_TESTS := $(patsubst %,$(BUILD)/spec/c/%_test.exe, \
-  api channel convert cuda_reference message topic)
+  api channel convert cuda_reference dict message topic value)
 
 windows-test-programs: $(WINDOWS_C_TESTS) $(BUILD)/bin/spec/support/allocator.dll
 	@:

@@ -108,7 +108,8 @@ int shs_api_descriptor(shstore_storage *object, int *number) {
     return status;
   status = shs_os_event_loop_descriptor(descriptor);
   if (status < 0)
-    return shs_fail(-status, "this system has no descriptors for event loops: use shstore.select");
+    return shs_fail(-status,
+                    "descriptors for event loops are not available on Windows; use shstore.select");
   *number = status;
   return 0;
 }

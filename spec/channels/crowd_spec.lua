@@ -5,12 +5,16 @@ local support = require "spec.support"
 
 local MOST_MESSAGES = 2 ^ 21
 local SENDER, RECEIVER = 1, 2
+-- Under wine, starting a process and waking one take far longer.
+local SLOWNESS = support.is_windows and 10 or 1
+local KILLS = tonumber(os.getenv "SPEC_KILLS") or 150 / SLOWNESS
 
 --- Senders and receivers on one channel, who record the fate of each numbered message.
-local function new_crowd(place)
+local function new_crowd(place, may_go_stale)
   local crowd = {
     channel = shstore.channel(4, place),
     last = shstore.new("int32", 1),
+    stale = shstore.new("int32", 1),
     sent = shstore.new("int32", MOST_MESSAGES),
     received = shstore.new("int32", MOST_MESSAGES),
   }
@@ -50,10 +54,13 @@ local function new_crowd(place)
   crowd[RECEIVER] = function()
     while true do
       local message, problem, code = crowd.channel:receive()
-      if not message then
+      if message then
+        check(message)
+      elseif code == "ESTALE" and may_go_stale then
+        crowd.stale:atomic_add(1, 1)
+      else
         return assert(code == "EPIPE", problem)
       end
-      check(message)
     end
   end
 
@@ -62,7 +69,7 @@ local function new_crowd(place)
     for number = 1, math.min(crowd.last[1], MOST_MESSAGES) do
       lost = lost + (crowd.sent[number] > crowd.received[number] and 1 or 0)
     end
-    return lost
+    return lost - crowd.stale[1]
   end
 
   function crowd.await_progress(count)
@@ -100,15 +107,16 @@ for method, place in pairs(helpers.PLACES) do
     it("pass each message exactly once, up to a close", function()
       local crowd = new_crowd(place)
       local children = start(crowd, 12)
-      crowd.await_progress(method == "heap" and 20000 or 2000)
+      crowd.await_progress((method == "heap" and 20000 or 2000) / SLOWNESS)
       finish(crowd, children)
       assert.is_true(crowd.sent:bytes() == crowd.received:bytes())
     end)
 
     it("go on through random kills, losing at most what a killed receiver had", function()
-      local crowd = new_crowd(place)
+      -- On Windows, a message's names go with its sender.
+      local crowd = new_crowd(place, support.is_windows and method == "name")
       local children, killed_receivers = start(crowd, 6), 0
-      for _ = 1, tonumber(os.getenv "SPEC_KILLS") or 150 do
+      for _ = 1, KILLS do
         support.allow_seconds(60)
         posix.C.usleep(math.random(0, 1000))
         local seat = math.random(#children)

@@ -24,7 +24,8 @@ function helpers.wait_asleep(...)
     local parts = {}
     for i, child in ipairs(children) do
       support.wait_state(child.pid, "S")
-      parts[i] = switches(child.pid)
+      -- On Windows every wait wakes now and then, to look for Ctrl-C.
+      parts[i] = support.is_windows and "" or switches(child.pid)
     end
     return table.concat(parts)
   end
@@ -64,6 +65,13 @@ function helpers.drain(channel)
       return values
     end
     values[#values + 1] = value
+  end
+end
+
+--- For a spec in which memory that is shared by `method` outlives the only process that had it.
+function helpers.require_outliving(method)
+  if method == "name" then
+    support.require_linux "a name that no process has open"
   end
 end
 

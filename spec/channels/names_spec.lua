@@ -50,6 +50,7 @@ describe("a channel with a name", function()
   end)
 
   it("gives ESTALE for a large message that another program removed, and goes on", function()
+    support.require_linux "/dev/shm"
     local name = support.unique_name()
     local ours_alone = name .. LARGE -- other specs may be sending LARGE through the same /dev/shm
     local channel = shstore.channel(4, { name = name }):send(ours_alone):send "next"

@@ -74,7 +74,7 @@ for method, place in pairs(helpers.PLACES) do
 
     it("keep their type and shape when empty", function()
       local channel = shstore.channel(1, place)
-      for _, shared in ipairs { false, "heap", "fd", "name" } do
+      for _, shared in ipairs { false, "heap", support.FD_OR_NAME, "name" } do
         for _, shape in ipairs { { 0 }, { 0, 4 } } do
           local empty = channel:send(shstore.new("int16", shape, { shared = shared })):receive()
           assert.same({ "int16", shape }, { empty:type(), empty:shape() })
@@ -99,6 +99,7 @@ for method, place in pairs(helpers.PLACES) do
     end)
 
     it("outlive their sender with no grace, when of the channel's own kind", function()
+      helpers.require_outliving(method)
       local channel = shstore.channel(2, place)
       local function send()
         channel:send { shstore.new("int32", 1, place):fill(1) }

@@ -145,6 +145,7 @@ describe("a signal during a blocking call", function()
 
     if case.unblock then
       it("leaves " .. name .. " waiting when it is handled", function()
+        support.require_linux "a signal handler"
         -- The handler is a C function that does no harm, and a timer calls it all the time.
         local child, shared = start_blocked([[
           local ffi = require "ffi"

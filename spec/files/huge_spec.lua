@@ -34,6 +34,7 @@ end
 
 --- What `receive` makes of the bytes that a child sends with `method`.
 local function through_pipe(method, receive)
+  support.require_linux "a pipe that a child inherits"
   require_memory()
   local reader, writer = posix.pipe()
   ffi.C.huge_spec_fcntl(writer, F_SETPIPE_SZ, ffi.new("int", 2 ^ 20))

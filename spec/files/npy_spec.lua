@@ -50,7 +50,7 @@ describe("load", function()
 
   it("converts big-endian, column-major and boolean data, into any memory", function()
     local both = npy(dictionary(">i2", "(2, 3)", true), "\0\1\0\4\0\2\0\5\0\3\0\6")
-    for _, method in ipairs { "heap", "fd", "name", false } do
+    for _, method in ipairs { "heap", support.FD_OR_NAME, "name", false } do
       local storage = assert(load_bytes(both, { shared = method }))
       assert_is("int16", { 2, 3 }, SIX, storage)
       assert.equal(method or nil, storage:sharing())
@@ -179,6 +179,7 @@ describe("load with a mode", function()
   end)
 
   it("never pairs one file's header with another's data", function()
+    support.require_linux "replacing a file that is mapped"
     local path, stop = support.tmpdir() .. "/a.npy", support.event()
     local kinds = { shstore.new("int16", { 3, 5 }):fill(3), shstore.new("float64", 9):fill(9) }
     assert(kinds[1]:save(path))
@@ -227,12 +228,15 @@ describe("save", function()
     for _, shape in ipairs { { 0 }, { 0, 4 }, { 2 ^ 40, 0, 1, 1, 1, 1, 1, 999 } } do
       assert(shstore.new("float32", shape):save(path))
       for _, mode in ipairs { false, "read", "private", "shared" } do
-        assert_is("float32", shape, {}, shstore.load(path, { mode = mode or nil }))
+        local loaded = assert(shstore.load(path, { mode = mode or nil }))
+        assert_is("float32", shape, {}, loaded)
+        loaded:release()
       end
     end
   end)
 
   it("can replace the very file that the storage maps", function()
+    support.require_linux "replacing a file that is mapped"
     local path = file_of(npy(MATRIX, SIX_SHORTS))
     local mapped = assert(shstore.load(path, { mode = "read" }))
     assert(mapped:row(2):save(path))

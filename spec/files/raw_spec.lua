@@ -32,7 +32,7 @@ describe("the raw form", function()
 
   it("is read into each kind of memory", function()
     local path = file_of(raw("float", { 1.5, 2.5 }))
-    for _, method in ipairs { "heap", "fd", "name", false } do
+    for _, method in ipairs { "heap", support.FD_OR_NAME, "name", false } do
       local storage = assert(shstore.read("float32", path, { shared = method, zero = false }))
       assert.equal(method or nil, storage:sharing())
       assert.same({ 1.5, 2.5 }, storage:totable())

@@ -23,6 +23,15 @@ local function shell(command, ...)
   return support.start { "sh", "-c", command, "sh", ... }
 end
 
+local function open_pipe(script, mode)
+  if support.is_windows then
+    local binary = "local f = require 'ffi' f.cdef 'int _setmode(int, int)' "
+      .. "f.C._setmode(0, 0x8000) f.C._setmode(1, 0x8000) "
+    script, mode = binary .. script, mode .. "b"
+  end
+  return assert(io.popen(('%s -e "%s"'):format(support.luajit, script), mode))
+end
+
 describe("a Lua file", function()
   local first, second = { 1, 2, 3 }, counting(5000):totable()
   local mixed = "one\n" .. raw("int32_t", first) .. raw("int32_t", second) .. "two\n"
@@ -44,7 +53,8 @@ describe("a Lua file", function()
   end
 
   it("mixes storages with its own reads, writes and seeks, however it is buffered", function()
-    for _, buffering in ipairs { "full", "line", "no" } do
+    -- Wine's ftell overlooks a byte that was pushed back on an unbuffered file.
+    for _, buffering in ipairs { "full", "line", not support.is_windows and "no" or nil } do
       local path = support.tmpdir() .. "/a"
       local file = assert(io.open(path, "w+b"))
       file:setvbuf(buffering)
@@ -68,11 +78,11 @@ describe("a Lua file", function()
 
   it("does so on a pipe", function()
     local path = support.tmpdir() .. "/a"
-    local output = assert(io.popen("cat > " .. path, "w"))
+    local output = open_pipe(("io.open('%s', 'wb'):write(io.read '*a')"):format(path), "w")
     write_mixed(output)
     output:close()
     assert.equal(mixed, support.read_file(path))
-    local input = assert(io.popen("cat " .. path))
+    local input = open_pipe(("io.write(io.open('%s', 'rb'):read '*a')"):format(path), "r")
     read_mixed(input)
     input:close()
   end)
@@ -129,6 +139,7 @@ describe("a descriptor", function()
   end)
 
   it("gives EPIPE and no signal when the reader has left, or leaves midway", function()
+    support.require_linux "SIGPIPE"
     local child = support.fork(function()
       C.signal(posix.SIGNALS.PIPE, nil)
       local reader, writer = posix.pipe()

@@ -63,8 +63,9 @@ end)
 describe("kill", function()
   it("refuses a process that is not part of the run", function()
     local stranger = support.start "io.read()"
+    local pid = stranger.pid
     local refusal = support.fork(function()
-      return select(2, pcall(support.kill, stranger.pid))
+      return select(2, pcall(support.kill, pid))
     end, { env = { SPEC_ROOT_PID = false } })
     assert.matches("not started by this run", refusal:get())
     assert.is_true(stranger:wait().ok)

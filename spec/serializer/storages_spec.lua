@@ -179,7 +179,10 @@ describe("a copy", function()
   it("is private if the original was, which stays so", function()
     local storage = shstore.from("int8", TEN, PRIVATE)
     assert.same({ false, false }, { round_trip(storage):is_shared(), storage:is_shared() })
-    assert.equal("heap", round_trip(shstore.new("int8", 1, { shared = "fd" }), COPY):sharing())
+    assert.equal(
+      "heap",
+      round_trip(shstore.new("int8", 1, { shared = support.FD_OR_NAME }), COPY):sharing()
+    )
   end)
 
   it("carries only the bytes that the views cover, each once", function()
@@ -236,6 +239,7 @@ describe("fds = true", function()
   end)
 
   it("lets a receiver decode after the sender has gone", function()
+    support.require_linux 'an "fd" storage'
     local pipe, released = support.pipe(), support.event()
     local sender = support.fork(function()
       local bytes, fds = shstore.encode(shstore.from("int8", TEN, { shared = "fd" }), FDS)

@@ -151,7 +151,8 @@ describe("an index", function()
 
   it("reaches past 2^32", function()
     local path = support.tmpdir() .. "/sparse"
-    assert(support.run({ "truncate", "-s", ("%d"):format(2 ^ 32 + 5), path }).ok)
+    local file = assert(io.open(path, "wb"))
+    assert(file:seek("set", 2 ^ 32 + 4) and file:write "\0" and file:close())
     local s = assert(shstore.map("uint8", path, { mode = "read" }))
     local sum = loop "local n = 0 for i = #s - 999, #s do n = n + s[i] + 1 end return n"
     assert.same({ 2 ^ 32 + 5, 1000, 5 }, { #s, sum(s), #s:slice(2 ^ 32 + 1, 5) })

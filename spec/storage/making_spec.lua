@@ -7,7 +7,7 @@ local refuses = helpers.refuses_call
 
 describe("shstore.new", function()
   it("makes zeroed, aligned storages of every type by every method", function()
-    for _, shared in ipairs { "heap", "fd", "name", true, false } do
+    for _, shared in ipairs { "heap", support.FD_OR_NAME, "name", true, false } do
       for _, name in ipairs(helpers.TYPES) do
         shstore.new(name, 6, { shared = shared }):fill(1):release()
         local s = shstore.new(name, { 2, 3 }, { shared = shared })
@@ -208,17 +208,17 @@ end)
 describe("clone and new", function()
   it("give memory of their own", function()
     local s = shstore.from("int16", { { 1, 2 }, { 3, 4 } }):readonly()
-    local clone = s:clone { shared = "fd" }
+    local clone = s:clone { shared = support.FD_OR_NAME }
     clone[1] = 9
     assert.same({ { 2, 2 }, { 9, 2, 3, 4 }, 1 }, { clone:shape(), clone:totable(), s[1] })
-    assert.same({ "fd", "heap" }, { clone:sharing(), clone:clone():sharing() })
+    assert.same({ support.FD_OR_NAME, "heap" }, { clone:sharing(), clone:clone():sharing() })
     assert.same({ "int16", { 0, 0, 0 }, 0 }, { s:new(3):type(), s:new(3):totable(), #s:new() })
   end)
 end)
 
 describe("resize", function()
   it("keeps the prefix and the method, and leaves earlier views the old memory", function()
-    for _, shared in ipairs { "heap", "fd", "name", false } do
+    for _, shared in ipairs { "heap", support.FD_OR_NAME, "name", false } do
       local s = shstore.from("int32", { 1, 2, 3 }, { shared = shared })
       local view = s:slice()
       assert.equal(s, s:resize { 2, 2 })

@@ -2,6 +2,7 @@
 -- SPEC_SEED picks other sequences.
 local ffi = require "ffi"
 local shstore = require "shstore"
+local support = require "spec.support"
 
 local FIRST_SEED = tonumber(os.getenv "SPEC_SEED") or 1
 local SEQUENCES, STEPS, MOST_LIVE = 60, 250, 12
@@ -97,7 +98,8 @@ end
 local operations = {}
 
 function operations.new()
-  local name, shape, method = pick(TYPES), random_shape(), pick { "heap", "heap", "fd", false }
+  local name, shape, method =
+    pick(TYPES), random_shape(), pick { "heap", "heap", support.FD_OR_NAME, false }
   local view = fresh(name, shape, method or nil, {})
   view.real = shstore.new(name, shape, { shared = method })
   return view
@@ -200,7 +202,7 @@ function operations.set(view, live)
 end
 
 function operations.share(view)
-  local memory, method = view.memory, pick { "heap", "fd" }
+  local memory, method = view.memory, pick { "heap", support.FD_OR_NAME }
   local allowed = method == memory.method or not (memory.published or memory.exposed)
   local ok, handle = attempt(allowed, view, "share", method)
   if ok then

@@ -34,7 +34,7 @@ describe("a new storage on a recycled block", function()
     ["a copy that fails"] = "pcall(s.copy, s, s:new(1)) return s",
     ["a gather by itself that fails"] = "pcall(s.gather, s, s:new(1), s) return s",
     from_buffer = "return shstore.from_buffer('int32', s)",
-    ["a move"] = "s:share('fd') return s",
+    ["a move"] = ("s:share %q return s"):format(support.FD_OR_NAME),
     ["a weak reference"] = "s:weak():lock():row(1):fill(0) return s",
     ["a copied message"] = "return shstore.decode(shstore.encode(s, { copy = true }))",
     ["an atomic"] = "return s:atomic_add(#s, 0) == 0 and s",

@@ -1,14 +1,28 @@
 --- Temporary files, and names that no other run uses.
 local posix = require "spec.support.posix"
 local scope = require "spec.support.scope"
+local system = require "spec.support.system"
 
 local files = {}
 
 local serial = 0
 
+-- Under wine, these paths would lead to the host's files.
+local function check_exists_here(path)
+  local top = path:match "^/proc/" or path:match "^/dev/" or path:match "^/sys/"
+  if top then
+    system.require_linux(top:sub(1, -2))
+  end
+  return path
+end
+
+function files.list_directory(path)
+  return posix.list(check_exists_here(path))
+end
+
 ---@return string? contents nil if the file cannot be read
 function files.read_file(path)
-  local file = io.open(path, "rb")
+  local file = io.open(check_exists_here(path), "rb")
   if not file then
     return nil
   end
@@ -19,7 +33,7 @@ end
 
 ---@return string path
 function files.write_file(path, contents)
-  local file = assert(io.open(path, "wb"))
+  local file = assert(io.open(check_exists_here(path), "wb"))
   assert(file:write(contents))
   assert(file:close())
   return path

@@ -11,7 +11,8 @@ local support = {
   pipe = system.load("meeting").pipe,
   is_windows = system.is_windows,
   require_linux = system.require_linux,
-  list_directory = posix.list,
+  --- A sharing method besides the heap, for specs that are not about descriptors.
+  FD_OR_NAME = system.is_windows and "name" or "fd",
   now = posix.now,
   sanitized = conditions.sanitized,
   --- Gives a spec that is slow by nature this many seconds from now.

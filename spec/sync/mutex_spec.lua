@@ -120,6 +120,7 @@ describe("a mutex", function()
   end)
 
   it("moves to a name with the news of a dead owner, but not while locked", function()
+    support.require_linux "fork"
     local mutex = shstore.mutex()
     mutex:lock()
     assert.error_matches(function()

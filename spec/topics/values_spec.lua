@@ -66,7 +66,7 @@ for method, place in pairs(helpers.PLACES) do
 
     it("lets go of every kind of storage with its last holder", function()
       local topic, handles = helpers.topic(3, place), {}
-      for i, shared in ipairs { "heap", "name", "fd" } do
+      for i, shared in ipairs { "heap", "name", support.FD_OR_NAME } do
         local storage = shstore.from("int32", { i }, { shared = shared })
         handles[i] = storage:share()
         topic:publish(storage)
@@ -88,6 +88,7 @@ for method, place in pairs(helpers.PLACES) do
     end)
 
     it("keeps the storage of a publisher that was killed", function()
+      helpers.require_outliving(method)
       shstore.new("uint8", 1):release()
       local topic = helpers.topic(1, place)
       helpers
@@ -113,13 +114,13 @@ for method, place in pairs(helpers.PLACES) do
           end
         end)
       end
-      for _, read in ipairs { topic.latest, topic.receive } do
+      for _, read in ipairs { "latest", "receive" } do
         children[#children + 1] = support.fork(function()
           local last = select(2, topic:receive())
           while last < 2 * count do
-            local value, number = assert(read(topic))
+            local value, number = assert(topic[read](topic))
             local text, storage = value[1], value[2]
-            assert(number > last or number == last and read == topic.latest)
+            assert(number > last or number == last and read == "latest")
             assert(text == text:sub(1, 1):rep(#text) and (not storage or storage[1] == text:byte()))
             last = number
           end
@@ -160,6 +161,7 @@ describe("a topic", function()
   end)
 
   it("outlives every process when it persists", function()
+    support.require_linux "persist"
     local name = support.unique_name()
     local publisher = [[
       local shstore = require "shstore"
@@ -201,6 +203,7 @@ describe("a topic", function()
   end)
 
   it("counts on past 2^28, where its event wraps", function()
+    support.require_linux "/dev/shm"
     local name = support.unique_name()
     local topic = shstore.topic { keep = 2, name = name }
     local words = shstore.map("uint32", "/dev/shm/" .. name, { mode = "shared", offset = 64 })

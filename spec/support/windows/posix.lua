@@ -29,6 +29,9 @@ end
 local C = lacking { chdir = win32._chdir, close = win32._close, getpid = win32.GetCurrentProcessId }
 local posix = lacking { C = C, SIGNALS = SIGNALS }
 
+-- So that it travels to a child by name.
+package.loaded["spec.support.windows.posix.C"] = C
+
 --- By pid, the handles of the children that have not been waited for.
 posix.children = {}
 
@@ -86,10 +89,14 @@ local ACTIONS = {
 }
 
 function C.kill(pid, signal)
-  if pid < 0 or not ACTIONS[signal] then
-    system.require_linux(pid < 0 and "a signal to a process group" or "signal " .. signal)
+  if not ACTIONS[signal] then
+    system.require_linux("signal " .. signal)
   end
-  win32.with_process(pid, ACTIONS[signal])
+  -- A process and its descendants stand for its group.
+  local others = pid < 0 and require("spec.support.inspect").descendants(-pid) or {}
+  for _, member in ipairs { math.abs(pid), unpack(others) } do
+    win32.with_process(member, ACTIONS[signal])
+  end
 end
 
 function C.waitpid(pid, status, flags)

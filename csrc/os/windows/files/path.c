@@ -5,13 +5,23 @@
 
 #include "os/probe.h"
 
+#define LONGEST_NAME 255
+
+/* Windows would only call such a path invalid. */
+static bool has_long_name(const wchar_t *path) {
+  for (size_t length; *path != L'\0'; path += length + (path[length] != L'\0'))
+    if ((length = wcscspn(path, L"\\")) > LONGEST_NAME)
+      return true;
+  return false;
+}
+
 int shs_win32_path(const char *path, wchar_t full[static SHS_MAX_PATH]) {
   wchar_t wide[SHS_MAX_PATH], plain[SHS_MAX_PATH - sizeof "\\\\?\\UNC"];
   int status = *path == '\0' ? -ENOENT : shs_win32_widen(path, wide, ARRAYSIZE(wide));
   if (status < 0)
     return status;
   DWORD length = GetFullPathNameW(wide, ARRAYSIZE(plain), plain, NULL);
-  if (length == 0 || length >= ARRAYSIZE(plain))
+  if (length == 0 || length >= ARRAYSIZE(plain) || has_long_name(plain))
     return length == 0 ? shs_win32_failure() : -ENAMETOOLONG;
   bool has_two_slashes = plain[0] == L'\\' && plain[1] == L'\\';
   if (has_two_slashes && (plain[2] == L'?' || plain[2] == L'.') && plain[3] == L'\\')

@@ -118,10 +118,9 @@ int shs_os_stdio_settle(FILE *file, bool writing) {
   HANDLE disk_file = disk_file_of(file);
   if (SHS_FAULT("fflush"))
     return -ENOSPC;
-  if (writing && runtime->flush(file) != 0)
-    return disk_file != NULL ? -EIO : -EPIPE;
   if (disk_file == NULL)
-    return 0;
+    return writing && runtime->flush(file) != 0 ? -EPIPE : 0;
+  /* Seeking writes out what is buffered. Flushing would lose the place in buffered input. */
   if (runtime->seek(file, 0, SEEK_CUR) != 0)
     return -EIO;
   /* Only the runtime knows whether the file is for appending, and it moves to the end only as it
