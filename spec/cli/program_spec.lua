@@ -41,7 +41,7 @@ describe("the command line", function()
     ["unknown command 'list'"] = { "list" },
     ["unknown option '%-%-force'"] = { "gc", "--force" },
     ["unexpected argument 'x'"] = { "gc", "x" },
-    ["json does not go with 'manager'"] = { "manager", "--json" },
+    ["json does not go with '%l+'"] = { support.is_windows and "worker" or "manager", "--json" },
     ["a name must follow 'rm'"] = { "rm" },
     ["does not go with 'rm'"] = { "rm", "--dry-run", "x" },
   }

@@ -3,10 +3,12 @@ local support = require "spec.support"
 
 local function start(scene)
   local env = { SHSTORE_MANAGER = support.build .. "/bin/shstore" }
+  local folder = support.build
   if support.is_windows then
-    env = { PATH = support.build .. ";" .. support.luajit:match "^(.*)/" }
+    folder = folder .. "/bin"
+    env = { PATH = folder .. ";" .. support.luajit:match "^(.*)/" }
   end
-  return support.start({ support.build .. "/spec/embedding/host", scene }, { env = env })
+  return support.start({ folder .. "/spec/embedding/host", scene }, { env = env })
 end
 
 local function play(scene)

@@ -19,7 +19,7 @@ local FAULTS = {
       error { code = 7 }
     end,
   },
-  crashes = { message = "SIGSEGV", commit = pools.crash },
+  crashes = { message = pools.CRASHED, commit = pools.crash },
   exits = {
     message = "status 3",
     commit = function()
@@ -88,7 +88,10 @@ describe("a loader that skips", function()
         batch_size = 8,
         fields = fields,
         on_error = function(index, message)
-          table.insert(reports, index .. " " .. (message:match "SIGSEGV" or message:match "odd"))
+          table.insert(
+            reports,
+            index .. " " .. (message:match(pools.CRASHED) and "crash" or message:match "odd")
+          )
         end,
         sample = function(index, out)
           assert(index ~= 1 and index ~= 5, "odd")
@@ -101,7 +104,7 @@ describe("a loader that skips", function()
       local batch, indices = loader:epoch()()
       assert.same({ 2, 4, 6, 7 }, indices:totable())
       assert.same({ 2, 4, 6, 7 }, batch.index and batch.index:totable() or batch)
-      assert.same({ "1 odd", "3 SIGSEGV", "5 odd", "8 SIGSEGV" }, reports)
+      assert.same({ "1 odd", "3 crash", "5 odd", "8 crash" }, reports)
     end)
   end
 

@@ -43,7 +43,7 @@ local FAULTS = {
       return coroutine.create(print)
     end,
   },
-  crashes = { "the reader died: killed by SIGSEGV", pools.crash },
+  crashes = { "the reader died: " .. pools.CRASHED, pools.crash },
   hangs = {
     "the reader timed out",
     function()

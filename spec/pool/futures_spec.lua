@@ -66,7 +66,7 @@ helpers.each_start(describe, "futures", function(new_pool)
       { pool.broadcast, pool, fail },
       { pool.parallel_for, pool, 1, fail },
     } do
-      assert.matches("died: killed by SIGSEGV.*" .. place, error_of(unpack(call)))
+      assert.matches("died: " .. helpers.CRASHED .. ".*" .. place, error_of(unpack(call)))
     end
     local brief = pool:with { timeout = 0.01 }
     assert.matches("timed out.*" .. place, error_of(brief.call, brief, fail, 1, 1, helpers.gate()))
@@ -107,7 +107,8 @@ helpers.each_start(describe, "futures", function(new_pool)
     local pool, gate = new_pool { workers = 1 }, helpers.gate()
     local pid = pool:pids()[1]
     local future = pool:submit(function()
-      return helpers.pass(gate, shstore.new("int8", 1e6), shstore.new("int8", 1, { shared = "fd" }))
+      local small = shstore.new("int8", 1, { shared = helpers.BY_DESCRIPTOR })
+      return helpers.pass(gate, shstore.new("int8", 1e6), small)
     end)
     helpers.await_arrivals(gate, 1)
     assert.is_true(future:cancel())

@@ -59,6 +59,7 @@ helpers.each_start(describe, "a pool in its host", function(new_pool, start)
   end)
 
   it("leaves a SIGTERM for the whole group to the caller", function()
+    support.require_linux "SIGTERM"
     local parent = start_script(
       [[
       local pool, gate = shstore.pool { workers = 1, start = start }, helpers.gate()
@@ -82,13 +83,18 @@ helpers.each_start(describe, "a pool in its host", function(new_pool, start)
   for name, setup in pairs {
     ["ignores SIGCHLD"] = 'ffi.C.signal(17, ffi.cast("void *", 1))',
     ["handles SIGCHLD"] = 'ffi.cdef "int getpid();" ffi.C.signal(17, ffi.C.getpid)',
-    ["has closed descriptors 0 to 2"] = "for fd = 0, 2 do ffi.C.close(fd) end",
+    ["has closed descriptors 0 to 2"] = support.is_windows
+        and 'ffi.cdef "int _close(int);" for fd = 0, 2 do ffi.C._close(fd) end'
+      or "for fd = 0, 2 do ffi.C.close(fd) end",
   } do
     it("works when the host " .. name, function()
+      if name:find "SIGCHLD" then
+        support.require_linux "SIGCHLD"
+      end
       start_script(setup .. [[
         local pool = shstore.pool { workers = 2, start = start }
         pool:broadcast(print, "to wherever standard output leads")
-        assert(select(2, pcall(pool.call, pool, helpers.crash)):find "SIGSEGV")
+        assert(select(2, pcall(pool.call, pool, helpers.crash)):find(helpers.CRASHED))
         assert(pool:call(math.abs, -1) == 1)
         pool:close()
       ]]):get()
@@ -96,6 +102,7 @@ helpers.each_start(describe, "a pool in its host", function(new_pool, start)
   end
 
   it("lets go of the caller's pipes, so that closing one ends its reader", function()
+    support.require_linux "cat"
     local output = start_script([[
       local cat = io.popen("cat", "w")
       local pool = shstore.pool { workers = 2, start = start }
@@ -107,6 +114,7 @@ helpers.each_start(describe, "a pool in its host", function(new_pool, start)
   end)
 
   it("keeps only the pipes in keep_fds, and reuses the number of no other", function()
+    support.require_linux "keep_fds"
     local output = start_script([[
       local kept, lost = ffi.new "int[2]", ffi.new "int[2]"
       ffi.C.pipe(kept)

@@ -138,6 +138,7 @@ helpers.each_start(describe, "pool:with", function(new_pool)
   end)
 
   it("is not disturbed by a child that the caller's range forks", function()
+    support.require_linux "fork"
     local pool, gate = new_pool({ workers = 1 }):with { caller = true }, helpers.gate()
     local busy, counts, child = pool:submit(helpers.pass, gate), shstore.new("int32", 8), nil
     local ok = pcall(pool.parallel_for, pool, #counts, function(first, last)

@@ -193,7 +193,7 @@ helpers.all_starts(describe, "pool:reload in workers", function(new_pool)
     pool:reload "rules"
     for action, problem in pairs {
       ['error "only here"'] = "worker 2: cannot reload 'rules': .*only here",
-      ['require("spec.pool.helpers").crash()'] = "worker 2 died: killed by SIGSEGV",
+      ['require("spec.pool.helpers").crash()'] = "worker 2 died: " .. helpers.CRASHED,
       ['require("shstore").new("int32", 1):wait(1, 0)'] = "timed out",
     } do
       local source = 'if require("shstore").worker().id == 2 then %s end %s'

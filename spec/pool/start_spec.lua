@@ -21,18 +21,19 @@ for _, start in ipairs { "fresh", "spawn" } do
     it("holds none of the caller's storages", function()
       local name, path = support.unique_name(), support.tmpdir() .. "/mapped.npy"
       assert(shstore.new("int8", 10):save(path))
-      local queued = shstore.new("int8", 1, { shared = "fd" })
+      local queued = shstore.new("int8", 1, { shared = helpers.BY_DESCRIPTOR })
       local bytes = shstore.encode(queued)
       queued:release()
       local held = {
         shstore.new("uint8", 1e6),
-        shstore.new("uint8", 10, { shared = "fd" }),
+        shstore.new("uint8", 10, { shared = helpers.BY_DESCRIPTOR }),
         shstore.new("uint8", 10, { name = name }),
         shstore.channel(),
         assert(shstore.load(path, { mode = "read" })),
       }
       local pool = new_pool { workers = 1 }
-      for _, pid in ipairs { pool:pids()[1], pool:call(helpers.supervisor_pid) } do
+      local pids = { pool:pids()[1], pool:call(helpers.supervisor_pid) }
+      for _, pid in ipairs(support.is_windows and {} or pids) do
         assert.equal(0, support.count_mappings("mapped.npy", pid))
         for _, target in pairs(support.descriptors(pid)) do
           assert.not_matches("memfd:shstore ", target)
@@ -47,7 +48,7 @@ for _, start in ipairs { "fresh", "spawn" } do
     end)
 
     it("can be sent a storage that was made before it", function()
-      for _, method in ipairs { "heap", "fd", "name" } do
+      for _, method in ipairs { "heap", helpers.BY_DESCRIPTOR, "name" } do
         local storage = shstore.new("int8", 3, { shared = method })
         new_pool({ workers = 1 }):call(function()
           storage:fill(5)
@@ -107,6 +108,7 @@ describe("a spawned supervisor", function()
   end)
 
   it("that is not LuaJIT raises", function()
+    support.require_linux "true"
     local problem = error_of(shstore.pool, { workers = 1, start = "spawn", luajit = "true" })
     assert.matches("supervisor could not start: its program ended in silence", problem)
   end)
@@ -152,6 +154,7 @@ describe("SHSTORE_START", function()
   end
 
   it("is the method of pools and loaders that choose none", function()
+    support.require_linux "fork"
     assert.equal("nil\nnil\n", run("fresh").stdout)
     assert.equal("true\ntrue\n", run("").stdout)
     assert.equal("true\ntrue\n", run("fresh", "start = 'fork'").stdout)

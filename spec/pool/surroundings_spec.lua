@@ -4,6 +4,8 @@ local posix = require "spec.support.posix"
 local shstore = require "shstore"
 local support = require "spec.support"
 
+support.require_linux "inheriting files or a Lua state"
+
 local O_RDWR = 2
 
 local function output_of(source, start)

@@ -146,7 +146,11 @@ helpers.each_start(describe, "jobs of threads", function(new_pool)
     end)
     weights:release()
     pool:addjob(gates.crash)
-    assert_raises("[thread 1 callback] died: killed by SIGSEGV", pool.dojob, pool)
+    assert_raises(
+      "[thread 1 callback] died: " .. require("spec.pool.helpers").CRASHED,
+      pool.dojob,
+      pool
+    )
     assert.same({ 7, 1 }, { call(pool, function()
       return _G.weight, _G.__threadid
     end) })

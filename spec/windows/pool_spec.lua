@@ -114,13 +114,14 @@ describe("a pool on Windows", function()
   end)
 
   it("gives the caller's output and error streams to its workers, and no other handle", function()
-    local outcome = support.run(([[
-      local file = assert(io.open(%q, "w"))
+    local source = [[
+      local file = assert(io.open(..., "w"))
       local pool = require("shstore").pool { workers = 1 }
       file:close()
-      assert(os.remove(%q))
+      assert(os.remove(...))
       pool:call(function() io.write "out" io.stderr:write "error" end)
-      pool:kill()]]):gsub("%%q", ("%q"):format(support.tmpdir() .. "/held")))
+      pool:kill()]]
+    local outcome = support.run(source, { args = { support.tmpdir() .. "/held" } })
     assert.same({ true, "out", "error" }, { outcome.ok, outcome.stdout, outcome.stderr })
   end)
 
@@ -177,7 +178,7 @@ describe("a pool on Windows", function()
   end)
 
   it("says why its program did not start", function()
-    local program = support.build .. "/shstore.exe"
+    local program = support.build .. "/bin/shstore.exe"
     assert.matches("cannot run absent.*No such file", error_of(new_pool, { luajit = "absent" }))
     assert.matches("could not start: .*unknown option", error_of(new_pool, { luajit = program }))
   end)
@@ -211,13 +212,15 @@ describe("a host that is not luajit.exe", function()
       print(pool:call(look))
       print(pool:call(function() return shstore.pool({ workers = 1 }):call(look) end))]]
     )
-    local line = ("shstore.exe %s/lua51.dll\n"):format(folder):gsub("/", "\\")
-    assert.equal(line:rep(2), support.start({ folder .. "/game.exe", script }):get())
+    local first, nested =
+      support.start({ folder .. "/game.exe", script }):get():match "(.-)\n(.-)\n"
+    assert.matches("^shstore%.exe .*my game [^\\]*\\lua51%.dll$", first)
+    assert.equal(first, nested)
   end)
 
   it("is told what to do if the program is missing", function()
     local folder = install_game()
-    copy(support.build .. "/shstore.dll", folder .. "/shstore.dll")
+    copy(support.build .. "/bin/shstore.dll", folder .. "/shstore.dll")
     local script = support.write_file(
       folder .. "/main.lua",
       [[
