@@ -11,7 +11,7 @@ void scene_spawn(void) {
   shstore_lua_push_storage(L, counters);
   run(L, 1,
       "local shstore, counters = require 'shstore', ...\n"
-      "local function count() counters:atomic_add(1, 1) end\n"
+      "local function count() counters:atomic_add(1, 1) return true end\n"
       "local pool = shstore.pool { workers = 2, init = count }\n"
       "assert(not pcall(pool.call, pool, os.exit, 3))\n"
       "pool:broadcast(count)\n"

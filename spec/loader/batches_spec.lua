@@ -306,7 +306,7 @@ describe("a loader's misuse", function()
     } do
       local problem = error_of(new_loader, options)
       assert.matches(expected, problem, 1, true)
-      assert.matches("^%S*spec/loader/helpers.lua:", problem)
+      assert.matches("^%S*spec.loader.helpers.lua:", problem)
     end
   end)
 

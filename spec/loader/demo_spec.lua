@@ -1,5 +1,8 @@
 local support = require "spec.support"
 
+-- spec/windows/package_spec.lua runs it on unpacked files.
+support.require_linux "shstore.data"
+
 describe("the demo", function()
   it("computes the true statistics of Fashion-MNIST, and learns from it", function()
     local output = support.start("examples/demo.lua"):get()

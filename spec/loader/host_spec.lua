@@ -33,6 +33,7 @@ describe("a loader in its host", function()
   end)
 
   it("goes on through a SIGTERM for the whole group, which the caller handles", function()
+    support.require_linux "SIGTERM"
     local parent = support.start(GATED_LOADER .. [[
       ffi.cdef "void *signal(int, void *); int getpid(void);"
       ffi.C.signal(15, ffi.C.getpid)

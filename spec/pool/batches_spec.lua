@@ -81,7 +81,7 @@ local function describe_batches(new_pool)
     pool:parallel_for(1, square)
     pool:imap(square, { 1 })()
     pool:imap(square, { 1 }, { ordered = false })()
-    assert.same({ 0, true }, { calls, posix.readable(pool:fd()) })
+    assert.same({ 0, true }, { calls, support.is_windows or posix.readable(pool:fd()) })
     assert.same({ 1, 1 }, { pool:poll(), calls })
   end)
 
