@@ -107,7 +107,7 @@ helpers.each_start(describe, "futures", function(new_pool)
     local pool, gate = new_pool { workers = 1 }, helpers.gate()
     local pid = pool:pids()[1]
     local future = pool:submit(function()
-      local small = shstore.new("int8", 1, { shared = helpers.BY_DESCRIPTOR })
+      local small = shstore.new("int8", 1, { shared = support.FD_OR_NAME })
       return helpers.pass(gate, shstore.new("int8", 1e6), small)
     end)
     helpers.await_arrivals(gate, 1)

@@ -10,8 +10,6 @@ local is_windows = jit.os == "Windows"
 helpers.USUAL = is_windows and "spawn" or "fork"
 helpers.CRASHED = is_windows and "killed by an access violation" or "killed by SIGSEGV"
 helpers.KILLED = is_windows and "killed, with exit status 137" or "SIGKILL.*out%-of%-memory killer"
---- The method for a storage that should have a descriptor, where any can.
-helpers.BY_DESCRIPTOR = is_windows and "heap" or "fd"
 
 ffi.cdef [[
   int pool_spec_getpid(void) __asm__("getpid");

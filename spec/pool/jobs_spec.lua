@@ -202,7 +202,7 @@ helpers.each_start(describe, "a pool's jobs", function(new_pool, start)
 
   it("keeps an argument alive after the caller has released it", function()
     local pool = new_pool { workers = 1 }
-    for _, method in ipairs { "heap", helpers.BY_DESCRIPTOR, "name" } do
+    for _, method in ipairs { "heap", support.FD_OR_NAME, "name" } do
       local gate = helpers.gate()
       pool:submit(helpers.pass, gate)
       local storage = shstore.new("int32", 4, { shared = method }):fill(9)

@@ -21,12 +21,12 @@ for _, start in ipairs { "fresh", "spawn" } do
     it("holds none of the caller's storages", function()
       local name, path = support.unique_name(), support.tmpdir() .. "/mapped.npy"
       assert(shstore.new("int8", 10):save(path))
-      local queued = shstore.new("int8", 1, { shared = helpers.BY_DESCRIPTOR })
+      local queued = shstore.new("int8", 1, { shared = support.FD_OR_NAME })
       local bytes = shstore.encode(queued)
       queued:release()
       local held = {
         shstore.new("uint8", 1e6),
-        shstore.new("uint8", 10, { shared = helpers.BY_DESCRIPTOR }),
+        shstore.new("uint8", 10, { shared = support.FD_OR_NAME }),
         shstore.new("uint8", 10, { name = name }),
         shstore.channel(),
         assert(shstore.load(path, { mode = "read" })),
@@ -48,7 +48,7 @@ for _, start in ipairs { "fresh", "spawn" } do
     end)
 
     it("can be sent a storage that was made before it", function()
-      for _, method in ipairs { "heap", helpers.BY_DESCRIPTOR, "name" } do
+      for _, method in ipairs { "heap", support.FD_OR_NAME, "name" } do
         local storage = shstore.new("int8", 3, { shared = method })
         new_pool({ workers = 1 }):call(function()
           storage:fill(5)

@@ -9,7 +9,7 @@ local PRIORITIES = { "normal", "low", "normal", "high" }
 
 local function job(runs, i)
   runs:atomic_add(i, 1)
-  local method = i == 2 and "fd" or "heap"
+  local method = i == 2 and jit.os ~= "Windows" and "fd" or "heap"
   return shstore.new("int32", 1, { shared = method }):fill(i), ("x"):rep(i == 3 and 1000 or 0)
 end
 
@@ -43,6 +43,12 @@ local function run_jobs(pool)
   for i = 1, JOBS do
     local view = pool:with { priority = PRIORITIES[i] }
     futures[i] = i == 1 and view:submit_to(1, job, runs, i) or view:submit(job, runs, i)
+  end
+  if support.is_windows then
+    for _, future in ipairs(futures) do
+      assert(shstore.select({ future }, 30))
+    end
+    return count_deaths(futures, runs)
   end
   local left = JOBS
   while left > 0 do
@@ -140,6 +146,7 @@ describe("a pool", function()
   end)
 
   it("still delivers a descriptor that it cannot pass", function()
+    support.require_linux "passing descriptors"
     probes.each_call({ prefix = "sendmsg" }, function(probe)
       local pool = assert(start_under(probe, { workers = 1 }))
       assert.equal(2, pool:call(job, shstore.new("int32", JOBS), 2)[1])
@@ -207,13 +214,14 @@ describe("a pool", function()
     end)
   end
 
-  for _, start in ipairs { "fork", "fresh", "spawn" } do
+  for _, start in ipairs(support.is_windows and { "spawn" } or { "fork", "fresh", "spawn" }) do
     it("raises a clear error when any call of the caller fails (" .. start .. ")", function()
       local calls = probes.each_call(function(probe)
         local pool
         local ok, problem = probe:pcall(function()
           pool = shstore.pool { workers = 1, start = start, init = os.clock }
-          pool:fd()
+          shstore.select({ pool:submit(os.clock) }, 30)
+          assert(support.is_windows or pool:fd())
           for i = 1, JOBS do
             assert(
               pool:call(job, shstore.new("int32", JOBS), i, ("x"):rep(500), helpers.gate())[1] == i
