@@ -119,6 +119,18 @@ describe("a dictionary", function()
     assert.same({ 5, 5 }, { dict:get("replies"):receive(0), dict:get("inner"):get "n" })
   end)
 
+  it("that has grown is shared with workers of every start method", function()
+    for _, start in ipairs(support.is_windows and { "spawn" } or { "fork", "fresh", "spawn" }) do
+      local dict = shstore.dict():set("large", ("x"):rep(10000))
+      local pool = shstore.pool { workers = 1, start = start }
+      pool:call(function()
+        dict:set("larger", dict:get("large"):rep(10))
+      end)
+      pool:close()
+      assert.equal(100000, #dict:get "larger")
+    end
+  end)
+
   it("moves to a name with its keys, times and storages", function()
     local dict, name = shstore.dict { bytes = 2 ^ 18 }, support.unique_name()
     for i = 1, 1000 do

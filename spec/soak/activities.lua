@@ -3,7 +3,7 @@ local shstore = require "shstore"
 local stamps = require "spec.soak.stamps"
 local support = require "spec.support"
 
-local KEPT, NAMES = 12, 4
+local KEPT, NAMES, CACHED = 12, 4, 24
 
 ---@class soak.Actor
 ---@field kept table<integer, { storage: shstore.Storage, stamp: integer }>
@@ -12,6 +12,8 @@ local KEPT, NAMES = 12, 4
 ---@field post any a named channel, for anything
 ---@field mutex any
 ---@field ledger shstore.Storage two numbers that are equal whenever the mutex is free
+---@field cache shstore.Dict on the common heap, for storages of that heap
+---@field counts shstore.Dict a named one, which is often full
 ---@field pool? shstore.Pool
 
 local function pick(list)
@@ -115,6 +117,46 @@ local function keep_ledger(actor)
     assert(news == "EOWNERDEAD" or ledger:atomic_load(2) == first, "the mutex let two in")
     ledger:atomic_store(1, first + 1):atomic_store(2, first + 1)
     actor.mutex:unlock()
+  end
+end
+
+local function check_cached(value)
+  assert(#value[3] == value[2] % 3000, "a dictionary's value is torn")
+  return stamps.check(value[1], value[2]), value[2]
+end
+
+--- The dictionary grows and shrinks, and its storages outlive whoever stored them.
+local function cache_storage(actor)
+  local cache, stamp = actor.cache, stamps.random()
+  if not actor.is_stranger then
+    local value = { stamps.new(stamp), stamp, ("x"):rep(stamp % 3000) }
+    assert(cache:set(math.random(CACHED), value, pick { 0.01, 600 }))
+    value[1]:release()
+  end
+  local value, problem = cache:get(math.random(CACHED))
+  assert(not problem, problem)
+  if value then
+    replace_kept(actor, check_cached(value))
+  end
+  assert(cache:set(math.random(CACHED), nil))
+  if math.random(40) == 1 then
+    for _, cached in cache:pairs() do
+      check_cached(cached):release()
+    end
+    cache:clear()
+  end
+end
+
+--- A count only rises, and each text is one letter, as many times as that letter says.
+local function count_and_store(actor)
+  local counts = actor.counts
+  for _ = 1, 50 do
+    local before = counts:get "count"
+    assert(counts:incr "count" > before, "a count was lost")
+    local letter, text = math.random(255), counts:get(math.random(400))
+    assert(not text or text == text:sub(1, 1):rep(3 * text:byte()), "a text is torn")
+    text = math.random(8) > 1 and string.char(letter):rep(3 * letter) or nil
+    expect("ENOSPC", counts:set(math.random(400), text, pick { 0.01, 600 }))
   end
 end
 
@@ -256,6 +298,8 @@ return {
     [post_storage] = 60,
     [contend_for_name] = 20,
     [keep_ledger] = 40,
+    [cache_storage] = 40,
+    [count_and_store] = 20,
     [fork] = 3,
     [with_workers(run_jobs)] = 20,
     [with_workers(run_loop)] = 10,

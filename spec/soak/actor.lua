@@ -39,7 +39,7 @@ end
 ---@param role "child"|"stranger"
 return function(role, number, seed, ...)
   local actor, handles = { kept = {}, is_stranger = role == "stranger" }, { ... }
-  for i, name in ipairs { "board", "queue", "post", "mutex", "ledger" } do
+  for i, name in ipairs { "board", "queue", "post", "mutex", "ledger", "cache", "counts" } do
     actor[name] = assert(shstore.open(handles[i]))
   end
   -- So that the killer keeps its pace on a busy machine.

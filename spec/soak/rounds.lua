@@ -32,6 +32,8 @@ local function new_round(counts)
     shstore.channel(8, { shared = "name" }),
     shstore.mutex(),
     shstore.new("int32", 2),
+    shstore.dict(),
+    shstore.dict { shared = "name", bytes = 2 ^ 16 }:set("count", 0),
   }
   round.board = round.shared[1]
   for i, object in ipairs(round.shared) do
