@@ -20,5 +20,6 @@ $(FUZZERS:%=run-fuzzer-%): run-fuzzer-%: $(BUILD)/spec/fuzz/%
 	  $(wildcard spec/fuzz/seeds/$*) 2>$<.log || { tail -n 60 $<.log; exit 1; }
 	@sed -n 's/^Done /$*: /p' $<.log
 
-$(FUZZERS:%=$(BUILD)/spec/fuzz/%): %: %.o $(ARCHIVE)
+# Not the archive, from which the linker would leave out the files that only define a content.
+$(FUZZERS:%=$(BUILD)/spec/fuzz/%): %: %.o $(CORE_OBJECTS) $(BINDING_OBJECTS)
 	$(LINK) -fsanitize=fuzzer -Wl,--export-dynamic,--no-as-needed $(LUAJIT_LIBS)
