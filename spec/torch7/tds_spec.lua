@@ -133,6 +133,13 @@ describe("a tds.AtomicCounter", function()
 end)
 
 describe("tds", function()
+  it("reads the copies that version 1 stored", function()
+    local bytes = support.read_file(support.root .. "/spec/fixtures/message-v1-tds.bin")
+    local hash, counter = unpack((assert(shstore.decode(bytes))))
+    assert.same({ list = { 1, nil, "three" }, [true] = 2.5 }, plain(hash))
+    assert.same({ 4, 7 }, { #hash.list, counter:get() })
+  end)
+
   it("compiles into loops", function()
     local hash, vec, counter = tds.Hash(), tds.Vec(), tds.AtomicCounter()
     support.assert_compiled(function()
