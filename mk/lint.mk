@@ -1,9 +1,9 @@
 # The formatters and linters. `make lint FILES="a.c b.lua"` checks only those.
 
-FILES ?= $(shell find $(wildcard csrc addons lua spec bench examples scripts .ci) -type f)
+FILES ?= $(shell find $(wildcard csrc addons lua python spec bench examples scripts .ci) -type f)
 C_FILES = $(filter %.c %.h %.cpp,$(FILES))
 LUA_FILES = $(filter %.lua,$(FILES))
-PYTHON_FILES = $(filter %.py,$(FILES))
+PYTHON_FILES = $(filter %.py %.pyi,$(FILES))
 SHELL_FILES = $(shell grep -ls '^.!/.*[/ ]\(ba\)\?sh$$' $(FILES) /dev/null)
 
 # $(call with,PROGRAM,OPTIONS,FILES) runs a tool, unless there is nothing to run it on.
@@ -32,7 +32,7 @@ lint-lua:
 
 lint-python:
 	@$(call with,ruff,check --quiet,$(PYTHON_FILES))
-	@$(call with,mypy,--no-error-summary,$(filter-out spec/%,$(PYTHON_FILES)))
+	@$(call with,mypy,--no-error-summary,$(filter-out spec/% python/tests/%,$(PYTHON_FILES)))
 
 lint-shell:
 	@$(call with,shellcheck,,$(SHELL_FILES))
@@ -55,7 +55,7 @@ lint-tidy: $(patsubst %,$(BUILD)/lint/%.tidy,$(filter %.c,$(FILES)))
 ANALYSER_BUDGET := -Xclang -analyzer-config -Xclang max-nodes=75000
 
 # With the probes on, the analyser also follows the paths on which a call fails.
-$(BUILD)/lint/%.tidy: % .clang-tidy $(filter %.h,$(C_SOURCES)) $(wildcard addons/*/*.h)
+$(BUILD)/lint/%.tidy: % .clang-tidy $(filter %.h,$(C_SOURCES)) $(wildcard addons/*/*.h python/*/*.h)
 	@$(call require,clang-tidy) && mkdir -p $(@D)
 	@clang-tidy --quiet $< -- $(SHS_CFLAGS) $(LUAJIT_CFLAGS) $(FLAGS_probes) $(ANALYSER_BUDGET) >$@ 2>&1 || \
 	  { grep -v 'warnings\? generated' $@; exit 1; }

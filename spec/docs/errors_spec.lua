@@ -5,7 +5,8 @@ local PAGE = "docs/reference/errors.md"
 -- The library's source, with each string that is written in pieces joined onto one line.
 local function read_source()
   local texts = { support.read_file "Makefile" }
-  local paths = support.start({ "find", "csrc", "addons", "lua", "-type", "f" }):get()
+  local paths =
+    support.start({ "find", "csrc", "addons", "lua", "mk", "python/shstore", "-type", "f" }):get()
   for path in paths:gmatch "[^\n]+" do
     local text = support.read_file(path):gsub('\\"', "\0"):gsub('"%s+%u[%w_]*%s+"', "")
     text = text:gsub('"%s*\n%s*%.?%.?%s*"', "")
