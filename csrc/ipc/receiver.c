@@ -85,12 +85,17 @@ static void update(struct shs_receiver *receiver) {
     (void)shs_os_wake(&receiver->orders, 1);
 }
 
-void shs_receivers_update_watched(const struct shs_memory *memory) {
+void shs_receivers_update_watched(const struct shs_memory *memory, bool has_timed_out) {
   shs_process_lock();
   for (struct shs_receiver *receiver = *list_for(memory); receiver != NULL;
-       receiver = receiver->next)
-    if (receiver->memory == memory)
-      update(receiver);
+       receiver = receiver->next) {
+    if (receiver->memory != memory)
+      continue;
+    bool was_readable = receiver->is_readable;
+    update(receiver);
+    if (has_timed_out && was_readable && receiver->is_readable)
+      shs_os_notifier_set(receiver->descriptor);
+  }
   shs_process_unlock();
 }
 

@@ -52,12 +52,18 @@ int shs_receiver_descriptor(struct shs_receiver *receiver, struct shs_os_handle 
  * cannot fail. */
 int shs_receiver_select(struct shs_receiver *receiver, struct shs_os_handle selector);
 
-void shs_receivers_update_watched(const struct shs_memory *memory);
-/* Brings the descriptors of this process up to date at once. Call it after making news, and after a
- * receive has timed out. */
+void shs_receivers_update_watched(const struct shs_memory *memory, bool has_timed_out);
+/* Brings the descriptors of this process up to date at once. Call it after making news. */
 static inline void shs_receivers_update(const struct shs_memory *memory) {
   if (shs_memory_has(memory, SHS_MEMORY_WATCHED))
-    shs_receivers_update_watched(memory);
+    shs_receivers_update_watched(memory, false);
+}
+
+/* The same, after a receive has timed out. If news has come since, a descriptor that is readable
+ * already is set again, for an edge-triggered loop would otherwise never hear of it. */
+static inline void shs_receivers_note_timeout(const struct shs_memory *memory) {
+  if (shs_memory_has(memory, SHS_MEMORY_WATCHED))
+    shs_receivers_update_watched(memory, true);
 }
 
 #endif

@@ -1,3 +1,4 @@
+local ffi = require "ffi"
 local helpers = require "spec.topics.helpers"
 local posix = require "spec.support.posix"
 local shstore = require "shstore"
@@ -7,6 +8,24 @@ local code, readable = helpers.code, posix.readable
 
 local function count_threads()
   return #support.list_directory "/proc/self/task"
+end
+
+--- Gives a function that waits for the descriptor's next edge, as nginx or Go would.
+local function watch_edges(fd)
+  ffi.cdef [[
+    int epoll_create1(int flags);
+    int epoll_ctl(int epoll, int operation, int fd, void *event);
+    int epoll_wait(int epoll, void *events, int most, int milliseconds);
+  ]]
+  local ADD, EDGES_OF_INPUT = 1, 0x80000001
+  local epoll, event = ffi.C.epoll_create1(0), ffi.new("uint32_t[4]", { EDGES_OF_INPUT, 0 })
+  support.defer(function()
+    posix.C.close(epoll)
+  end)
+  assert.equal(0, ffi.C.epoll_ctl(epoll, ADD, fd, event))
+  return function()
+    return ffi.C.epoll_wait(epoll, event, 1, 10000) == 1
+  end
 end
 
 local KINDS = {
@@ -68,6 +87,34 @@ for kind, case in pairs(KINDS) do
         for _, value in ipairs(helpers.drain(source)) do
           last = value
           replies:send(value)
+        end
+      end
+      sender:get()
+    end)
+
+    it("has an edge for a value that comes just as a receive times out", function()
+      local source, taken, COUNT = case.make(), shstore.new("int32", 1), 300
+      local await_edge = watch_edges(source:fd())
+      local sender = support.fork(function()
+        for i = 1, COUNT do
+          put(source, i)
+          for _ = 1, 2e4 do -- a wake-up would come too late for the race
+            if taken:atomic_load(1) == i then
+              break
+            end
+          end
+          taken:wait(1, i - 1)
+        end
+      end)
+      while taken[1] < COUNT do
+        assert(await_edge(), "the loop was not told of a value")
+        for value in
+          function()
+            return (source:receive(0))
+          end
+        do
+          taken:atomic_store(1, value)
+          taken:notify(1)
         end
       end
       sender:get()

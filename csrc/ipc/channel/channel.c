@@ -145,7 +145,7 @@ int shs_channel_receive(const struct shs_storage *channel, struct shs_receipt **
   if (shs_queue_length(queue) > 0)
     shs_event_wake_one(&queue->senders.done);
   if (status == -ETIMEDOUT)
-    shs_receivers_update(channel->memory);
+    shs_receivers_note_timeout(channel->memory);
   return explain(status, "a message");
 }
 

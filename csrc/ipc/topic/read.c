@@ -119,7 +119,7 @@ int shs_topic_receive(struct shs_receiver *receiver, struct shs_incoming *incomi
       status = take_next(receiver, incoming, number);
   } while (status == -EAGAIN);
   if (status == -ETIMEDOUT)
-    shs_receivers_update(receiver->memory);
+    shs_receivers_note_timeout(receiver->memory);
   return shs_wait_explain(status, "news on the topic");
 }
 
