@@ -5,12 +5,19 @@
 
 enum orders { REST, WATCH, STOP };
 
+/* The most threads that are kept in case their receivers are selected again. Lua's collector knows
+ * nothing of threads, and can leave thousands of dropped objects before it runs. */
+#define MOST_IDLE_THREADS 64
+
 /* The receivers that have threads, in lists by their memory. */
 #define LIST_BITS 6
 static struct shs_receiver *lists[1 << LIST_BITS];
 
-/* Held while a thread is started, which cannot be done under the process lock. */
-static struct shs_os_lock starting = SHS_OS_LOCK_INIT;
+/* Held to start or stop a thread, which cannot be done under the process lock, and to give one
+ * work, so that it is not stopped as idle meanwhile. */
+static struct shs_os_lock threads_lock = SHS_OS_LOCK_INIT;
+static bool has_new_thread; /* since idle ones were last counted */
+static uint64_t selects;    /* under the process lock */
 
 static struct shs_receiver **list_for(const struct shs_memory *memory) {
   return &lists[((uintptr_t)memory * UINT64_C(0x9e3779b97f4a7c15)) >> (64 - LIST_BITS)];
@@ -44,16 +51,26 @@ static void close_descriptor(struct shs_receiver *receiver) {
 
 /* A child has none of the threads, and must not clear its parent's notifiers. */
 static void forget_watches(void) {
-  starting = (struct shs_os_lock)SHS_OS_LOCK_INIT;
+  threads_lock = (struct shs_os_lock)SHS_OS_LOCK_INIT;
   for (size_t i = 0; i < 1 << LIST_BITS; i++) {
     for (struct shs_receiver *receiver; (receiver = lists[i]) != NULL;) {
       unlist(receiver);
       close_descriptor(receiver);
       receiver->selector = SHS_NO_HANDLE;
-      receiver->orders = REST;
       receiver->has_thread = false;
     }
   }
+}
+
+__attribute__((constructor)) static void watch_forks(void) {
+  static struct shs_fork_hooks hooks = {.in_child = forget_watches};
+  shs_process_lock();
+  shs_process_on_fork(&hooks);
+  shs_process_unlock();
+}
+
+static bool is_idle(const struct shs_receiver *receiver) {
+  return !shs_os_handle_is_set(receiver->descriptor) && !shs_os_handle_is_set(receiver->selector);
 }
 
 static void set_readable(struct shs_receiver *receiver, bool is_readable) {
@@ -78,8 +95,7 @@ static void update(struct shs_receiver *receiver) {
     shs_os_notifier_set(receiver->selector);
     receiver->selector = SHS_NO_HANDLE;
   }
-  if (has_news ||
-      !(shs_os_handle_is_set(receiver->descriptor) || shs_os_handle_is_set(receiver->selector)))
+  if (has_news || is_idle(receiver))
     receiver->orders = REST;
   else if (atomic_exchange(&receiver->orders, WATCH) == REST)
     (void)shs_os_wake(&receiver->orders, 1);
@@ -129,13 +145,14 @@ static void obey_orders(void *context) {
 
 /* It is listed first, so that a fork from another thread cannot miss it. */
 static int start_thread(struct shs_receiver *receiver) {
-  static struct shs_fork_hooks hooks = {.in_child = forget_watches};
   shs_process_lock();
-  shs_process_on_fork(&hooks);
+  receiver->orders = REST;
+  receiver->has_stopped = false;
   enlist(receiver);
   shs_process_unlock();
   int status = shs_os_thread_start(&receiver->thread, obey_orders, receiver);
   receiver->has_thread = status == 0;
+  has_new_thread = true;
   if (status == 0)
     return 0;
   shs_process_lock();
@@ -146,28 +163,49 @@ static int start_thread(struct shs_receiver *receiver) {
                   "free memory and the number of processes (ulimit -u)");
 }
 
-static int need_thread(struct shs_receiver *receiver) {
-  if (receiver->has_thread)
-    return 0;
-  shs_os_lock(&starting);
-  int status = receiver->has_thread ? 0 : start_thread(receiver);
-  shs_os_unlock(&starting);
-  return status;
-}
-
-/* The thread may be just about to wait on the event, and would then miss one rousing. */
+/* The thread may be just about to wait on the event, and would then miss one rousing. That wakes
+ * every waiter, so it is spared at first if the thread should be at rest. */
 static void stop_thread(struct shs_receiver *receiver) {
   shs_process_lock();
-  receiver->orders = STOP;
-  unlist(receiver);
+  bool rouses = atomic_exchange(&receiver->orders, STOP) == WATCH;
   close_descriptor(receiver);
   shs_process_unlock();
   (void)shs_os_wake(&receiver->orders, 1);
-  while (!receiver->has_stopped) {
-    shs_event_rouse(receiver->source->event(receiver->memory));
+  for (; !receiver->has_stopped; rouses = true) {
+    if (rouses)
+      shs_event_rouse(receiver->source->event(receiver->memory));
     (void)shs_os_wait(&receiver->has_stopped, false, shs_os_now() + SHS_MILLISECOND);
   }
   shs_os_thread_join(&receiver->thread);
+  /* Only now may the memory move. */
+  shs_process_lock();
+  receiver->has_thread = false;
+  unlist(receiver);
+  shs_process_unlock();
+}
+
+/* The idle receiver that was selected longest ago, if there are too many. */
+static struct shs_receiver *find_surplus(void) {
+  struct shs_receiver *oldest = NULL;
+  size_t count = 0;
+  shs_process_lock();
+  for (size_t i = 0; i < 1 << LIST_BITS; i++) {
+    for (struct shs_receiver *receiver = lists[i]; receiver != NULL; receiver = receiver->next) {
+      count += is_idle(receiver);
+      if (is_idle(receiver) && (oldest == NULL || receiver->selected_at < oldest->selected_at))
+        oldest = receiver;
+    }
+  }
+  shs_process_unlock();
+  return count > MOST_IDLE_THREADS ? oldest : NULL;
+}
+
+void shs_receivers_end_surplus_threads(void) {
+  shs_os_lock(&threads_lock);
+  for (struct shs_receiver *receiver; has_new_thread && (receiver = find_surplus()) != NULL;)
+    stop_thread(receiver);
+  has_new_thread = false;
+  shs_os_unlock(&threads_lock);
 }
 
 struct shs_receiver *shs_receiver_new(struct shs_memory *memory, const struct shs_source *source) {
@@ -182,8 +220,10 @@ struct shs_receiver *shs_receiver_new(struct shs_memory *memory, const struct sh
 }
 
 void shs_receiver_free(struct shs_receiver *receiver) {
+  shs_os_lock(&threads_lock);
   if (receiver->has_thread)
     stop_thread(receiver);
+  shs_os_unlock(&threads_lock);
   shs_os_free(receiver);
 }
 
@@ -194,10 +234,8 @@ bool shs_receiver_has_news(const struct shs_receiver *receiver) {
   return has_news;
 }
 
-int shs_receiver_descriptor(struct shs_receiver *receiver, struct shs_os_handle *descriptor) {
-  int status = need_thread(receiver);
-  if (status < 0)
-    return status;
+static int open_descriptor(struct shs_receiver *receiver, struct shs_os_handle *descriptor) {
+  int status = 0;
   shs_process_lock();
   if (!shs_os_handle_is_set(receiver->descriptor)) {
     status = shs_os_notifier_open(&receiver->descriptor);
@@ -209,16 +247,32 @@ int shs_receiver_descriptor(struct shs_receiver *receiver, struct shs_os_handle 
   return status < 0 ? shs_fail_system(status, "cannot make a descriptor to watch") : 0;
 }
 
-/* When a select ends, the thread goes on waiting. The next select then has nothing to do for it. */
-int shs_receiver_select(struct shs_receiver *receiver, struct shs_os_handle selector) {
-  bool begins = shs_os_handle_is_set(selector);
-  int status = begins ? need_thread(receiver) : 0;
-  if (status < 0)
-    return status;
-  shs_process_lock();
-  receiver->selector = selector;
-  if (begins)
+int shs_receiver_descriptor(struct shs_receiver *receiver, struct shs_os_handle *descriptor) {
+  shs_os_lock(&threads_lock);
+  int status = receiver->has_thread ? 0 : start_thread(receiver);
+  if (status == 0)
+    status = open_descriptor(receiver, descriptor);
+  shs_os_unlock(&threads_lock);
+  return status;
+}
+
+int shs_receiver_begin_select(struct shs_receiver *receiver, struct shs_os_handle selector) {
+  shs_os_lock(&threads_lock);
+  int status = receiver->has_thread ? 0 : start_thread(receiver);
+  if (status == 0) {
+    shs_process_lock();
+    receiver->selector = selector;
+    receiver->selected_at = ++selects;
     update(receiver);
+    shs_process_unlock();
+  }
+  shs_os_unlock(&threads_lock);
+  return status;
+}
+
+/* The thread goes on waiting, so that the next select has nothing to do for it. */
+void shs_receiver_end_select(struct shs_receiver *receiver) {
+  shs_process_lock();
+  receiver->selector = SHS_NO_HANDLE;
   shs_process_unlock();
-  return 0;
 }

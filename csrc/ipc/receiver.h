@@ -32,6 +32,7 @@ struct shs_receiver {
   struct shs_os_handle descriptor; /* a notifier, once one is asked for */
   bool is_readable;
   struct shs_os_handle selector; /* the notifier of a select that is sleeping */
+  uint64_t selected_at;          /* counted in selects */
   _Atomic uint32_t orders;       /* for the thread */
   _Atomic uint32_t has_stopped;
   _Atomic bool has_thread;
@@ -48,9 +49,11 @@ bool shs_receiver_has_news(const struct shs_receiver *receiver);
 /* Readable from when there is news until a receive times out. A forked child has to ask anew. */
 int shs_receiver_descriptor(struct shs_receiver *receiver, struct shs_os_handle *descriptor);
 
-/* Has `selector` set when there is news, which may be now, until it is called with none. That call
- * cannot fail. */
-int shs_receiver_select(struct shs_receiver *receiver, struct shs_os_handle selector);
+/* Between these two, `selector` is set when there is news, which may be now. */
+int shs_receiver_begin_select(struct shs_receiver *receiver, struct shs_os_handle selector);
+void shs_receiver_end_select(struct shs_receiver *receiver);
+/* Bounds the threads that earlier selects have left. Call it once all of a list has begun. */
+void shs_receivers_end_surplus_threads(void);
 
 void shs_receivers_update_watched(const struct shs_memory *memory, bool has_timed_out);
 /* Brings the descriptors of this process up to date at once. Call it after making news. */

@@ -43,12 +43,13 @@ static int sleep_with(struct shs_os_handle selector, const struct shs_selection 
                       struct shs_wait *wait) {
   int status = 0;
   for (size_t i = 0; i < selection->count && status == 0; i++)
-    status = shs_receiver_select(selection->entries[i].receiver, selector);
+    status = shs_receiver_begin_select(selection->entries[i].receiver, selector);
+  shs_receivers_end_surplus_threads();
   if (status == 0 && (status = await_descriptors(selection, wait)) < 0 && status != -EINTR &&
       status != -ETIMEDOUT)
     status = shs_fail_system(status, "select cannot wait");
   for (size_t i = 0; i < selection->count; i++)
-    (void)shs_receiver_select(selection->entries[i].receiver, SHS_NO_HANDLE);
+    shs_receiver_end_select(selection->entries[i].receiver);
   return status;
 }
 

@@ -1,4 +1,5 @@
 local helpers = require "spec.topics.helpers"
+local posix = require "spec.support.posix"
 local shstore = require "shstore"
 local support = require "spec.support"
 
@@ -108,6 +109,32 @@ describe("select", function()
       sum = sum + assert(channels[shstore.select(channels)]:receive(0))
     end
     assert.equal(200 * 201 / 2, sum)
+    sender:get()
+  end)
+
+  it("leaves few threads behind, and wakes for an object that has lost its own", function()
+    local function count_threads()
+      return #support.list_directory "/proc/self/task"
+    end
+    local before, watched, replies = count_threads(), shstore.channel(), {}
+    local fd = watched:fd()
+    for i = 1, 100 do
+      replies[i] = shstore.channel()
+      repeat -- until it has had time to sleep
+        assert.equal("ETIMEDOUT", code(shstore.select({ replies[i] }, 0.001)))
+      until count_threads() > before + math.min(i, 64)
+    end
+    support.wait_until(function()
+      return count_threads() <= before + 1 + 64 + 1
+    end, "the older threads to end")
+    local parent = posix.C.getpid()
+    local sender = support.fork(function()
+      support.wait_state(parent, "S")
+      replies[1]:send(1)
+      watched:send(2)
+    end)
+    assert.equal(1, shstore.select(replies))
+    assert.is_true(posix.readable(fd, 30))
     sender:get()
   end)
 
