@@ -111,6 +111,11 @@ $(WINDOWS_C_TESTS): %.exe: %.o $(C_HARNESS)
 	$(LINK) -static -pthread
 $(BUILD)/spec/c/convert_test.exe: $(BUILD)/spec/c/convert_model.o
 
+windows-test-programs: $(BUILD)/spec/windows/pytorch_stand_in.exe \
+  $(BUILD)/bin/spec/windows/cudart_stand_in.dll
+$(BUILD)/spec/windows/pytorch_stand_in.exe: %.exe: %.o
+	$(LINK)
+
 $(BUILD)/bin/spec/%.dll: $(BUILD)/spec/%.o $(WINDOWS_TOOLS)/bin/lua51.dll
 	$(LINK) -shared
 

@@ -74,9 +74,9 @@ static void measure(struct shs_cuda_block *block) {
 
 static int import(struct shs_cuda_block *block, const shs_cudart_handle *handle) {
   void *base = NULL;
-  int status =
-      shs_cuda_check(shs_cudart.cudaIpcOpenMemHandle(&base, *handle, SHS_CUDART_LAZY_PEER_ACCESS),
-                     "open another process's device memory");
+  int status = shs_cuda_check_ipc(
+      shs_cudart.cudaIpcOpenMemHandle(&base, *handle, SHS_CUDART_LAZY_PEER_ACCESS),
+      "open another process's device memory");
   if (status < 0)
     return status;
   block->base = base;
@@ -150,8 +150,8 @@ int shs_cuda_block_export(struct shs_cuda_block *block, shs_cudart_handle *handl
     return previous;
   /* The driver need not write every byte, and handles are compared. */
   memset(handle, 0, sizeof *handle);
-  int status =
-      shs_cuda_check(shs_cudart.cudaIpcGetMemHandle(handle, block->base), "export device memory");
+  int status = shs_cuda_check_ipc(shs_cudart.cudaIpcGetMemHandle(handle, block->base),
+                                  "export device memory");
   if (status == 0)
     set_handle(block, handle);
   return shs_cuda_leave(block->device, previous, status);

@@ -40,3 +40,12 @@ int shs_cuda_check(shs_cudart_error error, const char *doing) {
   return shs_fail(remedy->code, "cannot %s: %s (%s)%s", doing, shs_cudart.cudaGetErrorString(error),
                   shs_cudart.cudaGetErrorName(error), remedy->advice);
 }
+
+int shs_cuda_check_ipc(shs_cudart_error error, const char *doing) {
+  int status = shs_cuda_check(error, doing);
+  if (error == SHS_CUDART_NOT_SUPPORTED)
+    shs_error_set("%s; CUDA IPC is not available with this driver, as with many on Windows; use "
+                  "to(\"cpu\") and share that",
+                  shs_error_message());
+  return status;
+}

@@ -198,6 +198,7 @@ describe("the heap", function()
   end)
 
   it("keeps its storages, and makes new ones, in a host that closes every descriptor", function()
+    support.require_linux "closing every descriptor"
     local output = run [[
       local ffi = require "ffi"
       ffi.cdef "void closefrom(int);"
@@ -222,7 +223,8 @@ describe("the heap", function()
     ]]
     local handle, descriptors = other:read_line(), support.count_descriptors()
     local opened = assert(shstore.open(handle))
-    assert.equal(descriptors + 1, support.count_descriptors())
+    -- On Windows the liveness lock is a handle too.
+    assert.equal(descriptors + (support.is_windows and 2 or 1), support.count_descriptors())
     opened:release()
     assert.equal(descriptors, support.count_descriptors())
     other:get()

@@ -39,7 +39,9 @@ describe("map", function()
     assert.equal(s, s:fill(65):flush())
     assert.is_truthy(s:slice(2, 1):flush())
     assert.equal("AAA", read_file(path))
-    assert.equal("600\n", support.run({ "stat", "-c", "%a", path }).stdout)
+    if not support.is_windows then
+      assert.equal("600\n", support.run({ "stat", "-c", "%a", path }).stdout)
+    end
   end)
 
   it("grows a shared file to fit, and never cuts it", function()
@@ -93,9 +95,14 @@ describe("map", function()
 
   it("removes the path with unlink, and is then shared by descriptor", function()
     local s = map({ mode = "shared", count = 2, unlink = true }):fill(7)
-    assert.same({}, support.list_directory(directory))
     assert.equal("fd", s:sharing())
     assert.equal("7 7", helpers.open_elsewhere(s:share()))
+    if support.is_windows then
+      -- The file goes only with its last handle.
+      s:release()
+      support.collect()
+    end
+    assert.same({}, support.list_directory(directory))
   end)
 
   it("keeps a descriptor only with keep_fd", function()
@@ -130,10 +137,14 @@ describe("map", function()
     assert_fails("EINVAL", "3 bytes where 4", map { count = 4 })
     assert_fails("EINVAL", "too short", map { mode = "private", offset = 1, count = 3 })
     assert_fails("EINVAL", "too short", map { mode = "shared", offset = 4 })
+    assert_fails("ENAMETOOLONG", "too long", shstore.map("uint8", ("x"):rep(5000)))
+    if support.is_windows then
+      assert_fails("EISDIR", "directory", shstore.map("uint8", directory))
+      return assert_fails("ENODEV", "not a regular file", shstore.map("uint8", "NUL"))
+    end
     assert_fails("EISDIR", "not a regular file", shstore.map("uint8", directory))
     support.start({ "mkfifo", directory .. "/fifo" }):get()
     assert_fails("ENODEV", "not a regular file", shstore.map("uint8", directory .. "/fifo"))
-    assert_fails("ENAMETOOLONG", "too long", shstore.map("uint8", ("x"):rep(5000)))
   end)
 
   it("raises at the caller's line for misuse", function()
@@ -192,11 +203,11 @@ describe("map of a descriptor", function()
     local fd = helpers.open_descriptor(support.write_file(path, "abc"), "rw")
     local s = assert(shstore.map("uint8", fd, { mode = "shared", count = 4 }))
     assert.equal("fd", s:sharing())
-    assert.not_equal(fd, s:fd())
+    assert.is_true(support.is_windows or fd ~= s:fd())
     helpers.start("shstore.open(...)[4] = 100", { args = { s:share() } }):get()
     s:release()
     assert.equal("abcd", read_file(path))
-    assert.is_truthy(support.descriptors()[fd])
+    assert.equal("abcd", require("spec.support.posix").contents(fd))
   end)
 
   it("needs the access that its mode does, though the file is mapped already", function()
@@ -318,11 +329,11 @@ describe("a file that is mapped already", function()
     local writer = map { mode = "shared" }
     writer[2 * 4096 + 1] = 98
     assert.equal("ba", reader:bytes())
-    assert.is_true(reader == writer:slice(2 * 4096 + 1, 2))
-    assert.equal(1, mappings())
     assert.error_matches(function()
       reader[1] = 0
     end, "read%-only")
+    assert.equal(1, mappings())
+    assert.is_true(reader == writer:slice(2 * 4096 + 1, 2))
   end)
 
   it("takes addresses for no more than the range when they are limited", function()
@@ -348,6 +359,7 @@ describe("the handle of a mapping", function()
   end)
 
   it("is stale when the file is removed, though this process still maps it", function()
+    support.require_linux "removing a mapped file"
     local s = map { mode = "shared", count = 1 }
     os.remove(path)
     assert_fails("ESTALE", "removed", shstore.open(s:share()))
@@ -355,6 +367,7 @@ describe("the handle of a mapping", function()
   end)
 
   it("is stale when the file is replaced, even at once and with its inode", function()
+    support.require_linux "under wine, a file id that is never reused"
     for _ = 1, 200 do
       local s = shstore.map("uint8", support.write_file(path, "old"))
       local handle = s:share()

@@ -9,7 +9,7 @@ local NOBODY = 65534
 
 local function assert_nothing_left()
   assert.same({}, support.shm_names())
-  assert.equal(0, support.count_mappings "/dev/shm/")
+  assert.equal(0, rig.count_mapped())
 end
 
 describe("a bad name", function()
@@ -138,12 +138,13 @@ describe("past a limit", function()
       end, { limits = { nofile = 40 } })
       :get()
     assert.same({ "n" }, support.shm_names())
-    assert.equal(0, support.count_mappings "/dev/shm/")
+    assert.equal(0, rig.count_mapped())
     holder:kill()
   end)
 end)
 
 describe("an object of another program", function()
+  support.require_linux "/dev/shm"
   local makers = {
     ["with data"] = "head -c 9000 /dev/urandom >",
     ["that is empty"] = ": >",
@@ -187,7 +188,7 @@ describe("a damaged segment", function()
     local s = shstore.new("uint8", 10, { name = "n" })
     rig.truncate("n", 0)
     s:release()
-    assert.equal(0, support.count_mappings "/dev/shm/")
+    assert.equal(0, rig.count_mapped())
   end)
 
   for what, offset in pairs { size = 31, content = 60, type = 61, rank = 62, shape = 40064 } do
@@ -195,7 +196,7 @@ describe("a damaged segment", function()
       held_elsewhere()
       rig.patch("n", offset, "\255")
       assert_fails("EBADMSG", "the name 'n'", shstore.open "n")
-      assert.equal(0, support.count_mappings "/dev/shm/")
+      assert.equal(0, rig.count_mapped())
       assert.is_true(shstore.unlink "n")
     end)
   end
@@ -207,8 +208,10 @@ describe("a failed open", function()
       return shstore.from("int32", { 5 }, { name = "n" }):incref()
     end)
     assert_fails("EINVAL", "int32", shstore.open("n", { type = "float32" }))
-    assert.equal(1, rig.count "n")
-    assert.equal(0, support.count_mappings "/dev/shm/")
+    -- On Windows an incref is in the count too.
+    assert.equal(support.is_windows and 2 or 1, rig.count "n")
+    support.require_linux "a name that outlives its processes"
+    assert.equal(0, rig.count_mapped())
     owner:kill():wait()
     assert_fails("EINVAL", "int32", shstore.open("n", { type = "float32" }))
     assert.equal(5, shstore.open("n"):decref()[1])
@@ -263,6 +266,7 @@ describe("a second user", function()
 end)
 
 describe("a segment's mode", function()
+  support.require_linux "umask"
   for _, mask in ipairs { "000", "777" } do
     it_apart("is 0600 under umask " .. mask, function()
       local script = 'require("shstore").new("uint8", 1, { name = "n", persist = true })'

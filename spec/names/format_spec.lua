@@ -12,11 +12,13 @@ describe("the format of a name", function()
   it_apart("has PyTorch's count at byte 0 and the data at byte 64", function()
     local s = shstore.from("uint8", { 65, 66, 67 }, { name = "n" })
     assert.equal(1, rig.count "n")
-    assert.equal("ABC", support.read_file("/dev/shm/n"):sub(65, 67))
+    rig.patch("n", 65, "x")
+    assert.equal("AxC", s:bytes())
     assert.equal(0, tonumber(ffi.cast("uintptr_t", s:data()) % 64))
   end)
 
   it_apart("is still read as version 1 wrote it", function()
+    support.require_linux "a persistent name"
     support.write_file("/dev/shm/n", fixture)
     rig.gc()
     local s = assert(shstore.open "n")
@@ -27,6 +29,7 @@ describe("the format of a name", function()
   end)
 
   it_apart("is refused by number in a newer version, and left alone", function()
+    support.require_linux "a persistent name"
     local newer = fixture:sub(1, 4) .. "\2" .. fixture:sub(6, 52) .. "\0" .. fixture:sub(54)
     support.write_file("/dev/shm/n", newer)
     assert_fails("EPROTONOSUPPORT", "format version 2", shstore.open "n")

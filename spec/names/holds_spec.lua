@@ -21,6 +21,7 @@ end
 
 describe("an incref", function()
   it_apart("keeps a name from a sender's exit to a receiver's decref", function()
+    support.require_linux "a name that outlives its processes"
     support
       .fork(function()
         named():incref():release()
@@ -63,6 +64,7 @@ describe("an incref", function()
   end)
 
   it_apart("counts its grace period from the holder's end, not from the incref", function()
+    support.require_linux "the manager"
     local function age()
       rig.patch("n", 32, ("\0"):rep(8))
     end
@@ -100,6 +102,7 @@ describe("a message", function()
   end)
 
   it_apart("keeps it even if the sender had no descriptor to spare", function()
+    support.require_linux "a limit on descriptors"
     rig.set_grace(0)
     local s = named()
     local sender = rig.holder(function()
@@ -134,6 +137,7 @@ describe("a message", function()
   end)
 
   it_apart("outlives its sender for the grace period", function()
+    support.require_linux "a name that outlives its processes"
     local bytes = support.fork(message):get()
     rig.gc()
     assert.equal(7, shstore.decode(bytes)[1])
@@ -147,6 +151,7 @@ describe("a message", function()
     support.wait_gone(sender:kill().pid)
     rig.gc()
     assert.is_false(exists "n")
+    assert.equal(0, shstore.stats().live_bytes)
   end)
 
   it_apart("does not use up another's hold when it is decoded twice", function()
@@ -161,6 +166,7 @@ describe("a message", function()
   end)
 
   it_apart("is one of any number, from any number of senders", function()
+    support.require_linux "a name that outlives its processes"
     local s, messages = named(), {}
     local function encode_many()
       local list = {}
@@ -196,6 +202,7 @@ describe("a channel", function()
   end)
 
   it_apart("with a name keeps it after the sender's death, and takes it along", function()
+    support.require_linux "a name that outlives its processes"
     rig.set_grace(0)
     local owner = rig.holder(function()
       local channel = shstore.channel()

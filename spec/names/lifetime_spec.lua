@@ -5,6 +5,11 @@ local support = require "spec.support"
 
 local it_apart, exists, assert_fails = rig.apart(it), rig.exists, support.assert_fails
 
+-- Starting a process takes a hundred times longer under wine.
+local function rounds(count)
+  return support.is_windows and count / 10 or count
+end
+
 describe("a name", function()
   it("carries type, shape and data to an unrelated process, and writes back", function()
     local name = support.unique_name()
@@ -44,8 +49,9 @@ describe("a name", function()
       assert(shstore.open(s:share())),
       (assert(shstore.decode(shstore.encode(s)))),
     }
-    assert.equal(1, support.count_mappings "/dev/shm/")
-    assert.equal(before, support.count_descriptors())
+    assert.equal(1, rig.count_mapped())
+    -- On Windows it takes a handle for the section, and one for its event.
+    assert.equal(before + (support.is_windows and 2 or 0), support.count_descriptors())
     assert.equal(4, #all)
   end)
 
@@ -69,7 +75,7 @@ describe("a name", function()
   end)
 
   it_apart("goes when many holders let go at the same moment", function()
-    for _ = 1, 30 do
+    for _ = 1, rounds(30) do
       local s, go, children = shstore.new("uint8", 1, { name = "n" }), support.event(), {}
       for i = 1, 3 do
         children[i] = support.fork(function()
@@ -87,6 +93,7 @@ describe("a name", function()
   end)
 
   it_apart("is held by the child of a plain fork, and not dropped by one", function()
+    support.require_linux "fork"
     local s = shstore.from("uint8", { 9 }, { name = "n" })
     support
       .fork(function()
@@ -104,6 +111,7 @@ describe("a name", function()
   end)
 
   it_apart("is held by a process that has closed every descriptor", function()
+    support.require_linux "closing every descriptor"
     rig.holder(function()
       local s = shstore.new("uint8", 1, { name = "n" })
       for fd = 3, 255 do
@@ -124,7 +132,7 @@ describe("a name", function()
   end)
 
   it_apart("goes to exactly one of several makers, dead before or not", function()
-    for _ = 1, 10 do
+    for _ = 1, rounds(10) do
       local go, done, results, children = support.event(), support.event(), support.pipe(), {}
       for i = 1, 4 do
         children[i] = support.fork(function()
@@ -214,6 +222,7 @@ end)
 describe("a name that is removed while in use", function()
   local removers = {
     ["by another program"] = function(name)
+      support.require_linux "/dev/shm"
       return os.remove("/dev/shm/" .. name)
     end,
     ["by unlink"] = shstore.unlink,
@@ -231,6 +240,7 @@ describe("a name that is removed while in use", function()
   end
 
   it("is not confused with its successor", function()
+    support.require_linux "making a name that is still held"
     local name = support.unique_name()
     local old = shstore.from("int32", { 1 }, { name = name })
     local handle = old:share()
@@ -257,7 +267,7 @@ describe("a maker that is killed at a random moment", function()
       s:release()
     end
     math.randomseed(1)
-    for _ = 1, 200 do
+    for _ = 1, rounds(200) do
       local started = support.event()
       local maker = support.fork(function()
         started:set()

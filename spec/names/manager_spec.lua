@@ -4,6 +4,8 @@ local rig = require "spec.names.rig"
 local shstore = require "shstore"
 local support = require "spec.support"
 
+support.require_linux "the manager"
+
 local it_apart, exists = rig.apart(it), rig.exists
 
 local EPIPE = 32

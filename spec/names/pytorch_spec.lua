@@ -14,7 +14,9 @@ describe("export", function()
     assert.same({ "name", 12 }, { s:sharing(), nbytes })
     assert.equal(s, shstore.open(name))
     assert.equal(s, pytorch.open("float32", manager, name, nbytes))
-    assert.equal("OK", rig.connect(manager):register(name:sub(2)))
+    if not support.is_windows then
+      assert.equal("OK", rig.connect(manager):register(name:sub(2)))
+    end
   end)
 
   it("refuses what PyTorch would get wrong", function()
@@ -29,6 +31,7 @@ describe("export", function()
   end)
 
   it_apart("raises when there is no manager, and moves nothing", function()
+    support.require_linux "the manager"
     local s = shstore.new("uint8", 1)
     assert.error_matches(function()
       pytorch.export(s)
@@ -38,6 +41,7 @@ describe("export", function()
 end)
 
 describe("open", function()
+  support.require_linux "/dev/shm"
   local function segment(count)
     support.write_file("/dev/shm/torch_1", string.char(count) .. ("\0"):rep(63) .. "abcdefgh")
     return "/nonexistent/manager.sock", "/torch_1"
@@ -88,6 +92,7 @@ describe("open", function()
 end)
 
 describe("with PyTorch", function()
+  support.require_linux "PyTorch"
   local server, pid
 
   local function python(line, ...)

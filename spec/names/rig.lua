@@ -22,6 +22,10 @@ local function run_apart(body, bytes)
     tmpfs = { ["/dev/shm"] = bytes or 0 },
     env = { SHSTORE_MANAGER = "/nonexistent", SPEC_PRIVATE_SHM = 1 },
   }
+  -- Under wine, each file of specs has its names to itself already.
+  if support.is_windows and not bytes then
+    conditions = {}
+  end
   local child = support.fork(function()
     scope.enter()
     local ok, problem = xpcall(body, function(raised)
@@ -44,7 +48,23 @@ function rig.apart(it)
   end
 end
 
+-- On Windows: gives what `fn` does with the address of a section, or nil if there is none.
+local function with_section(name, fn)
+  local win32, WRITE = require "spec.support.windows.win32", 2
+  local section = win32.OpenFileMappingW(WRITE, 0, win32.wide(name))
+  if section ~= nil then
+    local view = win32.MapViewOfFile(section, WRITE, 0, 0, 0)
+    local result = fn(ffi.cast("char *", view))
+    win32.UnmapViewOfFile(view)
+    win32.CloseHandle(section)
+    return result
+  end
+end
+
 function rig.exists(name)
+  if support.is_windows then
+    return with_section(name, tostring) ~= nil
+  end
   local file = io.open("/dev/shm/" .. name)
   return file ~= nil and file:close()
 end
@@ -97,6 +117,7 @@ end
 ---@return spec.Child
 ---@return string? socket nil if it died before it was ready
 function rig.manager(env)
+  support.require_linux "the manager"
   local child = support.start({ rig.program, "manager" }, { env = env })
   local ready, socket = pcall(child.read_line, child)
   socket = ready and socket:match "^/.*" or nil
@@ -135,6 +156,7 @@ Client.__index = Client
 
 --- A connection to the manager, or nil. It is closed when the spec ends.
 function rig.connect(path)
+  support.require_linux "the manager"
   local client = setmetatable({ fd = ffi.C.rig_socket(AF_UNIX, SOCK_STREAM_CLOEXEC, 0) }, Client)
   support.defer(function()
     client:close()
@@ -167,19 +189,42 @@ function Client:close()
 end
 
 function rig.truncate(name, bytes)
+  support.require_linux "cutting a name short"
   posix.check(ffi.C.rig_truncate("/dev/shm/" .. name, bytes), "truncate")
 end
 
 --- Overwrites some bytes of a segment, as another program might.
 function rig.patch(name, offset, bytes)
+  if support.is_windows then
+    return with_section(name, function(base)
+      ffi.copy(base + offset, bytes, #bytes)
+    end)
+  end
   local file = assert(io.open("/dev/shm/" .. name, "r+b"))
   file:seek("set", offset)
   file:write(bytes)
   file:close()
 end
 
+--- How many names this process has mapped; on Windows, how many it has open.
+function rig.count_mapped()
+  if not support.is_windows then
+    return support.count_mappings "/dev/shm/"
+  end
+  local count = 0
+  for _, what in pairs(support.descriptors()) do
+    count = count + (what:find "^Section " and not what:find " shstore%-%l+%-" and 1 or 0)
+  end
+  return count
+end
+
 --- The count that PyTorch keeps at the start of a segment.
 function rig.count(name)
+  if support.is_windows then
+    return with_section(name, function(base)
+      return ffi.cast("const int32_t *", base)[0]
+    end)
+  end
   local bytes = support.read_file("/dev/shm/" .. name)
   return ffi.cast("const int32_t *", bytes)[0]
 end

@@ -78,6 +78,7 @@ describe("the heap", function()
   end)
 
   it("survives a death at any step of a fork", function()
+    support.require_linux "fork"
     sweep("forking", function()
       local posix = require "spec.support.posix"
       local pid = posix.C.fork()
@@ -127,9 +128,17 @@ describe("the heap", function()
           for i = 1, 3000 do assert(kept[i][1] == i) kept[i]:release() end
         end
         shstore.new("int8", 1):release()
-        local pid = C.fork()
-        if pid == 0 then fill_tables() C._exit(0) end
-        C.waitpid(pid, nil, 0)
+        if jit.os == "Windows" then
+          local pool = shstore.pool { workers = 1 }
+          pcall(pool.call, pool, fill_tables)
+          pool:close()
+          pool = nil
+          collectgarbage()
+        else
+          local pid = C.fork()
+          if pid == 0 then fill_tables() C._exit(0) end
+          C.waitpid(pid, nil, 0)
+        end
         fill_tables()
         assert(shstore.stats().live_blocks == 0)
       ]]

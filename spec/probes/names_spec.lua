@@ -19,12 +19,14 @@ end
 
 local function assert_all_gone()
   collectgarbage()
+  shstore.trim()
   rig.gc()
   assert.same({}, support.shm_names())
-  assert.equal(0, support.count_mappings "/dev/shm/")
+  assert.equal(0, rig.count_mapped())
 end
 
 local function leave_dead_name()
+  support.require_linux "a name with no process"
   support
     .fork(function()
       collectgarbage "stop"
@@ -168,7 +170,9 @@ end)
 describe("when any one call fails", function()
   it_apart("making a name, over a dead one, gives an error or the storage", function()
     local calls = probes.each_call(function(probe)
-      leave_dead_name()
+      if not support.is_windows then
+        leave_dead_name()
+      end
       local s = attempt(probe, make)
       assert_whole(s or assert(make()))
       assert.same({}, support.shm_names())
@@ -186,7 +190,7 @@ describe("when any one call fails", function()
     for _, text in ipairs { "n", handle:receive() } do
       local calls = probes.each_call(function(probe)
         assert_whole(attempt(probe, shstore.open, text) or assert(shstore.open(text)))
-        assert.equal(0, support.count_mappings "/dev/shm/")
+        assert.equal(0, rig.count_mapped())
       end)
       support.note("%d calls in opening a name", calls)
     end
@@ -216,13 +220,15 @@ describe("when any one call fails", function()
     local calls = probes.each_call(function(probe)
       local s = make()
       local removed = attempt(probe, shstore.unlink, "n")
-      assert.equal(not removed, exists "n")
+      assert.equal(not removed, shstore.open "n" == s)
       assert_whole(s)
+      collectgarbage()
     end)
     support.note("%d calls in unlink", calls)
   end)
 
   it_apart("opening PyTorch's segment leaves its count right", function()
+    support.require_linux "the manager"
     local _, socket = rig.manager()
     support.write_file("/dev/shm/python", "\1" .. ("\0"):rep(63) .. "abc")
     local calls = probes.each_call(function(probe)
@@ -233,12 +239,13 @@ describe("when any one call fails", function()
         s:release()
       end
       assert.equal(1, rig.count "python")
-      assert.equal(0, support.count_mappings "/dev/shm/")
+      assert.equal(0, rig.count_mapped())
     end)
     support.note("%d calls in opening a PyTorch segment", calls)
   end)
 
   it_apart("starting a manager gives an error, and leaves no child or descriptor", function()
+    support.require_linux "the manager"
     posix.C.setenv("SHSTORE_MANAGER", "/bin/false", 1)
     local s = make()
     local calls = probes.each_call(function(probe)

@@ -25,6 +25,7 @@ end
 describe("when a call fails,", function()
   for _, method in ipairs { "heap", "fd" } do
     it("a move to " .. method .. " leaves the values", function()
+      helpers.require_method(method)
       each_failure(function(attempt)
         local s = shstore.from("int8", { 1, 2 }, { shared = false })
         local ok = attempt(function()
@@ -36,6 +37,7 @@ describe("when a call fails,", function()
   end
 
   it("opening an fd storage can be tried again", function()
+    helpers.require_method "fd"
     local source =
       "local s = shstore.from('int8', { 5 }, { shared = 'fd' }) print(s:share()) io.read()"
     local issuer = helpers.start(source)
@@ -114,7 +116,7 @@ describe("a sender that is killed as it puts a descriptor in escrow", function()
     support
       .fork(function()
         probes.each_step({ prefix = "escrow." }, function(probe)
-          local s = shstore.from("int8", { 5 }, { shared = "fd" })
+          local s = shstore.from("int8", { 5 }, { shared = support.is_windows and "name" or "fd" })
           local before = shstore.stats().live_blocks
           probe:run(function()
             shstore.discard(shstore.encode(s))

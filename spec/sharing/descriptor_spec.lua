@@ -4,6 +4,8 @@ local posix = require "spec.support.posix"
 local shstore = require "shstore"
 local support = require "spec.support"
 
+support.require_linux '"fd" memory'
+
 local assert_fails = support.assert_fails
 
 ffi.cdef [[

@@ -137,7 +137,7 @@ end
 describe("a handle", function()
   local s, handle
   before_each(function()
-    s = helpers.from("fd", "uint8", { 1, 2, 3 })
+    s = helpers.from(support.is_windows and "name" or "fd", "uint8", { 1, 2, 3 })
     handle = s:share()
   end)
   after_each(function()
@@ -219,6 +219,7 @@ describe("a name given to open", function()
   end)
 
   it("is still awaited after a signal that the host handles", function()
+    support.require_linux "a signal"
     local name = support.unique_name()
     local child = helpers.start(
       [[
@@ -285,6 +286,7 @@ describe("open", function()
   end)
 
   it("refuses a heap of a newer version by name", function()
+    support.require_linux "/proc"
     local VERSION_AT, s = 8, shstore.new("uint8", 1)
     local function set_version(version)
       for fd, target in pairs(support.descriptors()) do

@@ -8,6 +8,13 @@ local helpers = {}
 --- Every way in which host memory is shared.
 helpers.METHODS = { "heap", "fd", "name", "file" }
 
+--- Makes a spec pending where `method` does not exist, before any child is left waiting for it.
+function helpers.require_method(method)
+  if method == "fd" then
+    support.require_linux '"fd" memory'
+  end
+end
+
 --- A storage of these values, shared by `method`.
 ---@param method string
 ---@param element_type string

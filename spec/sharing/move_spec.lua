@@ -31,6 +31,7 @@ describe("share", function()
   end
 
   it("leaves the old memory to a child that was forked earlier", function()
+    support.require_linux "fork"
     local s, moved = shstore.from("int32", { 1 }), support.event()
     local child = support.fork(function()
       moved:wait()
@@ -75,7 +76,7 @@ describe("share", function()
     local owner, s = shstore.new("int8", 1, { name = name }), shstore.from("int8", { 5 })
     support.assert_fails("EEXIST", name:gsub("%p", "%%%0"), s:share("name", { name = name }))
     assert.equal("heap", s:sharing())
-    assert.equal("5", helpers.open_elsewhere(s:share "fd"))
+    assert.equal("5", helpers.open_elsewhere(s:share "name"))
     owner:release()
   end)
 

@@ -31,6 +31,8 @@ for _, method in ipairs { "heap", "fd", "name" } do
   end
 
   describe(method .. " memory", function()
+    helpers.require_method(method)
+
     it("is filled by a child that receives it with a view", function()
       converse(function(from_parent, to_parent)
         for round = 1, ROUNDS do

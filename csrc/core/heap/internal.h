@@ -260,7 +260,7 @@ void shs_heap_leave_seat(struct claimed_seat *seat);
 
 /* The heaps that this process is attached to, linked through `next`. Only registry.c adds and
  * removes them. */
-extern __attribute__((visibility("hidden"))) struct heap *shs_heaps;
+extern SHS_HIDDEN struct heap *shs_heaps;
 
 #define HEAP_LABEL_ROOM 32
 void shs_heap_label(char label[HEAP_LABEL_ROOM], uint64_t id);

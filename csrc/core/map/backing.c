@@ -96,6 +96,12 @@ struct shs_backing *shs_backing_of(const struct shs_memory *memory) {
   return memory->kind->destroy == shs_backing_destroy ? memory->state.pointer : NULL;
 }
 
+void shs_backing_give_back_file(const struct shs_memory *memory) {
+  struct shs_backing *backing = memory->state.pointer;
+  shs_usage.descriptors -= shs_os_handle_is_set(backing->file);
+  backing->file = SHS_NO_HANDLE;
+}
+
 int shs_backing_fd(const struct shs_memory *memory) {
   const struct shs_backing *backing = shs_backing_of(memory);
   if (backing == NULL || !shs_os_handle_is_set(backing->file))

@@ -28,6 +28,8 @@ void shs_backing_destroy(struct shs_memory *memory);
 
 /* NULL for memory of any other kind. */
 struct shs_backing *shs_backing_of(const struct shs_memory *memory);
+/* Undoes `keep`, for a memory that has not been given out. */
+void shs_backing_give_back_file(const struct shs_memory *memory);
 /* The descriptor that the memory keeps; -EINVAL if it has none. */
 int shs_backing_fd(const struct shs_memory *memory);
 /* Writes part of a shared mapping to its disk. Other memory has nothing to write. */

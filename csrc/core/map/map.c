@@ -37,6 +37,9 @@ int shs_map_check(const struct shs_map_request *request) {
   const char *problem = contradiction(request);
   if (problem != NULL)
     return shs_fail(EINVAL, "%s", problem);
+  if (request->shm && shs_os_shm_directory() == NULL)
+    return shs_fail(EOPNOTSUPP,
+                    "'shm' is not available on Windows; use a storage with a name, or map a path");
   struct shs_layout layout = shs_flat_layout(request->type, request->count);
   int64_t count;
   size_t bytes = 0;
@@ -48,14 +51,10 @@ int shs_map_check(const struct shs_map_request *request) {
 }
 
 static int name_shm_object(const char *name, struct source *source) {
-  const char *directory = shs_os_shm_directory();
-  if (directory == NULL)
-    return shs_fail(EOPNOTSUPP,
-                    "'shm' is not available on Windows; use a storage with a name, or map a path");
   int status = shs_name_check(&name);
   if (status < 0)
     return status;
-  (void)snprintf(source->text, sizeof source->text, "%s/%s", directory, name);
+  (void)snprintf(source->text, sizeof source->text, "%s/%s", shs_os_shm_directory(), name);
   source->what = source->path = source->text;
   return 0;
 }
@@ -161,8 +160,7 @@ static int map_source(const struct shs_map_request *request, struct source *sour
   return 0;
 }
 
-/* `*memory` may be set even after a failure. The caller needs its descriptor to undo the changes to
- * the file, and releases it afterwards. */
+/* `*memory` may be set even after a failure. */
 static int map_flat(const struct shs_map_request *request, struct source *source,
                     struct shs_memory **memory, struct shs_storage *storage) {
   struct shs_extent extent;
@@ -196,10 +194,13 @@ int shs_map(const struct shs_map_request *request, struct shs_storage *storage) 
     status = open_source(request, &source);
   if (status == 0)
     status = map_flat(request, &source, &memory, storage);
+  if (status < 0 && source.is_kept)
+    shs_backing_give_back_file(memory);
+  /* First, since Windows will not cut or remove a file that is mapped. */
+  shs_memory_release(memory);
   if (status < 0)
     undo(&source);
-  shs_memory_release(memory);
-  if (!source.is_kept)
+  if (status < 0 || !source.is_kept)
     shs_os_handle_close(&source.file);
   return status;
 }

@@ -5,7 +5,6 @@
 #include <stdbool.h>
 
 #define SHS_HIDDEN
-#pragma GCC diagnostic ignored "-Wattributes"
 #define SHS_OS_ROBUST_FORMAT 2012
 
 /* The system starts threads of its own in any process, as for Ctrl-C. */

@@ -141,7 +141,7 @@ local HANDLE_INFORMATION, NAME_INFORMATION, TYPE_INFORMATION = 64, 1, 2
 local MOST_HANDLES = 2 ^ 18
 local Handles = ffi.typeof [[struct {
   size_t count, reserved;
-  struct { void *object; size_t pid, value; uint32_t rest[4]; } entries[?];
+  struct { void *object; size_t pid, value; uint16_t access[3], kind, rest[4]; } entries[?];
 }]]
 local Text = ffi.typeof "struct { uint16_t bytes, room; uint16_t *characters; char rest[2048]; }"
 
@@ -197,8 +197,42 @@ function inspect.count_descriptors(pid)
   return count
 end
 
+local DUPLICATE_HANDLE, SAME_ACCESS = 0x40, 2
+
+local function name_of_section(process, value)
+  local copy = ffi.new "void *[1]"
+  local theirs, this = ffi.cast("void *", value), win32.GetCurrentProcess()
+  if win32.DuplicateHandle(process, theirs, this, copy, 0, 0, SAME_ACCESS) ~= 0 then
+    local name = query(copy[0], NAME_INFORMATION):match "BaseNamedObjects\\([^\\]+)$"
+    win32.CloseHandle(copy[0])
+    return name
+  end
+end
+
+--- The sections that any process has open, but for heaps and the library's other own.
 function inspect.shm_names()
-  return {}
+  local probe = win32.CreateFileMappingW(win32.INVALID_HANDLE, nil, 4, 0, 1, nil)
+  local handles, this, kind, found, names = list_handles(), posix.C.getpid(), nil, {}, {}
+  local entries, last = handles.entries, tonumber(handles.count) - 1
+  for index = 0, last do
+    if entries[index].pid == this and ffi.cast("void *", entries[index].value) == probe then
+      kind = entries[index].kind
+    end
+  end
+  win32.CloseHandle(probe)
+  for index = 0, last do
+    local entry = entries[index]
+    local process = entry.kind == kind and win32.OpenProcess(DUPLICATE_HANDLE, 0, entry.pid) or nil
+    if process ~= nil then
+      local name = name_of_section(process, entry.value)
+      win32.CloseHandle(process)
+      if name and not found[name] and not name:find "^shstore%-%l+%-" then
+        found[name], names[#names + 1] = true, name
+      end
+    end
+  end
+  table.sort(names)
+  return names
 end
 
 local Region = ffi.typeof [[struct {

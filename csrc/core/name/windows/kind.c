@@ -117,7 +117,6 @@ int shs_name_unlink(const char *name) {
   status = open_ours(name, &section);
   if (section != NULL && (status == 0 || status == -EBADMSG)) {
     section->header->flags |= SHS_SEGMENT_UNLINKED;
-    section->header->increfs = 0;
     status = 0;
   }
   shs_section_close(section);
@@ -240,7 +239,7 @@ int shs_pytorch_export(const struct shs_memory *memory, struct shs_pytorch_addre
   if (snprintf(address->name, sizeof address->name, "/%s", name) >= (int)sizeof address->name)
     return shs_fail(ENAMETOOLONG, "the name '%s' is too long for PyTorch, whose limit is %zu bytes",
                     name, sizeof address->name - 2);
-  if (!shs_os_handle_is_set(section_of(memory)->monitor.event))
+  if (!shs_os_handle_is_set(section_of(memory)->event))
     return shs_fail(EEXIST, "PyTorch needs an event named '%s_event', which could not be made",
                     name);
   return 0;

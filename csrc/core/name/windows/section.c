@@ -6,13 +6,12 @@
 #include "core/base/error.h"
 #include "os/probe.h"
 #include "os/system.h"
+#include "os/windows/memory/named.h"
 #include "os/windows/memory/views.h"
 
 /* How long a name that has no holder may take to go. Others close their handles in microseconds,
  * unless they are stopped. */
 #define VANISH_TIMEOUT (2 * SHS_SECOND)
-/* A holder that dies leaves the count too high, and then the event is never set. */
-#define INCREFS_POLL (200 * SHS_MILLISECOND)
 
 /* In a segment that PyTorch made, the word that tallies our increfs. PyTorch does not use it. */
 #define PYTORCH_INCREFS_WORD 2
@@ -20,6 +19,11 @@
 static _Atomic uint32_t *increfs_of(const struct shs_section *section) {
   return section->id != 0 ? &section->header->increfs
                           : (_Atomic uint32_t *)section->header + PYTORCH_INCREFS_WORD;
+}
+
+static bool is_kept_by_increfs(const struct shs_section *section) {
+  return *increfs_of(section) > 0 &&
+         (section->id == 0 || !(section->header->flags & SHS_SEGMENT_UNLINKED));
 }
 
 static int fail_absent(const char *name) {
@@ -51,7 +55,7 @@ static void destroy(struct shs_section *section) {
   if (section->header != NULL)
     shs_os_unmap(section->header, section->mapped > 0 ? section->mapped : 1);
   shs_os_handle_close(&section->handle);
-  shs_os_handle_close(&section->monitor.event);
+  shs_os_handle_close(&section->event);
   shs_os_free(section);
 }
 
@@ -59,7 +63,7 @@ static void destroy(struct shs_section *section) {
 static void open_event(struct shs_section *section) {
   char name[SHS_MAX_NAME + sizeof "_event"];
   (void)snprintf(name, sizeof name, "%s_event", section->name);
-  (void)shs_win32_event_create(name, &section->monitor.event);
+  (void)shs_win32_event_create(name, &section->event);
 }
 
 static int fail_to_open(int status, const char *name) {
@@ -121,7 +125,7 @@ int shs_section_hold(struct shs_section *section) {
 
 static void subtract_one(const struct shs_section *section) {
   if (--section->header->count == 0)
-    shs_win32_event_set(section->monitor.event);
+    shs_win32_event_set(section->event);
 }
 
 /* The count rises before the tally and falls after it, so a death between them only
@@ -143,7 +147,7 @@ static void stop_counting(struct shs_section *section) {
 }
 
 bool shs_section_leave(struct shs_section *section) {
-  if (*increfs_of(section) > 0 || shs_escrow_is_held(&section->escrow))
+  if (is_kept_by_increfs(section) || shs_escrow_is_held(&section->escrow))
     return false;
   stop_counting(section);
   shs_os_handle_close(&section->handle);
@@ -153,27 +157,21 @@ bool shs_section_leave(struct shs_section *section) {
   return status == -ENOENT;
 }
 
-/* The event resets itself, so each waiter passes it on. */
-static bool end_if_unwanted(struct shs_win32_monitor *monitor) {
+static bool end_if_unwanted(struct shs_kept *kept) {
   struct shs_section *section =
-      (struct shs_section *)((char *)monitor - offsetof(struct shs_section, monitor));
-  if (section->header->count <= 0)
-    shs_win32_event_set(monitor->event);
-  else if (*increfs_of(section) > 0 && shs_os_now() < section->kept_until)
+      (struct shs_section *)((char *)kept - offsetof(struct shs_section, kept));
+  if (is_kept_by_increfs(section) && shs_os_now() < section->kept_until)
     return false;
   destroy(section);
   return true;
 }
 
-/* An incref belongs to no process, so whoever leaves while there is one keeps a handle for it. */
 static bool keep_for_increfs(struct shs_section *section) {
-  int64_t grace = shs_grace();
-  if (!shs_os_handle_is_set(section->handle) || *increfs_of(section) == 0 || grace == 0)
+  if (!is_kept_by_increfs(section) || shs_grace() == 0)
     return false;
-  section->kept_until = shs_os_now() + grace;
-  section->monitor.interval = grace < INCREFS_POLL ? grace : INCREFS_POLL;
-  section->monitor.step = end_if_unwanted;
-  return shs_win32_monitor_start(&section->monitor) == 0;
+  section->kept_until = shs_os_now() + shs_grace();
+  section->kept.end_if_unwanted = end_if_unwanted;
+  return shs_keep(&section->kept) == 0;
 }
 
 void shs_section_close(struct shs_section *section) {
@@ -192,7 +190,11 @@ static int check_vacant(const char *name) {
   if (status != 0)
     return status == -ENOENT ? 0 : shs_fail(EEXIST, "the name is taken: %s", shs_error_message());
   status = shs_section_recognise(section);
+  /* After an unlink, the keepers of its increfs are about to let go. */
+  bool has_holder = section->header->count > (int64_t)section->header->increfs;
   destroy(section);
+  if (status == -ENOENT && !has_holder)
+    return 0;
   if (status == -ENOENT)
     return shs_fail(EEXIST,
                     "the name '%s' is taken: it was unlinked, but Windows keeps a name until its "
@@ -200,7 +202,8 @@ static int check_vacant(const char *name) {
                     name);
   if (status < 0)
     return shs_fail(EEXIST, "the name is taken: %s", shs_error_message());
-  return shs_fail(EEXIST, "the name '%s' is taken: a live process holds it", name);
+  return shs_fail(EEXIST, "the name '%s' is taken: a live process holds it, perhaps for a message",
+                  name);
 }
 
 static int take_name(struct shs_section *section) {
@@ -235,7 +238,7 @@ static void fill(struct shs_section *section, const void *contents, const struct
   memcpy((char *)section->header + after_count, (char *)&header + after_count,
          sizeof header - after_count);
   open_event(section);
-  shs_win32_event_reset(section->monitor.event);
+  shs_win32_event_reset(section->event);
   SHS_STEP("name.linking");
   section->header->count = 1;
   section->is_counted = true;

@@ -11,13 +11,14 @@
 #include "core/memory/escrow.h"
 #include "core/name/kind.h"
 #include "core/name/segment.h"
-#include "os/windows/memory/named.h"
+#include "core/name/windows/keeper.h"
+#include "os/handle.h"
 
 /* One process's hold on a segment. Only the fields outside the mapping can be trusted. */
 struct shs_section {
-  struct shs_escrow escrow;         /* first; keeps the hold for messages */
-  struct shs_win32_monitor monitor; /* has the event */
-  struct shs_os_handle handle;
+  struct shs_escrow escrow; /* first; keeps the hold for messages */
+  struct shs_kept kept;
+  struct shs_os_handle handle, event;
   struct shs_segment_header *header;
   size_t mapped; /* whole pages */
   uint64_t id;   /* 0 if PyTorch made it */

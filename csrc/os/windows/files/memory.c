@@ -1,13 +1,9 @@
 #include "os/memory.h"
 
-#include <wchar.h>
-
 #include "os/probe.h"
 #include "os/region.h"
-#include "os/windows/files/path.h"
 #include "os/windows/memory/views.h"
-
-#include <psapi.h>
+#include "os/windows/win32.h"
 
 size_t shs_os_map_alignment(void) {
   return SHS_OS_REGION_ALIGNMENT;
@@ -17,6 +13,16 @@ size_t shs_os_map_alignment(void) {
 static int reserve_address(void **address) {
   *address = SHS_FAULT("mmap") ? NULL : VirtualAlloc(NULL, 1, MEM_RESERVE, PAGE_NOACCESS);
   return *address != NULL ? 0 : -ENOMEM;
+}
+
+static int keep_for_flushing(struct shs_os_handle file, void *address, size_t bytes) {
+  struct shs_os_handle copy;
+  int status = shs_os_handle_duplicate(file, &copy);
+  if (status == 0)
+    shs_win32_set_file_of_view(address, copy);
+  else
+    shs_os_unmap(address, bytes);
+  return status;
 }
 
 int shs_os_map(struct shs_os_handle file, uint64_t offset, size_t bytes, enum shs_map_mode mode,
@@ -35,7 +41,7 @@ int shs_os_map(struct shs_os_handle file, uint64_t offset, size_t bytes, enum sh
   struct shs_win32_place place = {shs_digest(&facts.id, sizeof facts.id), offset};
   status = shs_win32_map_view(section, place, bytes, mode, address);
   shs_os_handle_close(&section);
-  return status;
+  return status == 0 && mode == SHS_MAP_SHARED ? keep_for_flushing(file, *address, bytes) : status;
 }
 
 int shs_os_map_over(struct shs_os_handle file, uint64_t offset, size_t bytes, void *address) {
@@ -43,28 +49,14 @@ int shs_os_map_over(struct shs_os_handle file, uint64_t offset, size_t bytes, vo
   return -EOPNOTSUPP;
 }
 
-/* Fails if the file has been removed, and then there is nothing to make durable. */
-static int open_mapped_file(void *address, struct shs_os_handle *file) {
-  wchar_t path[SHS_MAX_PATH] = L"\\\\?\\GLOBALROOT";
-  size_t length = wcslen(path);
-  if (GetMappedFileNameW(GetCurrentProcess(), address, path + length,
-                         (DWORD)(SHS_MAX_PATH - length)) == 0)
-    return shs_win32_failure();
-  return shs_win32_open(path, GENERIC_WRITE, NULL, OPEN_EXISTING, 0, file);
-}
-
 /* Flushing the view starts the writes, and only flushing the file waits for the disk. */
 int shs_os_flush_mapping(void *address, size_t bytes) {
-  struct shs_os_handle file = SHS_NO_HANDLE;
   if (SHS_FAULT("msync"))
     return -EIO;
-  if (!FlushViewOfFile(address, bytes))
+  if (!FlushViewOfFile(address, bytes) ||
+      !FlushFileBuffers(shs_win32_of(shs_win32_file_of_view(address))))
     return shs_win32_failure();
-  int status = open_mapped_file(address, &file);
-  if (status == 0 && !FlushFileBuffers(shs_win32_of(file)))
-    status = shs_win32_failure();
-  shs_os_handle_close(&file);
-  return status == -ENOENT || status == -EACCES || status == -EBUSY ? 0 : status;
+  return 0;
 }
 
 bool shs_os_limits_addresses(void) {

@@ -62,10 +62,13 @@ DWORD shs_win32_access_of(struct shs_os_handle handle) {
   return basic.GrantedAccess;
 }
 
-/* Only on a drive. A path in an untrusted handle must not make this process call another machine.
+/* Only on a drive, or in the form of Linux. A path in an untrusted handle must not make this
+ * process call another machine.
  */
 bool shs_os_path_is_absolute(const char *path) {
   char letter = (char)(path[0] | ' ');
+  if (path[0] == '/')
+    return path[1] != '/' && path[1] != '\\';
   return letter >= 'a' && letter <= 'z' && path[1] == ':' && path[2] == '\\';
 }
 
@@ -75,8 +78,9 @@ int shs_os_path_resolve(const char *path, char resolved[SHS_MAX_PATH]) {
   int status = shs_win32_path(path, wide);
   if (status == 0)
     status = shs_win32_open(wide, 0, NULL, OPEN_EXISTING, 0, &file);
-  if (status == 0)
-    status = shs_win32_path_of(file, wide);
+  /* Some drives cannot say, and then the path is taken as it was given. */
+  if (status == 0 && shs_win32_path_of(file, wide) < 0)
+    status = shs_win32_path(path, wide);
   shs_os_handle_close(&file);
   if (status == 0)
     status = shs_win32_narrow(wide + wcslen(L"\\\\?\\"), resolved, SHS_MAX_PATH);

@@ -84,32 +84,3 @@ void shs_win32_event_reset(struct shs_os_handle event) {
   if (shs_os_handle_is_set(event))
     ResetEvent(shs_win32_of(event));
 }
-
-/* With no event, it waits for this process, and so only ever times out. */
-static void arm(PTP_WAIT wait, const struct shs_win32_monitor *monitor) {
-  static HANDLE _Atomic self;
-  if (self == NULL && !shs_os_handle_is_set(monitor->event))
-    self = OpenProcess(SYNCHRONIZE, FALSE, GetCurrentProcessId());
-  uint64_t relative = (uint64_t)(-monitor->interval / 100);
-  FILETIME timeout = {(DWORD)relative, (DWORD)(relative >> 32)};
-  SetThreadpoolWait(
-      wait, shs_os_handle_is_set(monitor->event) ? shs_win32_of(monitor->event) : self, &timeout);
-}
-
-static void CALLBACK run_step(PTP_CALLBACK_INSTANCE instance, void *context, PTP_WAIT wait,
-                              TP_WAIT_RESULT result) {
-  (void)instance, (void)result;
-  struct shs_win32_monitor *monitor = context;
-  if (monitor->step(monitor))
-    CloseThreadpoolWait(wait);
-  else
-    arm(wait, monitor);
-}
-
-int shs_win32_monitor_start(struct shs_win32_monitor *monitor) {
-  PTP_WAIT wait = CreateThreadpoolWait(run_step, monitor, NULL);
-  if (wait == NULL)
-    return shs_win32_failure();
-  arm(wait, monitor);
-  return 0;
-}

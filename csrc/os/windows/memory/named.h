@@ -18,13 +18,4 @@ int shs_win32_event_open(const char *name, struct shs_os_handle *event);
 void shs_win32_event_set(struct shs_os_handle event);
 void shs_win32_event_reset(struct shs_os_handle event);
 
-/* Runs `step` in one of the system's threads whenever the event is set, if there is one, and at
- * least every `interval` nanoseconds, until it gives true. It must then be done with the event. */
-struct shs_win32_monitor {
-  struct shs_os_handle event;
-  int64_t interval;
-  bool (*step)(struct shs_win32_monitor *monitor);
-};
-int shs_win32_monitor_start(struct shs_win32_monitor *monitor);
-
 #endif

@@ -12,6 +12,7 @@ struct view {
   const char *start;
   size_t bytes;
   struct shs_win32_place place;
+  struct shs_os_handle file;
 };
 
 /* In order of address. */
@@ -58,25 +59,49 @@ static bool add(struct view view) {
   return has_room;
 }
 
-static void forget(const void *start) {
+/* NULL if the address is in none. The caller has the lock. */
+static struct view *view_at(const void *address) {
+  size_t after = rank(address);
+  struct view *view = after > 0 ? &views.list[after - 1] : NULL;
+  bool is_inside = view != NULL && (address == view->start ||
+                                    (uintptr_t)address - (uintptr_t)view->start < view->bytes);
+  return is_inside ? view : NULL;
+}
+
+/* Gives the handle that it had. */
+static struct shs_os_handle forget(const void *start) {
   AcquireSRWLockExclusive(&views.lock);
-  size_t after = rank(start);
-  if (after > 0 && views.list[after - 1].start == start)
-    memmove(views.list + after - 1, views.list + after,
-            (views.count-- - after) * sizeof *views.list);
+  struct view *view = view_at(start);
+  struct shs_os_handle file = view != NULL ? view->file : SHS_NO_HANDLE;
+  if (view != NULL)
+    memmove(view, view + 1, (size_t)(views.list + --views.count - view) * sizeof *view);
   ReleaseSRWLockExclusive(&views.lock);
+  return file;
+}
+
+void shs_win32_set_file_of_view(const void *address, struct shs_os_handle file) {
+  AcquireSRWLockExclusive(&views.lock);
+  struct view *view = view_at(address);
+  SHS_ASSERT(view != NULL);
+  view->file = file;
+  ReleaseSRWLockExclusive(&views.lock);
+}
+
+struct shs_os_handle shs_win32_file_of_view(const void *address) {
+  AcquireSRWLockShared(&views.lock);
+  const struct view *view = view_at(address);
+  struct shs_os_handle file = view != NULL ? view->file : SHS_NO_HANDLE;
+  ReleaseSRWLockShared(&views.lock);
+  return file;
 }
 
 struct shs_win32_place shs_win32_place_of(const void *address) {
   struct shs_win32_place place = {GetCurrentProcessId(), (uintptr_t)address};
   AcquireSRWLockShared(&views.lock);
-  size_t after = rank(address);
-  if (after > 0) {
-    const struct view *view = &views.list[after - 1];
-    size_t within = (uintptr_t)address - (uintptr_t)view->start;
-    if (within < view->bytes)
-      place = (struct shs_win32_place){view->place.object, view->place.offset + within};
-  }
+  const struct view *view = view_at(address);
+  if (view != NULL)
+    place = (struct shs_win32_place){
+        view->place.object, view->place.offset + (uint64_t)((const char *)address - view->start)};
   ReleaseSRWLockShared(&views.lock);
   return place;
 }
@@ -108,7 +133,8 @@ int shs_win32_map_view(struct shs_os_handle section, struct shs_win32_place plac
   if (start == NULL)
     return shs_win32_failure();
   if (mode != SHS_MAP_PRIVATE &&
-      !add((struct view){start, bytes > 0 ? bytes : shs_win32_committed_bytes(start), place})) {
+      !add((struct view){start, bytes > 0 ? bytes : shs_win32_committed_bytes(start), place,
+                         SHS_NO_HANDLE})) {
     UnmapViewOfFile(start);
     return -ENOMEM;
   }
@@ -118,7 +144,8 @@ int shs_win32_map_view(struct shs_os_handle section, struct shs_win32_place plac
 
 /* An empty mapping is no view, but only reserved addresses. */
 void shs_os_unmap(void *address, size_t bytes) {
-  forget(address);
+  struct shs_os_handle file = forget(address);
   BOOL ended = bytes > 0 ? UnmapViewOfFile(address) : VirtualFree(address, 0, MEM_RELEASE);
   SHS_ASSERT(ended);
+  shs_os_handle_close(&file);
 }
