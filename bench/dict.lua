@@ -16,7 +16,13 @@ events {}
 http {
   lua_shared_dict bench 32m;
   init_by_lua_file CHECKOUT/bench/peers/nginx_peer.lua;
+  # Debian's defaults for these are system directories.
   access_log off;
+  client_body_temp_path temp;
+  fastcgi_temp_path temp;
+  proxy_temp_path temp;
+  scgi_temp_path temp;
+  uwsgi_temp_path temp;
 }
 ]]
 

@@ -15,7 +15,7 @@ static inline int enter_at(const struct shs_storage *dict, const struct shs_datu
                            struct shs_table *table, struct shs_place *place) {
   place->hash = hash_of(shs_dict_root_of(dict->memory), key);
   int status = shs_dict_enter(dict->memory, SHS_FOREVER, table);
-  if (status == 0)
+  if (status >= 0)
     shs_table_find(table, key, place);
   return status;
 }

@@ -8,7 +8,10 @@ local methods = {}
 
 ---@return shstore.Storage
 local function storage_of(self)
-  return backings[self] or check.refuse(self, "self", "a tds.AtomicCounter")
+  if not backings[self] then
+    check.refuse(self, "self", "a tds.AtomicCounter")
+  end
+  return backings[self]
 end
 
 ---@return number before the count that it had

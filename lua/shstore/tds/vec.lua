@@ -41,7 +41,10 @@ end
 
 ---@return shstore.Dict
 local function dict_of(self)
-  return backings[self] or check.refuse(self, "self", "a tds.Vec")
+  if not backings[self] then
+    check.refuse(self, "self", "a tds.Vec")
+  end
+  return backings[self]
 end
 
 ---@param dict shstore.Dict
