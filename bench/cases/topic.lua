@@ -76,6 +76,7 @@ function cases.round_trip(name, language, bytes, shared)
       make_side(back, there, bytes).echo()
     end)
     side = make_side(there, back, bytes)
+    side.round_trips(1, 100) -- the heap gets its pages once, as iceoryx does when it starts
   end
   function case.run(n)
     side.round_trips(1, n)

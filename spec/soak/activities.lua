@@ -14,6 +14,9 @@ local KEPT, NAMES, CACHED = 12, 4, 24
 ---@field ledger shstore.Storage two numbers that are equal whenever the mutex is free
 ---@field cache shstore.Dict on the common heap, for storages of that heap
 ---@field counts shstore.Dict a named one, which is often full
+---@field frames shstore.Topic on the common heap, for storages of that heap
+---@field news shstore.Topic a named one, for storages of the heap and of names
+---@field last_frame? integer
 ---@field pool? shstore.Pool
 
 local function pick(list)
@@ -160,6 +163,54 @@ local function count_and_store(actor)
   end
 end
 
+local function check_published(value)
+  assert(#value[3] == value[2] % 9000, "a topic's value is torn")
+  return stamps.check(value[1], value[2]), value[2]
+end
+
+--- A frame outlives its publisher, and a reader gets frames in order. Some go out several times.
+local function publish_frame(actor)
+  if not actor.is_stranger then
+    local stamp = stamps.random()
+    local value = { stamps.new(stamp), stamp, ("x"):rep(stamp % 9000) }
+    for _ = 1, math.random(3) do
+      actor.frames:publish(value)
+    end
+    value[1]:release()
+  end
+  local value, number, code = actor.frames:receive(0)
+  if expect("ETIMEDOUT", value, number, code) then
+    assert(number > (actor.last_frame or 0), "a frame came twice")
+    actor.last_frame = number
+    replace_kept(actor, check_published(value))
+  end
+end
+
+local function publish_news(actor)
+  local stamp = stamps.random()
+  local value = { stamps.new(stamp, pick { "heap", "name" }), stamp, ("x"):rep(stamp % 9000) }
+  actor.news:publish(value)
+  value[1]:release()
+  value = expect("ESTALE", actor.news:latest())
+  if value then
+    replace_kept(actor, check_published(value))
+  end
+end
+
+--- What select gives has news, unless another process was quicker, which only a channel allows.
+local function select_and_receive(actor)
+  local topics = { actor.frames, actor.news }
+  for _, topic in ipairs(topics) do
+    expect("ETIMEDOUT ESTALE", topic:receive(0))
+  end
+  local topic =
+    topics[expect("ETIMEDOUT", shstore.select({ actor.frames, actor.news, actor.queue }, 0.005))]
+  local value = topic and expect("ESTALE", topic:receive(0))
+  if value then
+    replace_kept(actor, check_published(value))
+  end
+end
+
 --- The parent lets go and allocates anew, while the child looks at what it inherited.
 local function fork(actor)
   local child = support.fork(function()
@@ -300,6 +351,9 @@ return {
     [keep_ledger] = 40,
     [cache_storage] = 40,
     [count_and_store] = 20,
+    [publish_frame] = 60,
+    [publish_news] = 30,
+    [select_and_receive] = 15,
     [fork] = 3,
     [with_workers(run_jobs)] = 20,
     [with_workers(run_loop)] = 10,

@@ -39,7 +39,17 @@ end
 ---@param role "child"|"stranger"
 return function(role, number, seed, ...)
   local actor, handles = { kept = {}, is_stranger = role == "stranger" }, { ... }
-  for i, name in ipairs { "board", "queue", "post", "mutex", "ledger", "cache", "counts" } do
+  for i, name in ipairs {
+    "board",
+    "queue",
+    "post",
+    "mutex",
+    "ledger",
+    "cache",
+    "counts",
+    "frames",
+    "news",
+  } do
     actor[name] = assert(shstore.open(handles[i]))
   end
   -- So that the killer keeps its pace on a busy machine.

@@ -34,6 +34,8 @@ local function new_round(counts)
     shstore.new("int32", 2),
     shstore.dict(),
     shstore.dict { shared = "name", bytes = 2 ^ 16 }:set("count", 0),
+    shstore.topic { keep = 3 },
+    shstore.topic { keep = 2, shared = "name" },
   }
   round.board = round.shared[1]
   for i, object in ipairs(round.shared) do
