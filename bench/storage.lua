@@ -41,20 +41,23 @@ do
   }
 end
 
-do
-  local s = shstore.new("float32", { 100, ELEMENTS / 100 }):fill(1)
-  local grid = "for i = 1, s:size(1) do for j = 1, s:size(2) do %s end end"
+-- Entering the inner loop has its own cost, so short rows are compared with the same two loops.
+for _, columns in ipairs { 1000, 20 } do
+  local s = shstore.new("float32", { ELEMENTS / columns, columns }):fill(1)
+  local grid = "local w = t for i = 1, s:size(1) do for j = 1, w do %s end end"
+  local flat, by_hand = "s[i]", "s[(i - 1) * columns + j]"
   bench.compare {
-    name = "Indexing float32 by row and column",
+    name = ("Indexing float32 in rows of %d"):format(columns),
     items = ELEMENTS,
     cases = {
-      loop("s:at(i, j)", grid:format "sum = sum + s:at(i, j)", s),
-      loop("s[i]", "for i = 1, #s do sum = sum + s[i] end", s),
+      loop("s:at(i, j)", grid:format "sum = sum + s:at(i, j)", s, columns),
+      loop(flat, "for i = 1, #s do sum = sum + s[i] end", s),
+      loop(by_hand, grid:format "sum = sum + s[(i - 1) * w + j]", s, columns),
       loop("s:ipairs()", "for _, value in s:ipairs() do sum = sum + value end", s),
-      loop("s:put(i, j, v)", grid:format "s:put(i, j, k)", s),
+      loop("s:put(i, j, v)", grid:format "s:put(i, j, k)", s, columns),
       loop("s[i] = v", "for i = 1, #s do s[i] = k end", s),
     },
-    targets = { { case = "s:at(i, j)", against = "s[i]", within = 2 } },
+    targets = { { case = "s:at(i, j)", against = columns > 100 and flat or by_hand, within = 2 } },
   }
 end
 
