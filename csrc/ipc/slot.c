@@ -121,17 +121,18 @@ static int read_spill(const struct shs_slot *slot, struct shs_incoming *incoming
   return 0;
 }
 
-static int read_arena(struct shs_arena arena, uint32_t at, struct shs_incoming *incoming) {
+static int read_arena(struct shs_arena arena, uint32_t at, size_t length,
+                      struct shs_incoming *incoming) {
   uint8_t *copy = incoming->room;
-  if (incoming->length > sizeof incoming->room) {
-    incoming->bytes = incoming->allocated = copy = shs_os_alloc(incoming->length);
-    if (copy == NULL)
-      return shs_fail_system(-ENOMEM, "out of memory: cannot receive a message of %zu bytes",
-                             incoming->length);
-  }
-  size_t first = first_part(arena, at, incoming->length);
+  if (length > sizeof incoming->room)
+    incoming->allocated = copy = shs_os_alloc(length);
+  if (copy == NULL)
+    return shs_fail_system(-ENOMEM, "out of memory: cannot receive a message of %zu bytes", length);
+  size_t first = first_part(arena, at, length);
   memcpy(copy, address_in(arena, at), first);
-  memcpy(copy + first, arena.bytes, incoming->length - first);
+  memcpy(copy + first, arena.bytes, length - first);
+  incoming->bytes = copy;
+  incoming->length = length;
   return 0;
 }
 
@@ -140,13 +141,13 @@ int shs_slot_read(const struct shs_slot *slot, struct shs_arena arena,
   shs_incoming_init(incoming, NULL, 0);
   if (is_spilled(slot))
     return read_spill(slot, incoming);
-  incoming->bytes = incoming->room;
-  incoming->length = slot->length;
-  if (slot->hold_at != 0 || incoming->length > arena.size)
+  size_t length = slot->length;
+  if (slot->hold_at != 0 || length > arena.size)
     return refuse_damaged();
-  if (incoming->length > SHS_SLOT_ROOM)
-    return read_arena(arena, slot->arena_at, incoming);
-  memcpy(incoming->room, slot->bytes, incoming->length);
+  if (length > SHS_SLOT_ROOM)
+    return read_arena(arena, slot->arena_at, length, incoming);
+  incoming->bytes = memcpy(incoming->room, slot->bytes, length);
+  incoming->length = length;
   return 0;
 }
 

@@ -215,6 +215,21 @@ describe("a topic", function()
     end
   end)
 
+  it("gives EBADMSG for a damaged slot, and keeps the other values whole", function()
+    support.require_linux "/dev/shm"
+    local name = support.unique_name()
+    local topic = shstore.topic { keep = 2, name = name }
+    publish(topic, "0", helpers.PLACES.name)
+    publish(topic, "0", helpers.PLACES.name)
+    local words = shstore.map("uint32", "/dev/shm/" .. name, { mode = "shared", offset = 64 })
+    local hold_at = (576 + 2 * 256 + 4) / 4 + 1
+    words[hold_at] = 1000
+    local first, _, _, problem = topic:receive(0), topic:receive(0)
+    assert.same({ 1, "EBADMSG" }, { helpers.length_of(first), problem })
+    words[hold_at] = 0
+    assert.equal("1 1", helpers.lengths_in(topic))
+  end)
+
   it("gives ESTALE once for a value whose storage has gone, and goes on", function()
     local topic = shstore.topic { keep = 2 }
     support
