@@ -47,7 +47,12 @@ static int await_room(const struct shs_storage *channel, struct shs_wait *wait) 
 }
 
 int shs_channel_await_room(const struct shs_storage *channel, struct shs_wait *wait) {
-  return explain(await_room(channel, wait), "room in the channel");
+  struct shs_queue *queue = shs_queue_of(channel->memory);
+  int status = await_room(channel, wait);
+  /* The send that follows will not have waited, so the wake-up is passed on here. */
+  if (status == 0 && shs_queue_length(queue) + 1 < queue->capacity)
+    shs_event_wake_one(&queue->receivers.done);
+  return explain(status, "room in the channel");
 }
 
 static int try_send(struct shs_memory *memory, const struct shs_entry *message, int64_t deadline) {
