@@ -204,6 +204,21 @@ helpers.all_starts(describe, "pool:reload in workers", function(new_pool)
     end
   end)
 
+  it("mends workers that an earlier reload has kept from starting", function()
+    local pool = new_pool { init = version }
+    for _, action in ipairs { 'error "typo"', "os.exit(3)" } do
+      for broken = 1, 2 do
+        write("rules", ("return { version = function() %s end }"):format(action))
+        pool:reload "rules"
+        for id = 1, broken do
+          pool:submit_to(id, os.exit, 1):wait()
+        end
+        write("rules", rules(broken))
+        assert.same({ broken, broken }, pool:reload("rules"):broadcast(version))
+      end
+    end
+  end)
+
   it("finds a module that only the workers can", function()
     local directory = support.tmpdir()
     local pool = new_pool {

@@ -17,7 +17,8 @@ local loaded, preload = package.loaded, package.preload
 -- What `require` keeps in the place of a module that failed, or is loading like this one.
 local PLACEHOLDER = loaded["shstore.pool.modules"]
 
---- The values of the gate, a storage by which the caller holds the workers during a reload.
+--- The gate is a storage by which the caller holds the workers during a reload. Its first element
+--- has one of these values. Element `1 + id` is set once that worker has begun to load.
 modules.QUEUEING, modules.LOADING, modules.OVER = 0, 1, 2
 
 --- What this worker has loaded for a reload that is not in force yet.
@@ -115,9 +116,11 @@ modules.stage, modules.put_in_force = stage, restore
 
 --- The job that loads the modules.
 ---@param gate shstore.Storage
+---@param id integer the worker's
 ---@param number integer the reload's
 ---@param versions shstore.ModuleVersion[]
-function modules.try(gate, number, versions)
+function modules.try(gate, id, number, versions)
+  gate:atomic_store(1 + id, 1)
   while gate:atomic_load(1) == modules.QUEUEING do
     gate:wait(1, modules.QUEUEING)
   end

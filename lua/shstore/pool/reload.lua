@@ -85,6 +85,25 @@ local function set_gate(reload, phase)
   reload.gate:notify(1)
 end
 
+--- A worker that failed before it began to load is passed over if an earlier reload may be what
+--- keeps it from starting, since only another reload can mend that.
+---@param reload shstore.Reload
+---@return boolean is_decided
+---@return shstore.Future? failed
+local function judge_loads(reload)
+  local is_decided = true
+  for id, job in ipairs(reload.loads) do
+    if job.state == "pending" then
+      is_decided = false
+    elseif job.state ~= "done" then
+      if reload.pool.reloaded[1] == nil or reload.gate:atomic_load(1 + id) == 1 then
+        return true, job
+      end
+    end
+  end
+  return is_decided
+end
+
 --- Steps 2 and 3.
 ---@param reload shstore.Reload
 ---@return shstore.Future? failed
@@ -94,11 +113,12 @@ local function load_everywhere(reload)
   collectgarbage "stop"
   pool.reload_count = pool.reload_count + 1
   for id = 1, pool.workers do
-    groups.add(reload.loads, id, modules.try, reload.gate, pool.reload_count, reload.versions)
+    groups.add(reload.loads, id, modules.try, reload.gate, id, pool.reload_count, reload.versions)
     groups.add(reload.holds, id, modules.hold, reload.gate)
   end
   set_gate(reload, modules.LOADING)
-  local failed = groups.first_failure(reload.loads)
+  futures.wait_until(pool, judge_loads, reload)
+  local _, failed = judge_loads(reload)
   if not failed then
     local merged = merge(pool.reloaded, reload.versions)
     guard.commit_call(pool, "reloaded", function()
@@ -118,23 +138,25 @@ local function reload_workers(view, versions)
   local reload = {
     pool = pool,
     versions = versions,
-    gate = new_storage("int32", 1),
+    gate = new_storage("int32", 1 + pool.workers),
     loads = groups.new { pool = pool, priority = jobs.URGENT, timeout = view.timeout },
     holds = groups.new { pool = pool, priority = jobs.URGENT, timeout = math.huge },
   }
   local failed = guard.finally(function()
     set_gate(reload, modules.OVER)
-    if own_changes and pool.reloaded ~= earlier then
+    if pool.reloaded == earlier then
+      groups.withdraw(reload.loads)
+      groups.withdraw(reload.holds)
+    elseif own_changes then
       modules.put_in_force(own_changes)
     end
-    groups.withdraw(reload.loads)
-    groups.withdraw(reload.holds)
     if was_collecting then
       collectgarbage "restart"
     end
   end, load_everywhere, reload)
   groups.finish(reload.loads)
-  groups.finish(reload.holds)
+  -- These also take the failure of a worker that started with the old code meanwhile.
+  groups.finish(reload.holds, true)
   reload.gate:release()
   if failed then
     futures.raise(failed)
