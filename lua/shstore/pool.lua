@@ -18,6 +18,7 @@ local worker = require "shstore.pool.worker"
 ---@field due (shstore.Future|false)[] settled futures whose callbacks have yet to run
 ---@field next_due integer
 ---@field is_calling_back boolean a callback has begun and not returned
+---@field resumed thread[] the coroutines that it is inside the resuming of, outermost first
 ---@field unreported integer jobs that ended outside `poll`, for it to count
 ---@field most_items integer
 ---@field has_started boolean
@@ -364,6 +365,7 @@ local function make_pool(options)
     due = due,
     next_due = 1,
     is_calling_back = false,
+    resumed = {},
     unreported = 0,
     most_items = batches.most_items(options),
     has_started = false,

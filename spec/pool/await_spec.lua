@@ -115,6 +115,22 @@ helpers.each_start(describe, "future:await", function(new_pool)
     assert.equal(5050, sum)
   end)
 
+  it("does not nest without limit when each coroutine then blocks on the pool", function()
+    local pool, depth, deepest, ended = new_pool(), 0, 0, 0
+    local future = pool:submit(math.abs, 1)
+    for _ = 1, 300 do
+      start(function()
+        future:await()
+        depth = depth + 1
+        deepest = math.max(deepest, depth)
+        local one = pool:call(math.abs, -1)
+        depth, ended = depth - 1, ended + one
+      end)
+    end
+    pool:close()
+    assert.same({ 200, 300 }, { deepest, ended })
+  end)
+
   it("hands storages to the coroutine's own scope", function()
     local pool, storage = new_pool(), nil
     local thread = start(shstore.scope, function()

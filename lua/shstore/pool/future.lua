@@ -44,27 +44,54 @@ end
 
 local function do_nothing() end
 
+-- A resumed coroutine that waits on the pool resumes the next. Each level takes C stack, and LuaJIT
+-- does not check for its overflow.
+local MOST_NESTED_COROUTINES = 200
+
+--- Forgets the coroutines that have since yielded or ended, and counts the rest.
+---@param resumed thread[]
+---@return integer
+local function count_nested(resumed)
+  for i = #resumed, 1, -1 do
+    local status = coroutine.status(resumed[i])
+    if status == "running" or status == "normal" then
+      return i
+    end
+    resumed[i] = nil
+  end
+  return 0
+end
+
 --- Resumes a coroutine that is in `await`, and passes on its error.
+---@param resumed thread[]
 ---@param thread thread
-local function resume(thread)
+---@return boolean has_run false if it is left to an outer call
+local function resume(resumed, thread)
+  local depth = count_nested(resumed)
+  if depth == MOST_NESTED_COROUTINES then
+    return false
+  end
+  resumed[depth + 1] = thread
   local ok, problem = coroutine.resume(thread)
+  count_nested(resumed)
   if not ok then
     error(type(problem) == "string" and debug.traceback(thread, problem) or problem, 0)
   end
+  return true
 end
 
 --- A function is counted as called first, so that one which raises, yields or waits on the pool is
 --- not run again. A coroutine removes itself once it runs, so that no interruption can strand it.
 ---@param future shstore.Future
 ---@param callbacks table
----@return boolean has_run false for a coroutine that has not reached its yield yet
+---@return boolean has_run false for a coroutine that cannot be resumed yet
 local function run_next_callback(future, callbacks)
   local place = callbacks.called + 1
   local callback = callbacks[place]
   if type(callback) == "function" then
     guard.commit(callbacks, "called", place, callback)(future)
   elseif coroutine.status(callback) == "suspended" then
-    resume(callback)
+    return (resume(future.pool.resumed, callback))
   elseif coroutine.status(callback) == "dead" then
     callbacks.called = place
   else
