@@ -58,7 +58,8 @@ void shs_mutex_pass_on_death(const struct shs_storage *mutex) {
   mutex_of(mutex->memory)->abandoned = true;
 }
 
-static int move(struct shs_memory *memory, const struct shs_placement *to) {
+static int move(struct shs_memory *memory, const struct shs_placement *to,
+                struct shs_storage *successor) {
   struct mutex *shared = mutex_of(memory), image;
   int status = shs_lock_acquire(&shared->lock, 0);
   if (status < 0)
@@ -66,7 +67,7 @@ static int move(struct shs_memory *memory, const struct shs_placement *to) {
   shared->abandoned |= status == SHS_OWNER_DIED;
   init(&image, shared->abandoned);
   (void)shs_lock_release(&shared->lock);
-  return shs_content_replace(SHS_MUTEX, memory, to, &image, sizeof image);
+  return shs_content_create(SHS_MUTEX, to, &image, sizeof image, successor);
 }
 
 __attribute__((constructor)) static void define_mutexes(void) {

@@ -1,6 +1,7 @@
 #include "core/storage/content.h"
 
 #include "core/base/error.h"
+#include "core/heap.h"
 #include "core/memory/kinds.h"
 
 static const struct shs_content_ops array = {.name = "storage"};
@@ -43,7 +44,17 @@ int shs_content_accept(enum shs_content content, struct shs_memory *memory, size
       shs_memory_has(memory, SHS_MEMORY_READONLY))
     return shs_fail(EBADMSG, "a %s cannot lie in that memory", ops->name);
   int status = check_header(ops, memory);
-  return status == 0 && ops->accept != NULL ? ops->accept(memory) : status;
+  if (status == 0 && ops->accept != NULL)
+    status = ops->accept(memory);
+  if (status < 0)
+    return status;
+  if (ops->leave != NULL)
+    memory->before_destroy = ops->leave;
+  /* A process with no heap yet takes this one, so that the storages that it stores can outlive it.
+   */
+  if (shs_content_stores_messages(content) && memory->kind->method == SHS_HEAP)
+    shs_heap_adopt_heap_of(memory);
+  return 0;
 }
 
 int shs_content_create(enum shs_content content, const struct shs_placement *placement, void *image,
@@ -59,25 +70,22 @@ int shs_content_create(enum shs_content content, const struct shs_placement *pla
   int status = shs_memory_create(&filled, &layout, &memory);
   if (status < 0)
     return status;
+  memory->before_destroy = ops->leave;
   *storage = (struct shs_storage){.memory = memory, .count = (int64_t)bytes, .layout = layout};
-  return 0;
-}
-
-int shs_content_replace(enum shs_content content, struct shs_memory *memory,
-                        const struct shs_placement *to, void *image, size_t bytes) {
-  struct shs_storage successor;
-  int status = shs_content_create(content, to, image, bytes, &successor);
-  if (status < 0)
-    return status;
-  shs_memory_exchange(memory, successor.memory);
-  shs_memory_release(successor.memory);
   return 0;
 }
 
 int shs_content_move(enum shs_content content, struct shs_memory *memory,
                      const struct shs_placement *to) {
   const struct shs_content_ops *ops = contents[content];
-  if (ops->move != NULL)
-    return ops->move(memory, to);
-  return shs_content_replace(content, memory, to, memory->base, memory->bytes);
+  if (shs_content_stores_messages(content) && to->method != SHS_NAME)
+    return shs_fail(EINVAL, "a %s can move only to a name", ops->name);
+  struct shs_storage successor = {0};
+  int status = ops->move != NULL
+                   ? ops->move(memory, to, &successor)
+                   : shs_content_create(content, to, memory->base, memory->bytes, &successor);
+  if (status == 0)
+    shs_memory_exchange(memory, successor.memory);
+  shs_memory_release(successor.memory);
+  return status;
 }

@@ -19,14 +19,17 @@ struct shs_content_ops {
   size_t min_bytes;
   /* The rest may be NULL. `accept` checks what follows the header. */
   int (*accept)(struct shs_memory *memory);
-  /* Moves the memory to `to`, for a content that cannot be moved by copying its bytes. */
-  int (*move)(struct shs_memory *memory, const struct shs_placement *to);
+  /* Makes what is to take the memory's place at `to`, where a copy of its bytes will not do. */
+  int (*move)(struct shs_memory *memory, const struct shs_placement *to,
+              struct shs_storage *successor);
+  /* Runs as this process lets go of the memory. */
+  void (*leave)(struct shs_memory *memory);
 };
 
 /* Called from a constructor. */
 void shs_content_define(enum shs_content content, const struct shs_content_ops *ops);
 
-/* "storage", "channel", "mutex", "condition" or "string list". */
+/* Such as "storage" or "string list". */
 const char *shs_content_name(enum shs_content content);
 /* Checks that memory from outside is what a layout says: -EBADMSG, -EPROTONOSUPPORT for another
  * version, or -EOPNOTSUPP for another architecture. Any memory is an array. */
@@ -38,8 +41,5 @@ int shs_content_move(enum shs_content content, struct shs_memory *memory,
 /* For contents. `image` is the finished bytes but for the header, which is filled in here. */
 int shs_content_create(enum shs_content content, const struct shs_placement *placement, void *image,
                        size_t bytes, struct shs_storage *storage);
-/* Replaces `memory` by one at `to` that starts as `image`. */
-int shs_content_replace(enum shs_content content, struct shs_memory *memory,
-                        const struct shs_placement *to, void *image, size_t bytes);
 
 #endif

@@ -70,10 +70,7 @@ static void leave(struct shs_memory *memory) {
 static int install(struct shs_queue *image, const struct shs_placement *placement,
                    struct shs_storage *channel) {
   size_t bytes = size_of(image->slot_count, image->arena_bytes);
-  int status = shs_content_create(SHS_CHANNEL, placement, image, bytes, channel);
-  if (status == 0)
-    channel->memory->before_destroy = leave;
-  return status;
+  return shs_content_create(SHS_CHANNEL, placement, image, bytes, channel);
 }
 
 int shs_channel_create(const struct shs_placement *placement, int64_t capacity,
@@ -99,11 +96,6 @@ static bool is_sound(const struct shs_queue *queue, size_t bytes) {
 static int accept(struct shs_memory *memory) {
   if (!is_sound(shs_queue_of(memory), memory->bytes))
     return shs_fail(EBADMSG, "the channel's header is damaged");
-  memory->before_destroy = leave;
-  /* A process with no heap yet takes the channel's, so that the storages that it sends can outlive
-   * it. */
-  if (memory->kind->method == SHS_HEAP)
-    shs_heap_adopt_heap_of(memory);
   return 0;
 }
 
@@ -180,24 +172,19 @@ static int make_successor(struct shs_memory *memory, const struct shs_placement 
   return status;
 }
 
-static int move(struct shs_memory *memory, const struct shs_placement *to) {
-  if (to->method != SHS_NAME)
-    return shs_fail(EINVAL, "a channel can move only to a name");
+static int move(struct shs_memory *memory, const struct shs_placement *to,
+                struct shs_storage *successor) {
   struct shs_queue *queue = shs_queue_of(memory);
-  struct shs_storage successor = {0};
   int status = -EBUSY;
   if (shs_queue_lock(memory, &queue->senders, 0) == 0) {
     if (shs_queue_lock(memory, &queue->receivers, 0) == 0) {
-      status = make_successor(memory, to, &successor);
+      status = make_successor(memory, to, successor);
       shs_queue_unlock(&queue->receivers);
     }
     shs_queue_unlock(&queue->senders);
   }
   if (status == -EBUSY)
     return shs_fail(EBUSY, "the channel cannot move while another process is using it");
-  if (status == 0)
-    shs_memory_exchange(memory, successor.memory);
-  shs_memory_release(successor.memory);
   return status;
 }
 
@@ -208,6 +195,7 @@ __attribute__((constructor)) static void define_channels(void) {
       .min_bytes = sizeof(struct shs_queue),
       .accept = accept,
       .move = move,
+      .leave = leave,
   };
   shs_content_define(SHS_CHANNEL, &ops);
 }

@@ -2,7 +2,6 @@
 #include <inttypes.h>
 
 #include "core/base/error.h"
-#include "core/heap.h"
 #include "core/message/stored.h"
 #include "ipc/dict/access.h"
 
@@ -43,8 +42,6 @@ static int make(const struct shs_placement *placement, uint64_t named_bytes, str
   int status = from != NULL && from->is_damaged
                    ? -EBADMSG
                    : shs_content_create(SHS_DICT, placement, image, bytes, dict);
-  if (status == 0)
-    dict->memory->before_destroy = leave;
   shs_os_free(zeros);
   return status;
 }
@@ -68,10 +65,6 @@ static int accept(struct shs_memory *memory) {
   if (!is_table_size(memory->bytes - sizeof *root) || !is_table_size(root->named_bytes) ||
       (memory->kind->method == SHS_NAME && root->named_bytes != memory->bytes - sizeof *root))
     return shs_fail(EBADMSG, "the dictionary's header is damaged");
-  memory->before_destroy = leave;
-  /* What this process stores can then outlive it, as a heap of its own would not. */
-  if (memory->kind->method == SHS_HEAP)
-    shs_heap_adopt_heap_of(memory);
   return 0;
 }
 
@@ -118,19 +111,14 @@ static int make_successor(struct shs_table *table, const struct shs_placement *t
   return 0;
 }
 
-static int move(struct shs_memory *memory, const struct shs_placement *to) {
-  if (to->method != SHS_NAME)
-    return shs_fail(EINVAL, "a dictionary can move only to a name");
+static int move(struct shs_memory *memory, const struct shs_placement *to,
+                struct shs_storage *successor) {
   struct shs_table table;
-  struct shs_storage successor = {0};
   int status = shs_dict_enter(memory, 0, &table);
   if (status == -ETIMEDOUT)
     return shs_fail(EBUSY, "the dictionary cannot move while another process is using it");
   if (status == 0)
-    status = shs_dict_leave(&table, make_successor(&table, to, &successor));
-  if (status == 0)
-    shs_memory_exchange(memory, successor.memory);
-  shs_memory_release(successor.memory);
+    status = shs_dict_leave(&table, make_successor(&table, to, successor));
   return status;
 }
 
@@ -141,6 +129,7 @@ __attribute__((constructor)) static void define_dictionaries(void) {
       .min_bytes = sizeof(struct shs_dict_root),
       .accept = accept,
       .move = move,
+      .leave = leave,
   };
   shs_content_define(SHS_DICT, &ops);
 }

@@ -35,10 +35,7 @@ static void leave(struct shs_memory *memory) {
 static int install(struct shs_topic *image, const struct shs_placement *placement,
                    struct shs_storage *topic) {
   size_t bytes = size_of(image->slot_count, image->arena_bytes);
-  int status = shs_content_create(SHS_TOPIC, placement, image, bytes, topic);
-  if (status == 0)
-    topic->memory->before_destroy = leave;
-  return status;
+  return shs_content_create(SHS_TOPIC, placement, image, bytes, topic);
 }
 
 int shs_topic_create(const struct shs_placement *placement, int64_t keep,
@@ -63,11 +60,6 @@ static bool is_sound(const struct shs_topic *topic, size_t bytes) {
 static int accept(struct shs_memory *memory) {
   if (!is_sound(shs_topic_of(memory), memory->bytes))
     return shs_fail(EBADMSG, "the topic's header is damaged");
-  memory->before_destroy = leave;
-  /* A process with no heap yet takes the topic's, so that the storages that it publishes can
-   * outlive it. */
-  if (memory->kind->method == SHS_HEAP)
-    shs_heap_adopt_heap_of(memory);
   return 0;
 }
 
@@ -132,17 +124,12 @@ static int make_successor(struct shs_memory *memory, const struct shs_placement 
   return status;
 }
 
-static int move(struct shs_memory *memory, const struct shs_placement *to) {
-  if (to->method != SHS_NAME)
-    return shs_fail(EINVAL, "a topic can move only to a name");
+static int move(struct shs_memory *memory, const struct shs_placement *to,
+                struct shs_storage *successor) {
   if (shs_topic_lock(memory, 0) < 0)
     return shs_fail(EBUSY, "the topic cannot move while another process is using it");
-  struct shs_storage successor = {0};
-  int status = make_successor(memory, to, &successor);
+  int status = make_successor(memory, to, successor);
   shs_topic_unlock(memory);
-  if (status == 0)
-    shs_memory_exchange(memory, successor.memory);
-  shs_memory_release(successor.memory);
   return status;
 }
 
@@ -153,6 +140,7 @@ __attribute__((constructor)) static void define_topics(void) {
       .min_bytes = sizeof(struct shs_topic),
       .accept = accept,
       .move = move,
+      .leave = leave,
   };
   shs_content_define(SHS_TOPIC, &ops);
 }
