@@ -75,6 +75,7 @@ for place, options in pairs(helpers.PLACES) do
     end)
 
     it("keeps the storage of a process that was killed, also as it grows", function()
+      channels.require_outliving(place)
       local dict = shstore.dict(options)
       local child = channels.fork_and_linger(function()
         dict:set("storage", shstore.from("int32", { 7 }, { shared = place }))
@@ -97,7 +98,7 @@ for place, options in pairs(helpers.PLACES) do
 
     it("holds storages of every other method, again and again", function()
       local dict = shstore.dict(options)
-      for _, method in ipairs { "heap", "fd", "name", false } do
+      for _, method in ipairs { "heap", support.FD_OR_NAME, "name", false } do
         dict:set("key", shstore.from("int32", { 7 }, { shared = method }))
         for _ = 1, 2 do
           support.collect()

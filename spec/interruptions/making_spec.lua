@@ -6,7 +6,7 @@ local support = require "spec.support"
 local VALUES = { 1, 2, 3 }
 
 local function new_source()
-  return shstore.from("uint8", VALUES, { shared = "fd" })
+  return shstore.from("uint8", VALUES, { shared = support.FD_OR_NAME })
 end
 
 local function release(object)
@@ -71,7 +71,10 @@ end)
 
 describe("sharing a storage that a finalizer releases", function()
   it("succeeds or says so", function()
-    for _, call in ipairs { "share()", "share 'name'", "fd()", "incref():decref()", "flush()" } do
+    local calls = { "share()", "share 'name'", "flush()", "fd()", "incref():decref()" }
+    -- On Windows the source has a name, which an incref would keep past the end of the spec.
+    calls = support.is_windows and { unpack(calls, 1, 3) } or calls
+    for _, call in ipairs(calls) do
       local share = assert(load("local s = ... return s:" .. call))
       interruptions.each_finalizer(function(strike)
         local s = new_source()

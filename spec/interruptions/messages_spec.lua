@@ -77,6 +77,7 @@ describe("an error at any moment", function()
   end)
 
   it("of receive does not give the message to a forked child as well", function()
+    support.require_linux "fork"
     local channel, has_forked = shstore.channel(), false
     each_error(function(strike)
       send(channel)
@@ -156,7 +157,7 @@ describe("an error at any moment", function()
         end
         local ok = strike(call[1], mutex, call[2])
         assert.equal(ok and not call[2], (pcall(mutex.unlock, mutex)))
-      end)
+      end, support.is_windows and 7 or 1)
     end
   end)
 end)

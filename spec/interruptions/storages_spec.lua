@@ -7,7 +7,7 @@ local PRIVATE = { shared = false }
 
 -- Its memory is unmapped when it goes, so that a late use is a crash.
 local function new_subject()
-  return shstore.from("int64", { { 1, 2 }, { 3, 4 }, { 5, 6 } }, { shared = "fd" })
+  return shstore.from("int64", { { 1, 2 }, { 3, 4 }, { 5, 6 } }, { shared = support.FD_OR_NAME })
 end
 
 local function compile(source, path)
@@ -214,7 +214,7 @@ describe("memory that a finalizer releases under an access", function()
       local shstore = require "shstore"
       for round = 1, 12 do
         if round == 7 then jit.off() jit.flush() end
-        local s, junk = shstore.new("int64", 1000, { shared = "fd" }):fill(2 ^ 60), {}
+        local s, junk = shstore.new("int64", 1000, { shared = ... }):fill(2 ^ 60), {}
         getmetatable(newproxy(true)).__gc = function() s:release() end
         local _, problem = pcall(function()
           for i = 0, math.huge do
@@ -225,6 +225,6 @@ describe("memory that a finalizer releases under an access", function()
         assert(problem:find "released", problem)
       end
     ]]
-    support.start(program):get()
+    support.start(program, { args = { support.FD_OR_NAME } }):get()
   end)
 end)

@@ -1,6 +1,7 @@
 local interruptions = require "spec.support.interruptions"
 local posix = require "spec.support.posix"
 local shstore = require "shstore"
+local support = require "spec.support"
 
 local each_error, each_finalizer = interruptions.each_error, interruptions.each_finalizer
 
@@ -39,12 +40,12 @@ describe("an error at any moment", function()
   for place, padding in pairs { ["in the topic"] = 0, spilled = 2 ^ 15 } do
     it(("of a topic's receive loses no value (%s)"):format(place), function()
       local topic = shstore.topic { keep = 2 }
-      local fd = topic:fd()
+      local fd = not support.is_windows and topic:fd()
       each_error(function(strike)
         local expected = publish(topic, padding)
         local ok, value, number = strike(topic.receive, topic)
         if not ok then
-          assert.is_true(posix.readable(fd))
+          assert.is_true(not fd or posix.readable(fd))
           value, number = topic:receive(0)
         end
         assert_whole(value)

@@ -9,7 +9,7 @@ local live_bytes = support.live_bytes
 
 --- Sends a message that alone holds a storage.
 local function send(channel, text, place)
-  local storage = shstore.from("int32", { #text }, place)
+  local storage = shstore.from("int32", { #text }, helpers.lasting(place))
   local sent, problem, code = channel:send { text, storage }
   storage:release()
   return sent, problem, code
@@ -59,7 +59,7 @@ local CASES = {
   { name = "a large message on the heap", text = LARGE, place = {} },
   {
     name = "a large message by name",
-    text = LARGE,
+    text = helpers.LARGE_BY_NAME,
     place = { shared = "name" },
     only = "channel.",
   },
@@ -106,6 +106,7 @@ for _, case in ipairs(CASES) do
 
     if case.only then
       it("is let go when senders are killed as they tie or drop its holds", function()
+        helpers.require_outliving(place.shared)
         probes.each_step_and_recovery({ prefix = "slot.", recovery_prefix = "slot." }, kill_sender)
       end)
     end
@@ -168,11 +169,11 @@ for _, case in ipairs(CASES) do
 end
 
 describe("blocked processes", function()
-  local function blocked(count, call, channel, ...)
+  local function blocked(count, method, channel, ...)
     local children, value = {}, ...
     for i = 1, count do
       children[i] = support.fork(function()
-        local result, _, code = call(channel, value)
+        local result, _, code = channel[method](channel, value)
         return result and "done" or code
       end)
     end
@@ -199,7 +200,7 @@ describe("blocked processes", function()
     it("that are " .. depth .. " get a message that a killed sender had published", function()
       probes.each_step(function(probe)
         local channel = shstore.channel(1)
-        local receivers = blocked(1, channel.receive, channel)
+        local receivers = blocked(1, "receive", channel)
         wait_until_blocked(receivers[1])
         probe:run(function()
           channel:send(1)
@@ -215,7 +216,7 @@ describe("blocked processes", function()
     it("that are " .. depth .. " get the room that a killed receiver had made", function()
       probes.each_step(function(probe)
         local channel = shstore.channel(1):send "first"
-        local senders = blocked(1, channel.send, channel, "second")
+        local senders = blocked(1, "send", channel, "second")
         wait_until_blocked(senders[1])
         probe:run(function()
           channel:receive()
@@ -229,7 +230,7 @@ describe("blocked processes", function()
     it("that are " .. depth .. " agree on whether a killed closer closed the channel", function()
       probes.each_step(function(probe)
         local channel = shstore.channel(1):send "first"
-        local senders = blocked(2, channel.send, channel, "more")
+        local senders = blocked(2, "send", channel, "more")
         wait_until_blocked(unpack(senders))
         probe:run(function()
           channel:close()
@@ -251,7 +252,7 @@ describe("blocked processes", function()
     probe:run(function()
       channel:receive()
     end)
-    local receivers = blocked(1, channel.receive, channel)
+    local receivers = blocked(1, "receive", channel)
     channel:send(1)
     assert.equal("done", outcomes(receivers))
   end)

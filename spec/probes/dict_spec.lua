@@ -1,3 +1,4 @@
+local channels = require "spec.channels.helpers"
 local helpers = require "spec.dict.helpers"
 local probes = require "spec.support.probes"
 local shstore = require "shstore"
@@ -8,7 +9,7 @@ local SHORT, LONG = ("s"):rep(40), ("l"):rep(200)
 
 --- Stores a value that alone holds a storage.
 local function set_storage(dict, key, number, ttl)
-  local storage = shstore.from("int32", { number }, { shared = dict:sharing() })
+  local storage = shstore.from("int32", { number }, channels.lasting { shared = dict:sharing() })
   local ok, message, code = dict:set(key, { storage }, ttl)
   storage:release()
   return ok, message, code

@@ -65,7 +65,7 @@ describe("loading, whichever call fails,", function()
   local plain = helpers.npy(helpers.dictionary("|u1", "(2, 2)"), "\1\2\3\4")
 
   for what, case in pairs {
-    ["a file that it converts"] = { transposed, { shared = "fd" } },
+    ["a file that it converts"] = { transposed, { shared = support.FD_OR_NAME } },
     ["a file that it maps"] = { plain, { mode = "read" } },
   } do
     it("gives the right values or an error for " .. what, function()

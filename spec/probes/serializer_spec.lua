@@ -7,7 +7,7 @@ local FUNCTIONS = { functions = true }
 --- Enough of everything that each of a new encoder's buffers has to grow.
 local function sample()
   local value = { text = ("x"):rep(1000), private = shstore.new("int8", 5000, { shared = false }) }
-  for i, method in ipairs { "heap", "heap", "fd", "name" } do
+  for i, method in ipairs { "heap", "heap", support.FD_OR_NAME, "name" } do
     value[i] = shstore.from("int32", { i }, { shared = method })
   end
   for i = 5, 100 do

@@ -5,7 +5,11 @@ local shstore = require "shstore"
 local support = require "spec.support"
 
 local LARGE, NAMED = helpers.LARGE, helpers.PLACES.name
-local lengths_in, publish = helpers.lengths_in, helpers.publish
+local lengths_in = helpers.lengths_in
+
+local function publish(topic, text, place)
+  return helpers.publish(topic, text, helpers.lasting(place))
+end
 
 local function new_topic(keep, place)
   shstore.new("uint8", 1):release() -- starts the heap that the children will share
@@ -42,7 +46,7 @@ local CASES = {
   { name = "a small value on the heap", text = "0123", place = {} },
   { name = "a value in the arena", text = helpers.MEDIUM, place = {}, only = "topic." },
   { name = "a large value on the heap", text = LARGE, place = {} },
-  { name = "a large value by name", text = LARGE, place = NAMED, only = "topic." },
+  { name = "a large value by name", text = helpers.LARGE_BY_NAME, place = NAMED, only = "topic." },
 }
 
 for _, case in ipairs(CASES) do
@@ -233,9 +237,9 @@ describe("a killed publisher", function()
       function(topic)
         return shstore.select { shstore.channel(), topic }
       end,
-      function(topic)
+      not support.is_windows and function(topic)
         return posix.readable(topic:fd(), 30)
-      end,
+      end or nil,
     }
     probes.each_step(function(probe)
       local topic, readers = shstore.topic(), {}

@@ -29,6 +29,10 @@ local function use_this_checkout()
   for _, directory in ipairs { modules, paths.root } do
     lua_path = lua_path .. ("%s/?.lua;%s/?/init.lua;"):format(directory, directory)
   end
+  if system.is_windows then
+    -- Wine opens files slowly. Without its init.lua, shstore uses the library's copy of its Lua.
+    lua_path = lua_path:gsub(";[^;]*", "", 1)
+  end
   package.path = lua_path .. package.path
   package.cpath = paths.build .. (system.is_windows and "/bin/?.dll;" or "/?.so;") .. package.cpath
   export("LUA_PATH", package.path)

@@ -27,6 +27,8 @@ local O_RDWR = 2
 -- Work with more steps than this is probably a loop that goes round once more for each failure.
 local MOST_TURNS = 5000
 local SECONDS_A_TURN = 60
+-- Under wine a child takes a hundred times as long as a fork.
+local LEAST_STRIDE = support.is_windows and 7 or 1
 
 ---@class spec.Probe
 ---@field nth integer
@@ -269,7 +271,8 @@ function probes.each_step_and_recovery(options, body)
     options, body = {}, options
   end
   -- Pairs are many, so a long sweep tries only some for each first step, unless asked for all.
-  local stride = not os.getenv "SPEC_EXHAUSTIVE" and options.stride or 1
+  local usual = math.max(options.stride or 1, LEAST_STRIDE)
+  local stride = not os.getenv "SPEC_EXHAUSTIVE" and usual or 1
   local first, second, both = 1, 1, 0
   repeat
     local victim, rescuer = turn(

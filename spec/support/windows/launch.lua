@@ -4,6 +4,7 @@ local ffi = require "ffi"
 local paths = require "spec.support.paths"
 local posix = require "spec.support.posix"
 local system = require "spec.support.system"
+local wait = require "spec.support.wait"
 local win32 = require "spec.support.windows.win32"
 
 local C = posix.C
@@ -111,7 +112,9 @@ function launch.fork(fn, report, options)
   C.close(request)
   C.close(its_ready)
   -- A forked child holds what it uses from the start.
-  posix.read(ready)
+  wait.wait_until(function()
+    return posix.readable(ready, 1)
+  end, "a child to start")
   C.close(ready)
   return pid
 end
