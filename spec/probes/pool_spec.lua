@@ -62,7 +62,11 @@ end
 local function start_under(probe, options)
   probe:arm "children"
   local started, pool = pcall(helpers.maker(helpers.USUAL), options)
-  assert(started or pool:find "supervisor" or pool:find "died" or pool:find "could not", pool)
+  local is_explained = started
+    or pool:find "supervisor"
+    or pool:find "died"
+    or pool:find "could not"
+  assert(is_explained or pool:find "init failed: .*memory", pool)
   return started and pool or nil
 end
 

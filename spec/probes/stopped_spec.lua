@@ -11,7 +11,9 @@ local new_pool = helpers.maker(helpers.USUAL)
 -- Takes the allocator's lock, the seat lock, and the lock of every block that the process has.
 local function use_every_lock()
   require("shstore").new("uint8", 1e5):release()
-  require("spec.support").fork(os.clock):get()
+  if jit.os ~= "Windows" then
+    require("spec.support").fork(os.clock):get()
+  end
   require("shstore").stats()
 end
 
