@@ -23,7 +23,8 @@ test-windows: ## install mingw and wine, then run the specs under wine (SPECS=..
 bench-windows: ## time an empty job under wine, beside a named pipe
 	@scripts/need build windows wine demo
 	@$(MAKE) windows-trial
-	@LUA_PATH=';;' LUA_CPATH=';;' scripts/wine $(BUILD)/windows/trial/luajit.exe bench/windows/pool.lua
+	@LUA_PATH='./?/init.lua;;' LUA_CPATH=';;' scripts/wine $(BUILD)/windows/trial/luajit.exe \
+	  bench/windows/pool.lua
 
 windows-specs: windows-test-build \
   $(if $(filter spec/windows spec/windows/ spec/windows/package%,$(WINDOWS_SPECS)),windows-trial)

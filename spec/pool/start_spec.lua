@@ -6,6 +6,9 @@ local error_of = support.error_of
 
 for _, start in ipairs { "fresh", "spawn" } do
   describe(("a pool with start = %q"):format(start), function()
+    if start == "fresh" then
+      support.require_linux 'start = "fresh"'
+    end
     local new_pool = helpers.maker(start)
 
     it("has none of the caller's globals and modules", function()
