@@ -64,11 +64,11 @@ int shstore_channel_send_objects(shstore_channel *channel, const void *bytes, si
   struct shs_wait wait = {0};
   if (SHS_REQUIRE(channel) < 0 || shs_api_deadline(timeout, &wait.deadline) < 0)
     return -EINVAL;
-  struct shs_api_draft draft;
-  int status = shs_api_draft_bundle(&draft, bytes, length, objects, count);
+  struct shs_api_encoded encoded;
+  int status = shs_api_encode_bundle(&encoded, bytes, length, objects, count);
   if (status == 0)
-    status = shs_api_channel_put(channel, &draft.message, &wait);
-  shs_api_draft_free(&draft);
+    status = shs_api_channel_put(channel, &encoded.message, &wait);
+  shs_api_encoded_free(&encoded);
   return status;
 }
 

@@ -2,24 +2,24 @@
 
 #include "os/system.h"
 
-int shs_api_draft_bundle(struct shs_api_draft *draft, const void *bytes, size_t length,
-                         const shstore_object *const objects[], size_t count) {
+int shs_api_encode_bundle(struct shs_api_encoded *encoded, const void *bytes, size_t length,
+                          const shstore_object *const objects[], size_t count) {
   static const struct shs_custody custody = {.keeper = SHS_KEEPER_PROCESS};
-  *draft = (struct shs_api_draft){0};
+  *encoded = (struct shs_api_encoded){0};
   if ((length > 0 && SHS_REQUIRE(bytes) < 0) || (count > 0 && SHS_REQUIRE(objects) < 0))
     return -EINVAL;
   for (size_t i = 0; i < count; i++)
     if (objects[i] == NULL)
       return shs_fail(EINVAL, "objects[%zu] is NULL", i);
   /* Each object starts with its value. */
-  return shs_bundle_write(&draft->bytes, bytes == NULL && count == 0 ? "" : bytes, length,
+  return shs_bundle_write(&encoded->bytes, bytes == NULL && count == 0 ? "" : bytes, length,
                           (const struct shs_storage *const *)objects, count, &custody,
-                          &draft->memories, &draft->message);
+                          &encoded->memories, &encoded->message);
 }
 
-void shs_api_draft_free(struct shs_api_draft *draft) {
-  shs_buffer_free(&draft->bytes);
-  shs_buffer_free(&draft->memories);
+void shs_api_encoded_free(struct shs_api_encoded *encoded) {
+  shs_buffer_free(&encoded->bytes);
+  shs_buffer_free(&encoded->memories);
 }
 
 int shs_api_begin_message(shstore_message **message) {

@@ -38,16 +38,16 @@ int shs_api_topic_take(shstore_topic *topic, double timeout, shstore_message **m
 int shs_api_topic_take_latest(shstore_topic *topic, shstore_message **message);
 
 /* A message on its way out, with the buffers that it lies in. */
-struct shs_api_draft {
+struct shs_api_encoded {
   struct shs_buffer bytes, memories;
   struct shs_outgoing message;
 };
 
 /* Checks a caller's arguments, and encodes them for SHS_KEEPER_PROCESS. One object with NULL for
- * `bytes` goes alone. Free the draft whether or not this fails. */
-int shs_api_draft_bundle(struct shs_api_draft *draft, const void *bytes, size_t length,
-                         const shstore_object *const objects[], size_t count);
-void shs_api_draft_free(struct shs_api_draft *draft);
+ * `bytes` goes alone. Free it whether or not this fails. */
+int shs_api_encode_bundle(struct shs_api_encoded *encoded, const void *bytes, size_t length,
+                          const shstore_object *const objects[], size_t count);
+void shs_api_encoded_free(struct shs_api_encoded *encoded);
 
 /* Each waits on through signals, and aborts the message if it fails. `number` may be NULL. */
 int shs_api_channel_put(shstore_channel *channel, const struct shs_outgoing *message,

@@ -63,11 +63,11 @@ int shstore_topic_publish(shstore_topic *topic, const void *bytes, size_t length
                           const shstore_object *const objects[], size_t count, uint64_t *number) {
   if (SHS_REQUIRE(topic) < 0)
     return -EINVAL;
-  struct shs_api_draft draft;
-  int status = shs_api_draft_bundle(&draft, bytes, length, objects, count);
+  struct shs_api_encoded encoded;
+  int status = shs_api_encode_bundle(&encoded, bytes, length, objects, count);
   if (status == 0)
-    status = shs_api_topic_put(topic, &draft.message, number);
-  shs_api_draft_free(&draft);
+    status = shs_api_topic_put(topic, &encoded.message, number);
+  shs_api_encoded_free(&encoded);
   return status;
 }
 

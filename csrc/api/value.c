@@ -4,9 +4,9 @@
 #include "api/message.h"
 #include "os/system.h"
 
-/* As shs_api_draft_bundle, for a value. */
-static int draft_value(struct shs_api_draft *draft, const shstore_value parts[], size_t count,
-                       const shstore_object *const objects[], size_t object_count) {
+/* As shs_api_encode_bundle, for a value. */
+static int encode_value(struct shs_api_encoded *encoded, const shstore_value parts[], size_t count,
+                        const shstore_object *const objects[], size_t object_count) {
   static const struct shs_custody custody = {.keeper = SHS_KEEPER_PROCESS};
   if (SHS_REQUIRE(parts) < 0 || (object_count > 0 && SHS_REQUIRE(objects) < 0))
     return -EINVAL;
@@ -21,12 +21,12 @@ static int draft_value(struct shs_api_draft *draft, const shstore_value parts[],
     else if (attachments.failed)
       status = shs_fail(ENOMEM, "out of memory: cannot list %zu objects", object_count);
   }
-  shs_message_begin(&draft->bytes);
+  shs_message_begin(&encoded->bytes);
   if (status == 0)
-    status = shs_value_write(&draft->bytes, parts, count, object_count);
+    status = shs_value_write(&encoded->bytes, parts, count, object_count);
   if (status == 0)
-    status = shs_message_finish(&draft->bytes, (struct shs_attachment *)attachments.bytes,
-                                object_count, &custody, &draft->memories, &draft->message);
+    status = shs_message_finish(&encoded->bytes, (struct shs_attachment *)attachments.bytes,
+                                object_count, &custody, &encoded->memories, &encoded->message);
   shs_buffer_free(&attachments);
   return status;
 }
@@ -42,12 +42,12 @@ int shstore_channel_send_value(shstore_channel *channel, const shstore_value par
   do
     status = shs_channel_await_room(&channel->object.value, &wait);
   while (status == -EINTR);
-  struct shs_api_draft draft = {0};
+  struct shs_api_encoded encoded = {0};
   if (status == 0)
-    status = draft_value(&draft, parts, count, objects, object_count);
+    status = encode_value(&encoded, parts, count, objects, object_count);
   if (status == 0)
-    status = shs_api_channel_put(channel, &draft.message, &wait);
-  shs_api_draft_free(&draft);
+    status = shs_api_channel_put(channel, &encoded.message, &wait);
+  shs_api_encoded_free(&encoded);
   return status;
 }
 
@@ -56,11 +56,11 @@ int shstore_topic_publish_value(shstore_topic *topic, const shstore_value parts[
                                 uint64_t *number) {
   if (SHS_REQUIRE(topic) < 0)
     return -EINVAL;
-  struct shs_api_draft draft = {0};
-  int status = draft_value(&draft, parts, count, objects, object_count);
+  struct shs_api_encoded encoded = {0};
+  int status = encode_value(&encoded, parts, count, objects, object_count);
   if (status == 0)
-    status = shs_api_topic_put(topic, &draft.message, number);
-  shs_api_draft_free(&draft);
+    status = shs_api_topic_put(topic, &encoded.message, number);
+  shs_api_encoded_free(&encoded);
   return status;
 }
 

@@ -122,6 +122,9 @@ struct shs_kind {
   void (*transfer)(struct shs_reader *reference, const struct shs_custody *custody);
   /* Adds 1 or -1 to the references that belong to no process; -EINVAL below zero. */
   int (*count)(struct shs_memory *memory, int change);
+  /* For a queue that is not on a heap: a heap block that lives exactly as long, or NULL. Holds on
+   * that heap can then be tied to the queue. */
+  struct shs_memory *(*companion)(const struct shs_memory *queue);
   const struct shs_device_ops *device;
 };
 

@@ -27,6 +27,10 @@ bool shs_name_persists(const struct shs_memory *memory);
  * holds the name, this removes it, so that nobody can come later, and returns true. */
 bool shs_name_is_last(const struct shs_memory *memory);
 
+/* Copies a message that is too large for a named `queue` into memory that the queue can keep. NULL
+ * stands for one that this process is about to make. */
+int shs_name_spill(const struct shs_memory *queue, const void *message, size_t length,
+                   struct shs_memory **spill);
 /* A named `queue` keeps the names that are held for SHS_KEEPER_QUEUE for as long as it has its own
  * name. This drops the holds that were made with `tag`. */
 void shs_name_drop_queued(const struct shs_memory *queue, uint32_t tag);

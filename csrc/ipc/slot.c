@@ -3,6 +3,7 @@
 #include "core/base/error.h"
 #include "core/heap.h"
 #include "core/memory/kinds.h"
+#include "core/name.h"
 #include "os/probe.h"
 #include "os/system.h"
 
@@ -10,11 +11,8 @@ _Static_assert(SHS_SLOT_ROOM <= SHS_INCOMING_ROOM, "a small message is copied ou
 
 static int copy_out(const void *message, size_t length, const struct shs_memory *owner,
                     struct shs_memory **spill) {
-  if (owner == NULL || owner->kind->method == SHS_NAME) {
-    struct shs_placement placement = {.method = SHS_NAME, .contents = message};
-    struct shs_layout layout = shs_flat_layout(SHS_UINT8, (int64_t)length);
-    return shs_memory_create(&placement, &layout, spill);
-  }
+  if (owner == NULL || owner->kind->method == SHS_NAME)
+    return shs_name_spill(owner, message, length, spill);
   int status = shs_heap_alloc_beside(owner, length, spill);
   if (status == 0)
     memcpy((*spill)->base, message, length);

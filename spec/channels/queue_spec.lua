@@ -81,7 +81,6 @@ for method, place in pairs(helpers.PLACES) do
     end)
 
     it("opens from its handle in an unrelated process, whose messages outlive it", function()
-      helpers.require_outliving(method)
       local channel = shstore.channel(4, place)
       support
         .start(

@@ -63,6 +63,31 @@ describe("a name on Windows", function()
     rig.await_removal "n"
   end)
 
+  it(
+    "of a channel keeps a killed sender's large messages, even after its maker has gone",
+    function()
+      local maker = support.start [[
+      local channel = assert(require("shstore").channel(4, { name = "n" }))
+      print "made" io.flush() io.read()
+    ]]
+      maker:read_line()
+      local channel = assert(shstore.open "n")
+      maker:kill():wait()
+      local source = [[
+      local channel = assert(require("shstore").open "n")
+      for digit in ("12"):gmatch "." do channel:send(digit:rep(1e6)) end
+      print "sent" io.flush() io.read()
+    ]]
+      local sender = support.start(source, { env = { SHSTORE_GRACE = 0 } })
+      sender:read_line()
+      sender:kill():wait()
+      shstore.trim()
+      assert.is_true(channel:receive(0) == ("1"):rep(1e6))
+      channel:release()
+      assert.same({}, support.shm_names())
+    end
+  )
+
   it("is kept for a message only while its sender lives", function()
     local messages = support.pipe()
     local sender = rig.holder(function()
@@ -97,8 +122,8 @@ describe("with a stand-in for PyTorch,", function()
     local s = shstore.from("uint8", { 65, 66, 67 })
     local manager, name, bytes = pytorch.export(s)
     assert.same({ "no_manager", 2, "ABC" }, { manager, ask("open", name, bytes), ask("read", 3) })
-    ask("write", "xy")
-    assert.equal("xyC", s:bytes())
+    ask("write", "x")
+    assert.equal("x\0C", s:bytes())
     assert.equal(1, ask "close")
     s:release()
     rig.await_removal(name:sub(2))
@@ -117,7 +142,7 @@ describe("with a stand-in for PyTorch,", function()
   end)
 
   it("its segment is opened from a message in flight, and goes with our last release", function()
-    ask("make", "/torch_1", 3)
+    ask("make", "/torch_1", 4)
     ask("write", "abc")
     ask "incref"
     assert.equal(1, ask "close")
@@ -130,7 +155,7 @@ describe("with a stand-in for PyTorch,", function()
   end)
 
   it("its segment travels on in our handles and messages", function()
-    ask("make", "/torch_1", 3)
+    ask("make", "/torch_1", 4)
     ask("write", "abc")
     local s = assert(pytorch.open("uint8", "no_manager", "/torch_1", 3))
     local script = 'io.write(assert(require("shstore").open(...)):bytes())'

@@ -52,10 +52,12 @@ static long detach(void) {
 static long obey(const char *command, const char *text, DWORD bytes) {
   if (strcmp(command, "make") == 0 || strcmp(command, "open") == 0)
     return attach(text, *command == 'm', bytes);
+  if (base == NULL)
+    return -1;
   if (strcmp(command, "close") == 0)
     return detach();
   if (strcmp(command, "write") == 0)
-    memcpy(base + HEADER_BYTES, text, strlen(text));
+    memcpy(base + HEADER_BYTES, text, strlen(text) + 1);
   return InterlockedAdd(count(),
                         (strcmp(command, "incref") == 0) - (strcmp(command, "decref") == 0));
 }

@@ -38,6 +38,8 @@ static uint64_t prepare_custody(struct heap *heap, uint32_t block,
   if (custody->keeper == SHS_KEEPER_PROCESS)
     return hold_word(block, HOLD_IN_PROCESS, heap->seat.number);
   const struct shs_memory *queue = custody->keeper == SHS_KEEPER_QUEUE ? custody->queue : NULL;
+  if (queue != NULL && queue->kind->companion != NULL)
+    queue = queue->kind->companion(queue);
   /* A queue can own only the holds of its own heap, and none on itself, or it would never be freed.
    */
   if (queue == NULL || queue->kind != &shs_heap_kind || block_memory(queue)->heap != heap ||

@@ -4,15 +4,15 @@
 
 /* How long to wait for a worker to collect. It does so only between jobs, so the wait for a busy
  * one is short. An idle one is late only if it has been stopped. */
-#define BUSY_PATIENCE (100 * SHS_MILLISECOND)
-#define IDLE_PATIENCE (10 * SHS_SECOND)
+#define BUSY_TIMEOUT (100 * SHS_MILLISECOND)
+#define IDLE_TIMEOUT (10 * SHS_SECOND)
 /* How soon a worker that has died or taken a job is noticed. */
 #define NAP (5 * SHS_MILLISECOND)
 
 static void await_answer(struct worker_info *info, int64_t asked_at) {
   while (info->garbage == GARBAGE_WANTED && info->pid != 0) {
     int64_t now = shs_os_now();
-    if (now - asked_at >= (info->is_busy ? BUSY_PATIENCE : IDLE_PATIENCE))
+    if (now - asked_at >= (info->is_busy ? BUSY_TIMEOUT : IDLE_TIMEOUT))
       return;
     (void)shs_os_wait(&info->garbage, GARBAGE_WANTED, now + NAP);
   }

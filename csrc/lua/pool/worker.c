@@ -209,8 +209,8 @@ static bool take_job(lua_State *L) {
   /* The last job may have made garbage that the cycles under way have passed over. */
   if (serving->cycles_left > 0)
     serving->cycles_left = CYCLES_TO_TIDY;
-  int64_t patience = serving->rest > IDLE_TIME ? serving->rest : IDLE_TIME;
-  int64_t deadline = serving->may_have_garbage ? -patience : SHS_FOREVER;
+  int64_t delay = serving->rest > IDLE_TIME ? serving->rest : IDLE_TIME;
+  int64_t deadline = serving->may_have_garbage ? -delay : SHS_FOREVER;
   int status;
   while ((status = shs_worker_take(serving->worker, deadline, &serving->job)) < 0) {
     if (status == -ENOBUFS)

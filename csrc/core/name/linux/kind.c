@@ -40,6 +40,14 @@ bool shs_name_is_last(const struct shs_memory *memory) {
   return memory->kind == &shs_name_kind && shs_segment_unlock(shs_name_segment(memory));
 }
 
+int shs_name_spill(const struct shs_memory *queue, const void *message, size_t length,
+                   struct shs_memory **spill) {
+  (void)queue;
+  struct shs_placement placement = {.method = SHS_NAME, .contents = message};
+  struct shs_layout layout = shs_flat_layout(SHS_UINT8, (int64_t)length);
+  return shs_memory_create(&placement, &layout, spill);
+}
+
 void shs_name_drop_queued(const struct shs_memory *queue, uint32_t tag) {
   if (queue->kind == &shs_name_kind &&
       (shs_name_segment(queue)->header->flags & SHS_SEGMENT_KEEPS_OTHERS))

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "core/base/error.h"
+#include "core/heap.h"
 #include "core/memory/kinds.h"
 #include "core/name/pytorch.h"
 #include "core/name/windows/section.h"
@@ -136,9 +137,23 @@ bool shs_name_is_last(const struct shs_memory *memory) {
   return memory->kind == &shs_name_kind && shs_section_leave(section_of(memory));
 }
 
-/* No hold is tied to a named queue. Those of a sender that died ended with it. */
+static struct shs_memory *companion(const struct shs_memory *queue) {
+  return section_of(queue)->companion;
+}
+
+int shs_name_spill(const struct shs_memory *queue, const void *message, size_t length,
+                   struct shs_memory **spill) {
+  int status = queue != NULL && companion(queue) != NULL
+                   ? shs_heap_alloc_beside(companion(queue), length, spill)
+                   : shs_heap_alloc(length, false, spill);
+  if (status == 0)
+    memcpy((*spill)->base, message, length);
+  return status;
+}
+
 void shs_name_drop_queued(const struct shs_memory *queue, uint32_t tag) {
-  (void)queue, (void)tag;
+  if (queue->kind == &shs_name_kind && companion(queue) != NULL)
+    (void)shs_heap_drop_queued(companion(queue), tag);
 }
 
 static int refer(struct shs_memory *memory, const struct shs_custody *custody,
@@ -227,7 +242,8 @@ const struct shs_kind shs_name_kind = {.method = SHS_NAME,
                                        .peek = peek,
                                        .discard = discard,
                                        .transfer = transfer,
-                                       .count = count};
+                                       .count = count,
+                                       .companion = companion};
 
 int shs_pytorch_prepare(void) {
   return 0;

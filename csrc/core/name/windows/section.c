@@ -4,6 +4,8 @@
 #include <stdio.h>
 
 #include "core/base/error.h"
+#include "core/heap.h"
+#include "core/memory/kinds.h"
 #include "os/probe.h"
 #include "os/system.h"
 #include "os/windows/memory/named.h"
@@ -56,7 +58,36 @@ static void destroy(struct shs_section *section) {
     shs_os_unmap(section->header, section->mapped > 0 ? section->mapped : 1);
   shs_os_handle_close(&section->handle);
   shs_os_handle_close(&section->event);
+  shs_memory_release(section->companion);
   shs_os_free(section);
+}
+
+/* A reference to it lies where Linux has its tickets. */
+static struct shs_token *companion_reference(const struct shs_section *section) {
+  return (struct shs_token *)shs_section_trailer(section)->tickets;
+}
+
+static int make_companion(struct shs_section *section) {
+  struct shs_token *reference = companion_reference(section);
+  struct shs_writer writer = shs_writer_on(reference->bytes, sizeof reference->bytes);
+  int status = shs_heap_alloc(1, false, &section->companion);
+  if (status < 0)
+    return status;
+  shs_heap_count_as_overhead(section->companion);
+  status = shs_reference_write(section->companion, &(struct shs_custody){.keeper = SHS_KEEPER_NONE},
+                               &writer);
+  reference->length = (uint8_t)(writer.at - reference->bytes);
+  return status;
+}
+
+static int open_companion(struct shs_section *section) {
+  struct shs_token reference = *companion_reference(section);
+  if (reference.length == 0)
+    return 0;
+  if (reference.length > sizeof reference.bytes || reference.bytes[0] != SHS_HEAP)
+    return shs_fail(EBADMSG, "the name '%s' is damaged", section->name);
+  int status = shs_reference_resolve(reference.bytes, reference.length, NULL, &section->companion);
+  return status == -ESTALE ? fail_absent(section->name) : status;
 }
 
 /* Only PyTorch cannot do without it. A name may be too long to have one. */
@@ -112,6 +143,9 @@ int shs_section_recognise(struct shs_section *section) {
 }
 
 int shs_section_hold(struct shs_section *section) {
+  int status = section->id != 0 ? open_companion(section) : 0;
+  if (status < 0)
+    return status;
   open_event(section);
   for (int32_t count = section->header->count; count > 0 && count < INT32_MAX;) {
     if (atomic_compare_exchange_weak(&section->header->count, &count, count + 1)) {
@@ -269,7 +303,8 @@ int shs_section_create(const struct shs_placement *placement, const struct shs_l
     return status;
   (*section)->id = id;
   (*section)->bytes = bytes;
-  if ((status = take_name(*section)) < 0 || (status = map(*section)) != 0) {
+  if ((status = take_name(*section)) < 0 || (status = map(*section)) != 0 ||
+      (shs_content_stores_messages(layout->content) && (status = make_companion(*section)) < 0)) {
     destroy(*section);
     return status;
   }

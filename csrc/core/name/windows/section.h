@@ -4,7 +4,11 @@
  * The system removes a name when no process has a handle for it, so no manager is needed. Each
  * holder also adds one to the count at byte 0. Whoever takes that to zero sets the event, which is
  * when PyTorch's processes close their handles. A count of zero never rises: the segment is then
- * either not finished or finished with. */
+ * either not finished or finished with.
+ *
+ * One name cannot keep another. So a segment that stores messages has a companion: a block of its
+ * maker's heap, which every holder opens too. Large messages go on that heap, tied to that block.
+ */
 #ifndef SHS_CORE_NAME_WINDOWS_SECTION_H
 #define SHS_CORE_NAME_WINDOWS_SECTION_H
 
@@ -20,6 +24,7 @@ struct shs_section {
   struct shs_kept kept;
   struct shs_os_handle handle, event;
   struct shs_segment_header *header;
+  struct shs_memory *companion;
   size_t mapped; /* whole pages */
   uint64_t id;   /* 0 if PyTorch made it */
   uint64_t bytes;

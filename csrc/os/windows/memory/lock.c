@@ -103,24 +103,24 @@ static int contend(struct robust *lock, int64_t deadline) {
   return status;
 }
 
-int shs_os_robust_lock(struct shs_os_robust *shared, int64_t deadline) {
-  struct robust *lock = (struct robust *)shared->opaque;
-  if (take_from(lock, 0))
+int shs_os_robust_lock(struct shs_os_robust *lock, int64_t deadline) {
+  struct robust *state = (struct robust *)lock->opaque;
+  if (take_from(state, 0))
     return 0;
-  if (lock->owner == this_thread())
+  if (state->owner == this_thread())
     return -EDEADLK;
   int status;
-  while ((status = contend(lock, deadline)) == -EAGAIN)
+  while ((status = contend(state, deadline)) == -EAGAIN)
     continue;
   return status;
 }
 
-int shs_os_robust_unlock(struct shs_os_robust *shared) {
-  struct robust *lock = (struct robust *)shared->opaque;
-  if (lock->owner != this_thread())
+int shs_os_robust_unlock(struct shs_os_robust *lock) {
+  struct robust *state = (struct robust *)lock->opaque;
+  if (state->owner != this_thread())
     return -EPERM;
-  lock->owner = 0;
-  if (lock->has_waiters && atomic_exchange(&lock->has_waiters, false))
-    (void)shs_os_wake(&lock->has_waiters, 1);
+  state->owner = 0;
+  if (state->has_waiters && atomic_exchange(&state->has_waiters, false))
+    (void)shs_os_wake(&state->has_waiters, 1);
   return 0;
 }
