@@ -41,7 +41,7 @@ const char *tensors_name(enum tensors tensors);
 /* An array or tensor on the storage's memory, which it retains. */
 PyObject *array_of(shstore_storage *storage, enum tensors tensors);
 /* A new storage on an array's memory: a view if that is shared, and otherwise a wrapped one, which
- * is valid while the array is. Gives 0, with no storage, for anything but a contiguous ndarray of a
+ * is valid while the array is. Gives 0, with no storage, for anything but a contiguous array of a
  * type that the library has, and otherwise 1. */
 int storage_of(PyObject *array, shstore_storage **storage);
 

@@ -24,6 +24,13 @@ class Place:
     batches: Channel | None = None
     length: int | bytes = 0
 
+    def note(self, state: dict[str, Any] | bytes | int) -> None:
+        """Takes a state, or only its new `batch`."""
+        if not isinstance(state, int):
+            self.state = state
+        elif isinstance(self.state, dict):
+            self.state["batch"] = state
+
     def end_epoch(self) -> None:
         batches = self.batches
         if batches is not None:
@@ -158,15 +165,15 @@ class Epoch:
             if self._is_over:
                 raise StopIteration
             reply = self._receive()
-            self._place.state = reply["state"]
-            if "batch" not in reply:
+            self._place.note(reply[0])
+            if len(reply) == 1:
                 self._is_over = True
                 self._place.end_epoch()
                 raise StopIteration
+        _, rows, batch = reply
         # Lua's table has no entry for a sample whose value is nil.
-        batch = reply["batch"]
         for name in self._loader._value_fields:
-            batch[name] = _as_list(batch[name], reply["rows"])
+            batch[name] = _as_list(batch[name], rows)
         return batch
 
     def _receive(self) -> Any:

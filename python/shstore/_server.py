@@ -130,7 +130,7 @@ class Server:
                 continue
             except BrokenPipeError:
                 return None
-            if "error" in reply:
+            if isinstance(reply, dict) and "error" in reply:
                 raise Error(reply["error"].decode(errors="replace"))
             return reply
 

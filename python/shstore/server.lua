@@ -126,33 +126,50 @@ function verbs.plan(_, number)
   return { epoch = number, length = ask(length), state = ask(loader.state) }
 end
 
---- A reply with no batch ends the epoch.
----@param replies shstore.Channel
----@param iterator function
----@return boolean goes_on
-local function send_batch(replies, iterator)
-  local batch, indices = iterator()
-  local reply = { batch = batch, rows = indices and #indices, state = ask(loader.state) }
-  local sent, problem, code = replies:send(reply)
-  if not sent and code ~= "EPIPE" then
-    error(problem, 0)
+--- Gives a function that says, after each batch, where the loader is. That is its state or, where
+--- no batch can be dropped and so only `batch` changes, just that number, which is much cheaper.
+---@param number integer the epoch
+---@return fun(): any
+local function follow_state(number)
+  local state = ask(loader.state)
+  local may_drop = options.stream or options.sampler or (options.on_error or "raise") ~= "raise"
+  local next_batch, last = state.batch, not may_drop and state.epoch == number and #loader
+  return function()
+    if last and next_batch < last then
+      next_batch = next_batch + 1
+      return next_batch
+    end
+    return type(state) == "string" and state or loader:state()
   end
-  return sent ~= nil and batch ~= nil
 end
 
---- Each batch is released here once it is sent, so that Python's arrays alone keep it.
+--- Each reply is `{ state, rows, batch }`, and one with no batch ends the epoch.
 ---@param replies shstore.Channel
 ---@param number integer
 function verbs.run(replies, number)
   verbs.plan(replies, number)
-  local iterator = assert(planned).iterator
+  local iterator, whereabouts = assert(planned).iterator, follow_state(number)
   planned = nil
-  repeat
-    local ok, result = shstore.scope(xpcall, send_batch, explain, replies, iterator)
+  local function send_batch()
+    local batch, indices = iterator()
+    local sent, problem, code = replies:send { whereabouts(), indices and #indices, batch }
+    if not sent and code ~= "EPIPE" then
+      error(problem, 0)
+    end
+    return sent ~= nil and batch ~= nil
+  end
+  -- One scope or the other releases each batch, so that Python's arrays alone keep it.
+  local goes_on = true
+  while goes_on and options.scoped do
+    goes_on = send_batch()
+  end
+  while goes_on do
+    local ok, result = shstore.scope(xpcall, send_batch, explain)
     if not ok then
       error(result, 0)
     end
-  until not result
+    goes_on = result
+  end
 end
 
 local requests = assert(shstore.open(handle))

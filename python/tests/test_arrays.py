@@ -85,6 +85,7 @@ def test_read_only_goes_both_ways():
         opened[0] = 1
     with pytest.raises(ValueError):
         opened.flags.writeable = True
+    assert shstore.open(shstore.share(np.frombuffer(memoryview(array), "int32"))).flags.writeable
     assert "read-only" in lua(
         "print(pcall(function(s) s[1] = 1 end, shstore.open(...)))", shstore.share(opened)
     )

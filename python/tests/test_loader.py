@@ -9,6 +9,8 @@ import shstore
 from support import children, indices, live_bytes, lua, python, wait_until
 
 IN_ORDER = [[1, 2, 3, 4], [5, 6, 7, 8], [9, 10]]
+RESUME = """resume = {
+  version = 1, epoch = 3, batch = %d, seed = 1, size = 10, batch_size = 4, world = 1 }"""
 STREAM = """size = NONE, sources = { 1, 2 }, stream = function(source)
   local item = source * 10
   return function() item = item + 1 return item <= source * 10 + 5 and item or nil end
@@ -138,6 +140,36 @@ def test_a_state_is_the_place_of_python_and_resumes_there(script, kind, taken):
             if sets_epoch:
                 loader.set_epoch(state["epoch"])
             assert [indices(loader), indices(loader)] == [rest, following]
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        "scoped = true",
+        "size = 0",
+        RESUME % 2,
+        RESUME % 4,
+        "on_error = 'skip', sample = function(i) assert(i > 4) end",
+        "sampler = function() return { { 1 }, { 2 }, { 3 } } end",
+    ],
+)
+def test_the_state_after_each_batch_is_the_one_that_lua_has(script, changes):
+    path = script(changes)
+    in_lua = lua(
+        """local loader = shstore.loader(dofile(...))
+        local function show()
+          for key, value in pairs(loader:state()) do io.write(("%s=%d "):format(key, value)) end
+          print()
+        end
+        for _ in loader:epoch() do show() end
+        show()""",
+        path,
+    )
+    with shstore.Loader(path) as loader:
+        states = [loader.state_dict() for _ in loader] + [loader.state_dict()]
+    assert [{f"{key}={value}" for key, value in state.items()} for state in states] == [
+        set(line.split()) for line in in_lua.splitlines()
+    ]
 
 
 def test_a_state_that_does_not_fit_changes_nothing(script):

@@ -64,6 +64,11 @@ def test_channels_carry_tensors(torch):
     assert number == 2.5 and from_numpy.dtype == torch.float64
     with pytest.raises(TypeError, match="no type bool"):
         channel.send(torch.ones(1) > 0)
+    for unusual in torch.eye(2).to_sparse(), torch.ones(2, device="meta"):
+        with pytest.raises(TypeError, match="convert"):
+            channel.send(unusual)
+    with pytest.raises(RuntimeError, match="negative bit"):
+        channel.send(torch.tensor([1j]).conj().imag)
     with pytest.raises(TypeError, match="no type complex64"):
         shstore.new(torch.complex64, 1)
 
