@@ -11,7 +11,7 @@ ffi.cdef "void bench_decode_crop(const void *bytes, size_t size);"
 local COUNT = os.getenv "BENCH_ROUNDS" == "1" and 128 or 2048
 local WORKERS = 2
 
-local cases = {}
+local cases = { COUNT = COUNT }
 
 --- JPEGs as they are usually saved, and as large as ImageNet's, which average about 110 KB.
 cases.FORMS = {
@@ -27,13 +27,19 @@ local augment = image.transform {
   std = { 0.229, 0.224, 0.225 },
 }
 
----@param name string
 ---@param options table where the samples come from, and how one is made
----@return bench.Case
-local function loader_case(name, options)
+---@return shstore.LoaderOptions
+local function complete(options)
   options.batch_size, options.workers, options.seed = 64, WORKERS, 1
   options.shuffle, options.scoped, options.zero = true, true, false
   options.fields = { image = { "float32", 3, 224, 224 }, label = "int64" }
+  return options
+end
+
+---@param name string
+---@param options shstore.LoaderOptions
+---@return bench.Case
+local function loader_case(name, options)
   local case, loader = { name = name }, nil
   function case.setup()
     loader = shstore.loader(options)
@@ -54,29 +60,36 @@ local function loader_case(name, options)
 end
 
 ---@param folder string
----@return bench.Case
-local function from_folder(folder)
+---@return shstore.LoaderOptions
+function cases.folder_options(folder)
   local set = assert(data.folder(folder))
-  return loader_case("from a folder", {
+  return complete {
     size = #set.paths,
     sample = function(index, out)
       augment:load(set.paths[index], out.image)
       out.label[1] = set.labels[index]
     end,
-  })
+  }
+end
+
+---@param folder string
+---@return bench.Case
+local function from_folder(folder)
+  return loader_case("from a folder", cases.folder_options(folder))
 end
 
 ---@param shards string[]
 ---@return bench.Case
 local function from_shards(shards)
-  return loader_case("from tar shards", {
+  local options = complete {
     sources = shards,
     stream = data.tar,
     sample = function(item, out)
       augment:decode(item.jpg, out.image)
       out.label[1] = tonumber(item.cls)
     end,
-  })
+  }
+  return loader_case("from tar shards", options)
 end
 
 ---@param folder string
@@ -115,18 +128,28 @@ local function decoding_alone(folder)
   return case
 end
 
+--- The files of one form. Nil, after skipping the comparison `name`, if they cannot be made.
+---@param name string
+---@param form table one of `FORMS`
+---@return table?
+function cases.data_set(name, form)
+  if #photographs.find() == 0 then
+    return bench.skip(name, "`scripts/need photographs` has not installed the photographs")
+  end
+  local encoding = { quality = form.quality, across = form.across, down = form.down }
+  return photographs.data_set("quality-" .. form.quality, COUNT, encoding)
+end
+
 --- Both comparisons, and the folder that peers find the data in. Nothing if neither is to be run.
 ---@param form table one of `FORMS`
 ---@return bench.Comparison? folder, bench.Comparison? shards, string? root
 function cases.comparisons(form)
   local names = { "JPEG epoch, " .. form.name, "JPEG epoch from shards, " .. form.name }
-  if not bench.is_wanted(names[1]) and not bench.is_wanted(names[2]) then
+  local is_wanted = bench.is_wanted(names[1]) or bench.is_wanted(names[2])
+  local set = is_wanted and cases.data_set(names[1], form)
+  if not set then
     return nil
-  elseif #photographs.find() == 0 then
-    return bench.skip(names[1], "`scripts/need photographs` has not installed the photographs")
   end
-  local encoding = { quality = form.quality, across = form.across, down = form.down }
-  local set = photographs.data_set("quality-" .. form.quality, COUNT, encoding)
   local function comparison(name, ours, limit, within)
     local target = { case = ours.name, against = limit.name, within = within }
     return { name = name, items = COUNT, rounds = 5, cases = { ours, limit }, targets = { target } }

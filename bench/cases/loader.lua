@@ -76,7 +76,8 @@ end
 ---@param style "batch"|"sample"
 ---@param is_dropped? boolean
 ---@param workers? integer
-function cases.new_loader(set, style, is_dropped, workers)
+---@return shstore.LoaderOptions
+function cases.options(set, style, is_dropped, workers)
   local images, labels = set.images, set.labels
   local fillers = {
     batch = function(indices, out)
@@ -88,7 +89,7 @@ function cases.new_loader(set, style, is_dropped, workers)
       out.label[1] = labels[index]
     end,
   }
-  return shstore.loader {
+  return {
     size = #labels,
     batch_size = set.batch_size,
     workers = workers or 2,
@@ -100,6 +101,11 @@ function cases.new_loader(set, style, is_dropped, workers)
     fields = { image = { "float32", unpack(images:shape(), 2) }, label = "int64" },
     [style] = fillers[style],
   }
+end
+
+--- Its arguments are those of `cases.options`.
+function cases.new_loader(...)
+  return shstore.loader(cases.options(...))
 end
 
 local function check_epoch(set, loader)

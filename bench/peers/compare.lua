@@ -4,29 +4,18 @@ local convert = require "bench.cases.convert"
 local loader = require "bench.cases.loader"
 local peer = require "bench.peers.peer"
 local pool = require "bench.cases.pool"
+local start = require "bench.peers.start"
 local support = require "spec.support"
 
 local HERE = support.root .. "/bench/peers/"
-local PYTHON = os.getenv "SHSTORE_PYTHON" or "python3"
 
 -- Two loops that both wait for memory differ by this much from run to run.
 local LEVEL = 1.05
 
-local function is_program(name)
-  return support.run({ "sh", "-c", 'command -v "$0"', name }).ok
-end
-
-local function start_python(name, script)
-  if not is_program(PYTHON) then
-    return bench.skip(name, PYTHON .. " was not found; set SHSTORE_PYTHON")
-  end
-  return peer.start(name, { PYTHON, "-B", HERE .. script })
-end
-
 local function start_iceoryx()
   -- The path is relative, since the private /tmp would hide a checkout in the real one.
   local program = os.getenv "BENCH_ICEORYX" or ""
-  if program == "" or not is_program "iox-roudi" then
+  if program == "" or not start.is_program "iox-roudi" then
     return bench.skip("iceoryx", "it is not installed")
   elseif not peer.is_isolated and support.read_file "/tmp/roudi.lock" then
     return bench.skip("iceoryx", "another RouDi may be running, and namespaces are not permitted")
@@ -37,8 +26,8 @@ end
 local iceoryx = start_iceoryx()
 local lanes = peer.start("Lanes", { support.luajit, HERE .. "lanes_peer.lua" })
 local torch7 = peer.start("Torch7 threads", { support.luajit, HERE .. "torch7_peer.lua" })
-local python = start_python("Python multiprocessing", "multiprocessing_peer.py")
-local pytorch = start_python("PyTorch", "pytorch_peer.py")
+local python = start.python("Python multiprocessing", "multiprocessing_peer.py")
+local pytorch = start.python("PyTorch", "pytorch_peer.py")
 
 --- Runs one of our comparisons with peers added. Its first case is ours.
 ---@param entrants table[] each a peer or nil, its work, and perhaps `name`, `faster` or `within`
@@ -136,6 +125,7 @@ end
 
 require "bench.peers.images"(compare)
 require "bench.peers.data"(compare)
+require "bench.peers.python"(compare, pytorch)
 
 for _, started in pairs { iceoryx, lanes, torch7, python, pytorch } do
   started:stop()

@@ -14,7 +14,7 @@ except ImportError:
 
 import pytorch_loaders
 import serve
-from transports import worker
+from transports import TRANSPORTS, worker
 
 # A child forked after OpenMP has run cannot use its threads, so workers come from a clean process.
 CLEAN = torch.multiprocessing.get_context("forkserver")
@@ -65,6 +65,41 @@ def returning(size):
     return configurations
 
 
+class Echo(MakeAndFill):
+    def __call__(self, array):
+        return array
+
+
+@contextlib.contextmanager
+def echoing(size, transport, strategy, as_tensor):
+    torch.multiprocessing.set_sharing_strategy(strategy)
+    torch.set_num_threads(1)
+    tensor = torch.full((size,), 7, dtype=torch.uint8)
+    array = tensor.share_memory_() if as_tensor else tensor.numpy()
+    with worker(CLEAN, transport, Echo(strategy, True, 1)) as call:
+
+        def step():
+            torch.multiprocessing.set_sharing_strategy(strategy)
+            assert call(array)[-1].item() == 7
+
+        assert call(array).tolist() == [7] * size
+        yield step
+
+
+def echo(size):
+    """A tensor that is already in shared memory goes to a worker, and comes back."""
+    return {
+        f"{strategy}, {transport}": partial(echoing, int(size), transport, strategy, True)
+        for strategy, transport in itertools.product(pytorch_loaders.STRATEGIES, TRANSPORTS)
+    }
+
+
+def copies(size):
+    """The same with an array that is pickled each way, and so is not shared."""
+    strategy = pytorch_loaders.STRATEGIES[0]
+    return {name: partial(echoing, int(size), name, strategy, False) for name in TRANSPORTS}
+
+
 @contextlib.contextmanager
 def on_one_thread(step, expected):
     torch.set_num_threads(1)
@@ -88,5 +123,5 @@ def fill(count):
 
 
 if __name__ == "__main__":
-    works = {"return": returning, "copy": copy, "fill": fill}
+    works = {"return": returning, "echo": echo, "copies": copies, "copy": copy, "fill": fill}
     serve.forever(torch.__version__, works | pytorch_loaders.WORKS)
