@@ -26,12 +26,11 @@ end
 
 local function run_armed(probe, options)
   local pool = new_pool(options)
-  return pool,
-    pool:submit(function()
-      probe:arm()
-      use_every_lock()
-      probe:disarm()
-    end)
+  return pool, pool:submit(function()
+    probe:arm()
+    use_every_lock()
+    probe:disarm()
+  end)
 end
 
 -- Its time limit starts to count when the gate opens.

@@ -4,6 +4,7 @@ local stamps = require "spec.soak.stamps"
 local support = require "spec.support"
 
 local KEPT, NAMES, CACHED = 12, 4, 24
+local PRIVATE = { shared = false }
 
 ---@class soak.Actor
 ---@field kept table<integer, { storage: shstore.Storage, stamp: integer }>
@@ -24,7 +25,7 @@ local function pick(list)
 end
 
 local function random_method()
-  return pick { "heap", "heap", "heap", "heap", "heap", "heap", "fd", "name" }
+  return pick { "heap", "heap", "heap", "heap", "heap", "heap", support.FD_OR_NAME, "name" }
 end
 
 --- Passes on a value, and raises at a failure whose code is not one of these.
@@ -34,7 +35,9 @@ local function expect(codes, value, message, code)
 end
 
 local function is_from_a_kill(problem)
-  return problem:find "killed by SIGKILL" or problem:find "supervisor died"
+  return problem:find "killed by SIGKILL"
+    or problem:find "exit status 137"
+    or problem:find "supervisor died"
 end
 
 local function replace_kept(actor, storage, stamp)
@@ -229,7 +232,7 @@ end
 local function pool_options()
   return {
     workers = math.random(3),
-    start = pick { "fork", "fork", "fresh", "spawn" },
+    start = support.is_windows and "spawn" or pick { "fork", "fork", "fresh", "spawn" },
     max_jobs = pick { 5, 1e9, 1e9 },
     job_timeout = math.random(2) == 1 and 600 or nil,
     scoped = math.random(2) == 1,
@@ -354,7 +357,7 @@ return {
     [publish_frame] = 60,
     [publish_news] = 30,
     [select_and_receive] = 15,
-    [fork] = 3,
+    [fork] = support.is_windows and 0 or 3,
     [with_workers(run_jobs)] = 20,
     [with_workers(run_loop)] = 10,
     [with_workers(reload_module)] = 4,
@@ -377,6 +380,21 @@ return {
     end_pool(actor)
     for _, kept in pairs(actor.kept) do
       stamps.check(kept.storage, kept.stamp):release()
+    end
+    -- On Windows a name stays open for a topic that has it, and a selected object has a thread's
+    -- handles.
+    if support.is_windows then
+      for _ = 1, 2 do
+        local stamp = stamps.random()
+        actor.news:publish {
+          shstore.from("int32", { stamp }, PRIVATE),
+          stamp,
+          ("x"):rep(stamp % 9000),
+        }
+      end
+      for _, selected in ipairs { actor.frames, actor.news, actor.queue } do
+        selected:release()
+      end
     end
   end,
 }

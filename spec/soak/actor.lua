@@ -6,6 +6,9 @@ local support = require "spec.support"
 
 ffi.cdef "int nice(int);"
 
+-- Less than the round waits for an actor.
+local CLOSING_SECONDS = 8
+
 local choices = {}
 for activity, weight in pairs(activities.weights) do
   for _ = 1, weight do
@@ -14,24 +17,28 @@ for activity, weight in pairs(activities.weights) do
 end
 
 --- Heaps are left out: another actor's is kept while messages from this one may lead to it.
-local function has_new_descriptor(before)
+local function new_descriptors(before)
+  local targets = {}
   for fd, target in pairs(support.descriptors()) do
     if not before[fd] and not target:find "shstore%-heap" then
-      return true
+      targets[#targets + 1] = target
     end
   end
-  return false
+  return table.concat(targets, ", ")
 end
 
 --- A descriptor stays while another actor, or a message, has its storage.
 local function await_descriptors(actor, before)
-  support.wait_until(function()
+  local left
+  local ok = pcall(support.wait_until, function()
     activities.drain(actor)
     jit.flush()
     collectgarbage()
     shstore.trim()
-    return not has_new_descriptor(before)
-  end, "descriptors to be closed")
+    left = new_descriptors(before)
+    return left == ""
+  end, nil, CLOSING_SECONDS)
+  assert(ok, "these descriptors stay open: " .. tostring(left))
 end
 
 --- `handles` lead to what the round shares. Its board has the number of activities that each actor
@@ -53,7 +60,9 @@ return function(role, number, seed, ...)
     actor[name] = assert(shstore.open(handles[i]))
   end
   -- So that the killer keeps its pace on a busy machine.
-  ffi.C.nice(5)
+  if not support.is_windows then
+    ffi.C.nice(5)
+  end
   math.randomseed(tonumber(seed) --[[@as number]])
   local descriptors = support.descriptors()
   while actor.board:atomic_load(#actor.board) == 0 do

@@ -84,7 +84,12 @@ function Round:await_activities(count, seconds)
   end)
 end
 
-local function title_of(pid)
+function Round:title_of(pid)
+  if support.is_windows then
+    -- Processes have no titles there, but only pools start any.
+    local parent, this = self.parents[pid], support.pid()
+    return parent ~= this and (self.parents[parent] == this and "pool" or "w")
+  end
   return (support.read_file("/proc/" .. pid .. "/comm") or ""):match "^shstore%-(%a+)"
 end
 
@@ -92,7 +97,7 @@ end
 function Round:pick_process()
   while true do
     if self.picks % PICKS_PER_LIST == 0 then
-      self.pids = support.descendants(ROOT)
+      self.pids, self.parents = support.descendants(ROOT)
     end
     self.picks = self.picks + 1
     local pid = self.pids[math.random(#self.pids)]
@@ -106,7 +111,7 @@ local KINDS = { w = "workers", pool = "supervisors", manager = "managers" }
 
 function Round:kill(pid)
   if pid ~= self.actors[SPARED].pid and support.is_alive(pid) then
-    local kind = KINDS[title_of(pid)] or "others"
+    local kind = KINDS[self:title_of(pid)] or "others"
     support.kill(pid)
     self.counts.kills, self.counts[kind] = self.counts.kills + 1, self.counts[kind] + 1
   end

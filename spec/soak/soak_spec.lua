@@ -6,7 +6,7 @@ local SPARE_SECONDS = 120
 
 describe("mixed load under random kills and stops", function()
   it("never hangs, gives no wrong value and leaks nothing", function()
-    if not os.getenv "SPEC_PRIVATE_SHM" then
+    if not os.getenv "SPEC_PRIVATE_SHM" and not support.is_windows then
       pending "without a /dev/shm of its own, the manager that it kills might serve other programs"
     end
     support.allow_seconds(SECONDS + 2 * SPARE_SECONDS)
