@@ -4,6 +4,7 @@
 #include "ipc/topic/publish.h"
 
 #include "core/heap.h"
+#include "os/file.h"
 #include "os/probe.h"
 
 static void drop_holds(struct shs_memory *memory, uint64_t number) {
@@ -96,14 +97,20 @@ static int try_publish(struct shs_memory *memory, const struct shs_entry *messag
   return status;
 }
 
-/* A name can be made even while a stopped reader has the heap's lock. */
+/* A name can be made even while a stopped reader has the heap's lock. Where names are not files,
+ * one would end with this process, so there the publisher waits. */
 static int spill(struct shs_entry *message, const struct shs_memory *memory) {
   int status = shs_entry_spill(message, memory);
   if (status != -EAGAIN)
     return status;
   shs_entry_release(message);
   shs_entry_init(message, message->bytes, message->length);
-  return shs_entry_spill(message, NULL);
+  if (shs_os_shm_directory() != NULL)
+    return shs_entry_spill(message, NULL);
+  int64_t timeout = shs_heap_set_lock_timeout(SHS_FOREVER);
+  status = shs_entry_spill(message, memory);
+  shs_heap_set_lock_timeout(timeout);
+  return status;
 }
 
 /* A reader takes the locks of the storages that it opens, and may be stopped with one. */
