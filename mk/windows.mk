@@ -7,8 +7,11 @@ FOR_WINDOWS = SYSTEM=windows CC=$(MINGW)-gcc AR=$(MINGW)-ar
 # The specs run in one build, which has assertions and probes.
 WINDOWS_TEST_BUILD = $(FOR_WINDOWS) VARIANT=probes BUILD=$(BUILD)/windows-test CFLAGS='-O1 -g1'
 
-WINDOWS_SPECS := $(if $(filter command line,$(origin SPECS)),$(SPECS),$(addprefix spec/, \
-  c channels files harness heap luajit mapping serializer sharing storage sync windows))
+# The rest are of add-ons, of hosts and tools on Linux, or of the source itself.
+WINDOWS_ORDINARY := $(addprefix spec/,windows c channels cli dict docs/snippets_spec.lua embedding files \
+  harness heap loader luajit mapping names pool serializer sharing storage sync topics torch7)
+WINDOWS_SPECS := $(if $(filter command line,$(origin SPECS)),$(SPECS), \
+  spec/probes spec/soak/soak_spec.lua $(WINDOWS_ORDINARY) spec/interruptions)
 
 .PHONY: windows test-windows bench-windows windows-specs windows-test-build windows-trial
 

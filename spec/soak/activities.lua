@@ -91,7 +91,8 @@ local ENCODED = #FORMS
 local function post_storage(actor)
   local kept = some_kept(actor)
   -- The bytes of a killed receiver are never decoded, and would rightly keep a descriptor open.
-  local form = math.random(kept.storage:sharing() == "fd" and ENCODED - 1 or ENCODED)
+  local is_escrowed = kept.storage:sharing() == support.FD_OR_NAME
+  local form = math.random(is_escrowed and ENCODED - 1 or ENCODED)
   local sent = FORMS[form].make(kept.storage)
   if
     not expect("ETIMEDOUT", actor.post:send({ form, sent, kept.stamp }, 0)) and form == ENCODED
