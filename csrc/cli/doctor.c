@@ -33,7 +33,7 @@ static void print_json(const struct finding *findings, bool ok) {
 }
 
 int command_doctor(const struct invocation *invocation) {
-  struct finding findings[MOST_CHECKS];
+  struct finding findings[MOST_CHECKS] = {0};
   bool ok = true;
   for (size_t i = 0; i < MOST_CHECKS && checks[i].name != NULL; i++) {
     findings[i] = checks[i].run();

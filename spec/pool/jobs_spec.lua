@@ -300,6 +300,7 @@ end)
 describe("misuse of a pool", function()
   it("raises at the caller's line, naming the argument", function()
     local pool = helpers.maker(helpers.USUAL) { workers = 1 }
+    local bad_descriptor = support.is_windows and "keep_fds is not" or "keep_fds has 999"
     -- stylua: ignore
     local cases = {
       ['unknown option "wokers"'] = function() shstore.pool { wokers = 1 } end,
@@ -309,7 +310,7 @@ describe("misuse of a pool", function()
       ["seed must be"] = function() shstore.pool { seed = 0 / 0 } end,
       ["job_timeout must be"] = function() shstore.pool { job_timeout = 0 } end,
       ["max_jobs is out of range"] = function() shstore.pool { max_jobs = 0 } end,
-      [support.is_windows and "keep_fds is not" or "keep_fds has 999"] = function() shstore.pool { keep_fds = { 999 } } end,
+      [bad_descriptor] = function() shstore.pool { keep_fds = { 999 } } end,
       ["init must be a function"] = function() shstore.pool { init = "f" } end,
       ["cannot run /none"] = function() shstore.pool { start = "spawn", luajit = "/none" } end,
       ["fn must be a function"] = function() pool:submit(5) end,

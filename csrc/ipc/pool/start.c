@@ -180,7 +180,7 @@ int shs_pool_accept(const char *invitation, shs_worker_main *run, void *context)
     shs_pool_enlist(block, run, context);
     return shs_fail(EINVAL, "that pool has a supervisor already");
   }
-  struct shs_os_handle link;
+  struct shs_os_handle link = SHS_NO_HANDLE;
   if (status == 0)
     status = shs_os_inherit(control->caller_pid, control->link, &link);
   if (status < 0)
