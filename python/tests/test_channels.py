@@ -1,11 +1,15 @@
 import asyncio
+import contextlib
 import errno
+import gc
 import math
 import os
 import pickle
 import select
 import signal
+import sys
 import threading
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -150,6 +154,27 @@ def test_what_cannot_be_sent_is_refused_and_nothing_is_queued():
             channel.send([array, value])
     with pytest.raises(TimeoutError):
         channel.receive(0)
+
+
+def test_messages_and_refusals_leak_no_python_objects():
+    channel, topic, array = shstore.Channel(), shstore.Topic(), shstore.new("int8", 4)
+
+    def rounds(count):
+        for number in range(count):
+            value = {f"key{number}": [array[1:], np.ones(2).T[::2], 1e3 + number, channel]}
+            channel.send(value)
+            topic.publish(channel.receive(0))
+            topic.latest()
+            pickle.dumps(topic)
+            for fail in partial(channel.send, [value, {1}]), partial(channel.receive, 0):
+                with contextlib.suppress(TypeError, TimeoutError):
+                    fail()
+        topic.publish(None)
+        gc.collect()
+        return sys.getallocatedblocks(), sys.getrefcount(array), sys.getrefcount(channel)
+
+    before, after = rounds(100), rounds(1000)
+    assert after[0] - before[0] < 200 and after[1:] == before[1:]
 
 
 def test_timeouts_and_closing():

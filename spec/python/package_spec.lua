@@ -2,6 +2,9 @@ local support = require "spec.support"
 
 local PYTHON = os.getenv "SHSTORE_PYTHON" or "python3"
 
+-- Spelt as make spells it, so that the dependency files that it has written still apply.
+local BUILD = support.build:gsub("^" .. support.root:gsub("%p", "%%%0") .. "/", "")
+
 local CAN_TEST = [[
 import importlib.util, os, sys, sysconfig
 assert sys.version_info >= (3, 11) and os.path.exists(sysconfig.get_path("include") + "/Python.h")
@@ -9,7 +12,7 @@ assert importlib.util.find_spec("numpy") and importlib.util.find_spec("pytest")]
 
 local function make(...)
   support.allow_seconds(300)
-  local command = { "make", "BUILD=" .. support.build, ... }
+  local command = { "make", "BUILD=" .. BUILD, ... }
   local outcome = support.start(command, { env = { MAKEFLAGS = false } }):wait(290)
   assert(outcome.ok, outcome.stdout .. outcome.stderr)
   return outcome.stdout
