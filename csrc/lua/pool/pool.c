@@ -79,11 +79,11 @@ static int set_update(lua_State *L) {
 static int event_loop_descriptor(lua_State *L) {
   int number = shs_pool_descriptor(shs_lua_check_pool(L));
   shs_lua_check(L, number);
-  int fd = shs_os_event_loop_descriptor(shs_os_handle_from_number(number));
-  if (fd < 0)
+  number = shs_os_event_loop_descriptor(shs_os_handle_from_number(number));
+  if (number < 0)
     shs_lua_raise(L, "descriptors for event loops are not available on Windows; use pool:poll() on "
                      "each turn of the loop, or shstore.select");
-  lua_pushinteger(L, fd);
+  lua_pushinteger(L, number);
   return 1;
 }
 
