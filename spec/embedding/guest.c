@@ -21,7 +21,7 @@
 
 #include "host.h"
 
-enum { THREADS = 4, ROUNDS = 150 };
+enum { THREADS = 4, ROUNDS = 150, WATCHES = 60 };
 
 /* A little of everything, `rounds` times. It adds `rounds` to the first counter. */
 static const char exercise[] =
@@ -43,18 +43,44 @@ static const char exercise[] =
     "  if round % 50 == 0 then shstore.trim() shstore.stats() end\n"
     "end";
 
+/* Watches a topic through more objects than keep their threads, so that each state ends those of
+ * others, and makes a dictionary grow and shrink under them. */
+static const char watching[] =
+    "local topic, dict, rounds = ...\n"
+    "local shstore, readers, key = require 'shstore', {}, tostring {}\n"
+    "for round = 1, rounds do\n"
+    "  local reader, made = assert(shstore.open(topic:share())), shstore.from('int32', { round })\n"
+    "  readers[round] = reader\n"
+    "  if round % 5 == 0 and jit.os ~= 'Windows' then reader:fd() end\n"
+    "  shstore.select({ shstore.channel(1), readers[math.random(round)] }, 0.001)\n"
+    "  while reader:receive(0) do end\n"
+    "  shstore.select({ reader }, 0.001)\n"
+    "  topic:publish(round)\n"
+    "  assert(shstore.select { reader } == 1)\n"
+    "  assert(dict:set(key, { made, ('x'):rep(round * 200) }))\n"
+    "  assert(dict:get(key)[1][1] == round and dict:set(key, nil))\n"
+    "end";
+
 struct stage {
   shstore_storage *counters;
   shstore_channel *channel;
+  shstore_topic *topic;
+  shstore_dict *dict;
   atomic_bool over;
 };
 
 static void open_stage(struct stage *stage) {
   *stage = (struct stage){.counters = new_counters(2)};
   EXPECT(shstore_channel_new(64, NULL, &stage->channel) == 0);
+  /* It keeps all that the threads publish, since ThreadSanitizer would take the reuse of a slot for
+   * a race. */
+  EXPECT(shstore_topic_new((int64_t)THREADS * WATCHES, NULL, &stage->topic) == 0);
+  EXPECT(shstore_dict_new(0, NULL, &stage->dict) == 0);
 }
 
 static void close_stage(struct stage *stage) {
+  shstore_dict_release(stage->dict);
+  shstore_topic_release(stage->topic);
   shstore_channel_release(stage->channel);
   shstore_storage_release(stage->counters);
 }
@@ -72,6 +98,15 @@ static void exercise_new_state(const struct stage *stage, int rounds) {
   lua_close(L);
 }
 
+static void watch_in_new_state(const struct stage *stage, int rounds) {
+  lua_State *L = open_state();
+  shstore_lua_push_topic(L, stage->topic);
+  shstore_lua_push_dict(L, stage->dict);
+  lua_pushinteger(L, rounds);
+  run(L, 3, watching);
+  lua_close(L);
+}
+
 static void exercise_c(const struct stage *stage) {
   shstore_storage *held = shstore_storage_retain(stage->counters), *row, *locked;
   shstore_weak *weak;
@@ -86,6 +121,7 @@ static void exercise_c(const struct stage *stage) {
 }
 
 static void *play_on_thread(void *stage) {
+  watch_in_new_state(stage, WATCHES);
   for (int state = 0; state < 3; state++) {
     exercise_new_state(stage, ROUNDS / 3);
     for (int round = 0; round < ROUNDS; round++)
@@ -226,6 +262,13 @@ static void *keep_busy(void *argument) {
   return NULL;
 }
 
+static void *keep_watching(void *argument) {
+  struct stage *stage = argument;
+  while (!stage->over)
+    watch_in_new_state(stage, WATCHES);
+  return NULL;
+}
+
 static void await(shstore_channel *channel) {
   shstore_message *message;
   EXPECT(shstore_channel_receive(channel, SHSTORE_FOREVER, &message) == 0);
@@ -242,6 +285,8 @@ static void fork_once(lua_State *L, const struct stage *stage, shstore_channel *
     await(go);
     run(L, 0, "assert(inherited[5000] == 7)");
     exercise_state(L, stage, 2);
+    if (turn % 5 == 0)
+      watch_in_new_state(stage, 2);
     if (turn % 3 == 0)
       lua_close(L);
     if (turn % 3 == 1)
@@ -260,17 +305,18 @@ void scene_forking(void) {
   enum { FORKS = 60 };
   struct stage stage, busy;
   shstore_channel *go;
-  pthread_t thread;
+  pthread_t thread, watcher;
   open_stage(&stage);
   open_stage(&busy);
   EXPECT(shstore_channel_new(1, NULL, &go) == 0);
   EXPECT(pthread_create(&thread, NULL, keep_busy, &busy) == 0);
+  EXPECT(pthread_create(&watcher, NULL, keep_watching, &stage) == 0);
   lua_State *L = open_state();
   run(L, 0, "kept = require('shstore').from('int8', { 3 })");
   for (int turn = 0; turn < FORKS; turn++)
     fork_once(L, &stage, go, turn);
-  busy.over = true;
-  EXPECT(pthread_join(thread, NULL) == 0);
+  busy.over = stage.over = true;
+  EXPECT(pthread_join(thread, NULL) == 0 && pthread_join(watcher, NULL) == 0);
   EXPECT(counters_of(stage.counters)[0] == 2L * FORKS);
   lua_close(L);
   shstore_channel_release(go);
