@@ -99,24 +99,20 @@ local function accept(tokens, token)
 end
 
 ---@param tokens shstore.StructTokens
----@param expected string
-local function refuse(tokens, expected)
+---@param complaint string
+local function refuse(tokens, complaint)
   local token = tokens.current
   if token == "*" or token == "&" or token == "(" then
     fail "a struct may have no pointers, since an address means nothing in another process"
   end
-  fail(
-    "expected %s, got %s",
-    expected,
-    token == "" and "the end" or ("%q"):format(token:sub(1, 60))
-  )
+  fail("%s, got %s", complaint, token == "" and "the end" or ("%q"):format(token:sub(1, 60)))
 end
 
 ---@param tokens shstore.StructTokens
 ---@param token string
 local function expect(tokens, token)
   if not accept(tokens, token) then
-    refuse(tokens, '"' .. token .. '"')
+    refuse(tokens, 'expected "' .. token .. '"')
   end
 end
 
@@ -127,7 +123,7 @@ local function read_number(tokens, most)
   local token = tokens.current
   local number = (token:find "^[1-9]%d*$" or token:find "^0[xX]%x+$") and tonumber(token)
   if not number or number < 1 or number > most then
-    refuse(tokens, "a number from 1 to " .. most)
+    refuse(tokens, "expected a number from 1 to " .. most)
   end
   advance(tokens)
   return number --[[@as integer]]
@@ -144,7 +140,7 @@ local function read_scalar(tokens)
     if tokens.current:find "^[%a_]" and tokens.text:find("^%s*%*", tokens.at) then
       advance(tokens) -- for a pointer to any type, say that pointers are the fault
     end
-    refuse(tokens, "one of C's number types, bool, or a struct or union written in place")
+    refuse(tokens, "expected one of C's number types, bool, or a struct or union written in place")
   end
   local spelling = table.concat(words, " ")
   return SCALARS[in_order(words)] or fail("%s is not a type that a struct may have", spelling)
@@ -156,7 +152,7 @@ end
 local function read_declarator(tokens, field_type)
   local name = tokens.current
   if not name:find "^[A-Za-z_]" or #name > LONGEST_NAME or TYPE_WORDS[name] then
-    refuse(tokens, ("a field's name of up to %d letters"):format(LONGEST_NAME))
+    refuse(tokens, ("expected a field's name of up to %d letters"):format(LONGEST_NAME))
   end
   local field = { name = advance(tokens), type = field_type, dims = {}, count = 1 }
   while #field.dims < MOST_DIMS and accept(tokens, "[") do
