@@ -55,6 +55,20 @@ describe("an error at any moment", function()
     end)
   end
 
+  it("of a topic's receive loses no storage that comes alone", function()
+    local topic = shstore.topic()
+    each_error(function(strike)
+      local storage = shstore.new("int32", 1):fill(7)
+      local expected = topic:publish(storage)
+      storage:release()
+      local ok, value, number = strike(topic.receive, topic)
+      if not ok then
+        value, number = topic:receive()
+      end
+      assert.same({ 7, expected }, { value[1], number })
+    end)
+  end)
+
   it("of latest leaves the value", function()
     local topic = shstore.topic()
     each_error(function(strike)

@@ -189,6 +189,24 @@ describe("a topic", function()
     assert.same({ "first again", 2 }, { topic:receive(0) })
   end)
 
+  it("gives storages that come alone as they were, in a scope, between other values", function()
+    local topic, grid = shstore.topic { keep = 8 }, shstore.from("int16", { { 1, 2 }, { 3, 4 } })
+    for _, value in ipairs { grid, grid:row(2):readonly(), shstore.mutex(), "text", grid, grid } do
+      topic:publish(value)
+    end
+    assert.same({ 2, 2 }, topic:receive():shape())
+    local row = topic:receive()
+    assert.same({ "int16", 3 }, { row:type(), row[1] })
+    assert.matches("read%-only", support.error_of(row.fill, row, 0))
+    assert.matches("mutex", tostring(topic:receive()))
+    assert.same({ "text", 4 }, { topic:receive() })
+    shstore.scope(function()
+      row = topic:receive() and topic:receive()
+    end)
+    assert.matches("scope", support.error_of(row.fill, row, 0))
+    assert.equal("ETIMEDOUT", code(topic:receive(0.001)))
+  end)
+
   it("takes its values and numbers along to a name", function()
     local topic = shstore.topic { keep = 3 }
     for _, text in ipairs { "0", "01", MEDIUM, LARGE, "012" } do

@@ -66,9 +66,10 @@ struct shs_lua_object {
   struct shstore_storage api;
   struct shs_lua_state *state;
   uint8_t lifetime;
-  bool is_kept;     /* scopes leave it alone; only such an object may be refilled once released */
-  bool is_snapshot; /* a copy made for one message, which need not copy it again */
-  bool was_refused; /* see atomics.c */
+  bool is_kept;      /* scopes leave it alone; only such an object may be refilled once released */
+  bool is_snapshot;  /* a copy made for one message, which need not copy it again */
+  bool was_refused;  /* see atomics.c */
+  bool gave_storage; /* for a topic: its last value was a storage alone */
 };
 
 static inline struct shs_lua_state *shs_lua_state_of(const struct shs_storage *payload) {

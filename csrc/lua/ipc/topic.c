@@ -48,8 +48,8 @@ static int topic_publish(lua_State *L) {
 struct reading {
   struct shs_incoming incoming;
   uint64_t number;
-  shstore_storage
-      *owed_to; /* the object that is to give it again, if the decoding is interrupted */
+  /* The object that is to give it again, if the decoding is interrupted. */
+  shstore_storage *owed_to;
 };
 
 /* A cleanup handler. A finalizer may have released the object, and then it has no receiver. */
@@ -75,7 +75,35 @@ static int fetch(lua_State *L, struct reading *reading, struct shs_wait *wait) {
   return status;
 }
 
+static bool is_storage_alone(const struct shs_incoming *incoming) {
+  const struct shs_reader *body = &incoming->message.body;
+  return incoming->message.storage_count == 1 && body->end - body->at == 2 &&
+         body->at[0] == SHS_TAG_STORAGE && body->at[1] == 0;
+}
+
+/* Making a storage's object takes a third of a receive. So when one is likely, as in a stream of
+ * frames, it is made before the wait, while this process would be idle. */
+static struct shs_storage *push_spare(lua_State *L, const struct shs_wait *wait) {
+  if (wait == NULL || wait->deadline == 0 ||
+      !((struct shs_lua_object *)check_topic(L))->gave_storage)
+    return NULL;
+  return shs_lua_push_object(L);
+}
+
+/* `spare`, if there is one, is on top of the stack. */
+static int push_value(lua_State *L, struct shs_incoming *incoming, struct shs_storage *spare) {
+  struct shs_lua_object *topic = lua_touserdata(L, 1);
+  topic->gave_storage = is_storage_alone(incoming);
+  if (spare == NULL || !topic->gave_storage)
+    return shs_lua_decode_one(L, incoming, SHS_DECODE_DATA);
+  *spare = incoming->storages[0];
+  shs_memory_retain(spare->memory);
+  shs_lua_seal_object(L);
+  return 1;
+}
+
 static int read_value(lua_State *L, struct shs_wait *wait) {
+  struct shs_storage *spare = push_spare(L, wait);
   struct reading reading __attribute__((cleanup(end_reading)));
   shs_incoming_init(&reading.incoming, NULL, 0);
   reading.owed_to = NULL;
@@ -83,7 +111,7 @@ static int read_value(lua_State *L, struct shs_wait *wait) {
   if (status < 0 && shs_lua_collect_for(L, status))
     status = fetch(L, &reading, wait);
   if (status == 0)
-    status = shs_lua_decode_one(L, &reading.incoming, SHS_DECODE_DATA);
+    status = push_value(L, &reading.incoming, spare);
   reading.owed_to = NULL;
   if (status < 0)
     return shs_lua_fail_or_raise(L, status);
