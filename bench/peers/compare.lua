@@ -59,6 +59,8 @@ compare(pool.empty_job(), {
   { torch7, "empty" },
 })
 
+require "bench.peers.topic"(compare, iceoryx)
+
 for _, size in ipairs(pool.RETURNED) do
   local work = ("return %d"):format(size.bytes)
   compare(pool.returning(size), {
