@@ -172,12 +172,13 @@ static int parse(struct shs_reader *reader, struct reference *reference) {
   const char *name = reference->name;
   if (shs_get_varint(reader) != SHS_MADE_ON_WINDOWS && !reader->failed)
     return shs_fail(ESTALE, "the named memory was shared on another system");
-  shs_get(reader, &reference->id, sizeof reference->id);
+  const uint8_t *id = shs_take(reader, sizeof reference->id);
   reference->bytes = shs_get_varint(reader);
   reference->is_in_escrow = shs_get_varint_up_to(reader, 1) != 0;
   shs_name_get_text(reader, reference->name, sizeof reference->name);
   if (reader->failed || shs_name_check(&name) < 0 || name != reference->name)
     return shs_fail(EBADMSG, "the reference to named memory is damaged");
+  memcpy(&reference->id, id, sizeof reference->id);
   return 0;
 }
 
