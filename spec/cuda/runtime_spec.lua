@@ -71,7 +71,8 @@ describe("the CUDA runtime", function()
   end)
 
   it("refuses a library that is something else", function()
-    unavailable_under({ SHSTORE_CUDART = "libm.so.6" }, "libm.so.6 is not a CUDA runtime")
+    local other = support.is_windows and "kernel32.dll" or "libm.so.6"
+    unavailable_under({ SHSTORE_CUDART = other }, other .. " is not a CUDA runtime")
   end)
 
   for _, version in ipairs { 10020, 14000 } do
