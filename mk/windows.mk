@@ -7,12 +7,16 @@ FOR_WINDOWS = SYSTEM=windows CC=$(MINGW)-gcc AR=$(MINGW)-ar
 # The specs run in one build, which has assertions and probes.
 WINDOWS_TEST_BUILD = $(FOR_WINDOWS) VARIANT=probes BUILD=$(BUILD)/windows-test CFLAGS='-O1 -g1'
 
-# The rest are of add-ons, of hosts and tools on Linux, or of the source itself.
-WINDOWS_ORDINARY := $(addprefix spec/,windows c channels cli dict docs/snippets_spec.lua embedding files \
-  harness heap loader luajit mapping names pool serializer sharing storage sync topics torch7)
-WINDOWS_SPECS := $(if $(filter command line,$(origin SPECS)),$(SPECS), \
-  spec/probes spec/soak/soak_spec.lua $(WINDOWS_ORDINARY) spec/interruptions)
+# The specs that are left out are of add-ons, of hosts and tools on Linux, or of the source itself.
+# Slow ones come first, so that they overlap with the rest.
+WINDOWS_SHORT := $(addprefix spec/,probes/channel_spec.lua soak/soak_spec.lua \
+  $(addprefix probes/,sync_spec.lua files_spec.lua serializer_spec.lua) \
+  channels pool loader c windows cli dict docs/snippets_spec.lua files harness heap luajit mapping \
+  names serializer sharing storage sync topics torch7)
+WINDOWS_ALL := spec/probes spec/embedding spec/interruptions $(filter-out spec/probes/%,$(WINDOWS_SHORT))
+WINDOWS_SPECS := $(if $(filter command line,$(origin SPECS)),$(SPECS),$(WINDOWS_ALL))
 
+.PHONY: test-windows-short
 .PHONY: windows test-windows bench-windows windows-specs windows-test-build windows-trial
 
 windows: ## cross-build build/windows/shstore-VERSION-win64.zip
@@ -22,6 +26,9 @@ windows: ## cross-build build/windows/shstore-VERSION-win64.zip
 test-windows: ## install mingw and wine, then run the specs under wine (SPECS=... picks some)
 	@scripts/need build windows wine demo
 	@$(MAKE) windows-specs
+
+test-windows-short: ## the same, with only a few of the slow probes
+	@SOAK_SECONDS=8 $(MAKE) test-windows SPECS='$(WINDOWS_SHORT)'
 
 bench-windows: ## time an empty job under wine, beside a named pipe
 	@scripts/need build windows wine demo

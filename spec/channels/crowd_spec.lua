@@ -10,11 +10,10 @@ local SLOWNESS = support.is_windows and 10 or 1
 local KILLS = tonumber(os.getenv "SPEC_KILLS") or 150 / SLOWNESS
 
 --- Senders and receivers on one channel, who record the fate of each numbered message.
-local function new_crowd(place, may_go_stale)
+local function new_crowd(place)
   local crowd = {
     channel = shstore.channel(4, place),
     last = shstore.new("int32", 1),
-    stale = shstore.new("int32", 1),
     sent = shstore.new("int32", MOST_MESSAGES),
     received = shstore.new("int32", MOST_MESSAGES),
   }
@@ -25,7 +24,9 @@ local function new_crowd(place, may_go_stale)
   end
 
   local function send_one(number)
-    local storage = number % 3 == 0 and shstore.new("int32", 16, place):fill(number) or nil
+    local storage = number % 3 == 0
+        and shstore.new("int32", 16, helpers.lasting(place)):fill(number)
+      or nil
     local sent, problem, code = crowd.channel:send { number, text_of(number), storage }
     if storage then
       storage:release()
@@ -54,13 +55,10 @@ local function new_crowd(place, may_go_stale)
   crowd[RECEIVER] = function()
     while true do
       local message, problem, code = crowd.channel:receive()
-      if message then
-        check(message)
-      elseif code == "ESTALE" and may_go_stale then
-        crowd.stale:atomic_add(1, 1)
-      else
+      if not message then
         return assert(code == "EPIPE", problem)
       end
+      check(message)
     end
   end
 
@@ -69,7 +67,7 @@ local function new_crowd(place, may_go_stale)
     for number = 1, math.min(crowd.last[1], MOST_MESSAGES) do
       lost = lost + (crowd.sent[number] > crowd.received[number] and 1 or 0)
     end
-    return lost - crowd.stale[1]
+    return lost
   end
 
   function crowd.await_progress(count)
@@ -113,8 +111,7 @@ for method, place in pairs(helpers.PLACES) do
     end)
 
     it("go on through random kills, losing at most what a killed receiver had", function()
-      -- On Windows, a message's names go with its sender.
-      local crowd = new_crowd(place, support.is_windows and method == "name")
+      local crowd = new_crowd(place)
       local children, killed_receivers = start(crowd, 6), 0
       for _ = 1, KILLS do
         support.allow_seconds(60)

@@ -81,9 +81,6 @@ function helpers.lasting(place)
   return support.is_windows and place and place.shared == "name" and { shared = false } or place
 end
 
---- The largest text that such a process can leave in a named channel or topic.
-helpers.LARGE_BY_NAME = support.is_windows and helpers.MEDIUM or helpers.LARGE
-
 --- The options that make an object of each sharing method.
 helpers.PLACES = { heap = {}, name = { shared = "name" } }
 

@@ -81,7 +81,10 @@ weights  float32  1000x512  2.0 MiB  persistent        0  -
 
   it_apart("gives each holder of a name", function()
     local s = shstore.new("int16", { 2, 3 }, { name = "n" }):incref()
-    local pids = { support.pid(), rig.holder(function() end).pid }
+    local holder = rig.holder(function()
+      return s
+    end)
+    local pids = { support.pid(), holder.pid }
     table.sort(pids)
     local expected = {
       name = "n",

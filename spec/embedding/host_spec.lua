@@ -11,8 +11,12 @@ local function start(scene)
   return support.start({ folder .. "/spec/embedding/host", scene }, { env = env })
 end
 
+-- Wine takes a hundredth of a second to open each Lua state.
+local SECONDS = support.is_windows and 200 or 40
+
 local function play(scene)
-  local outcome = start(scene):wait()
+  support.allow_seconds(SECONDS + 20)
+  local outcome = start(scene):wait(SECONDS)
   assert(outcome.ok, outcome.stderr .. (outcome.signal or ""))
   assert.equal("", outcome.stderr)
   return outcome.stdout

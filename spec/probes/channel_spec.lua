@@ -59,7 +59,7 @@ local CASES = {
   { name = "a large message on the heap", text = LARGE, place = {} },
   {
     name = "a large message by name",
-    text = helpers.LARGE_BY_NAME,
+    text = LARGE,
     place = { shared = "name" },
     only = "channel.",
   },

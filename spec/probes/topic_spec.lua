@@ -46,7 +46,7 @@ local CASES = {
   { name = "a small value on the heap", text = "0123", place = {} },
   { name = "a value in the arena", text = helpers.MEDIUM, place = {}, only = "topic." },
   { name = "a large value on the heap", text = LARGE, place = {} },
-  { name = "a large value by name", text = helpers.LARGE_BY_NAME, place = NAMED, only = "topic." },
+  { name = "a large value by name", text = LARGE, place = NAMED, only = "topic." },
 }
 
 for _, case in ipairs(CASES) do
