@@ -192,7 +192,8 @@ static int sleep_once(struct shs_worker *worker, int64_t deadline) {
   SHS_STEP("pool.sleep_announced");
   struct cursor *cursor = NULL;
   int status = 0;
-  if (peek(worker, &cursor) == NULL && control->order == ORDER_NONE && !is_garbage_wanted(worker)) {
+  if (peek(worker, &cursor) == NULL && control->order != ORDER_CLOSE &&
+      !is_garbage_wanted(worker)) {
     bool is_stuck = worker->own.is_stuck || worker->common.is_stuck;
     status = shs_os_wait(&worker->info->wake_count, wake_count,
                          is_stuck ? shs_os_now() + RETRY_INTERVAL : deadline);
@@ -224,7 +225,8 @@ static int find_job(struct shs_worker *worker, int64_t deadline) {
   if (shs_spin_until(&worker->spin, ends_spin, worker, SHS_FOREVER) && worker->job != NULL)
     return 0;
   deadline = deadline < 0 ? shs_os_now() - deadline : deadline;
-  while (worker->control->order == ORDER_NONE) {
+  /* When the pool is killed, a worker waits for that. Exiting first would spare its programs. */
+  while (worker->control->order != ORDER_CLOSE) {
     int status = sleep_once(worker, deadline);
     if (claim(worker)) {
       pass_wake_up_on(worker);
