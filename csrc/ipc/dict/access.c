@@ -11,7 +11,7 @@
 
 /* The pauses between tries for the lock, in turns of a spin loop. A waiter that stays away lets the
  * owner make several calls with the table in its own cache, so together they do more. */
-enum { FIRST_PAUSE = 16, LAST_PAUSE = 512 };
+enum { FIRST_PAUSE = 64, LAST_PAUSE = 1024 };
 
 static int refuse_damaged(void) {
   return shs_fail(EBADMSG, "the dictionary is damaged");

@@ -36,8 +36,7 @@ static bool overwrite(struct shs_table *table, const struct shs_place *place,
   if (units > entry->units || length > LONGEST_IN_PLACE || write->has_holds ||
       shs_table_may_hold(table, old.kind))
     return false;
-  for (size_t saved = 0; saved < length; saved += sizeof(uint64_t))
-    shs_table_save(table, (const char *)old.bytes + saved);
+  shs_table_save_words(table, old.bytes, (length + 7) / 8);
   if (entry->form != form_of(write) || old.length != length)
     shs_table_save(table, &entry->form);
   if (entry->expires != write->expires)

@@ -61,20 +61,30 @@ void shs_table_commit(struct shs_table *table);
 /* Undoes the change of a dead process, or finishes it if it was committed. Repeatable. */
 void shs_table_repair(struct shs_table *table);
 
-/* Saves the aligned word that `address` is in. False if it must not be written. */
-static inline bool shs_table_save(struct shs_table *table, const void *address) {
+/* Saves so many aligned words, from the one that `address` is in. False if they must not be
+ * written. */
+static inline bool shs_table_save_words(struct shs_table *table, const void *address,
+                                        size_t count) {
   struct shs_dict_root *root = table->root;
+  const char *base = (const char *)table->header;
   uint64_t length = root->undo_length;
-  table->is_damaged |= length >= SHS_DICT_UNDO_ROOM;
-  if (table->is_damaged)
+  if (table->is_damaged || length > SHS_DICT_UNDO_ROOM - count) {
+    table->is_damaged = true;
     return false;
-  uint64_t offset = (uint64_t)((const char *)address - (char *)table->header) & ~UINT64_C(7);
-  root->undo[length].offset = offset;
-  memcpy(&root->undo[length].word, (char *)table->header + offset, sizeof(uint64_t));
+  }
+  uint64_t offset = (uint64_t)((const char *)address - base) & ~UINT64_C(7);
+  for (size_t i = 0; i < count; i++, offset += sizeof(uint64_t)) {
+    root->undo[length + i].offset = offset;
+    memcpy(&root->undo[length + i].word, base + offset, sizeof(uint64_t));
+  }
   atomic_signal_fence(memory_order_seq_cst);
-  root->undo_length = length + 1;
+  root->undo_length = length + count;
   SHS_STEP("dict.saved");
   return true;
+}
+
+static inline bool shs_table_save(struct shs_table *table, const void *address) {
+  return shs_table_save_words(table, address, 1);
 }
 
 static inline void shs_table_set(struct shs_table *table, uint32_t *field, uint32_t value) {

@@ -73,5 +73,6 @@ void shs_table_commit(struct shs_table *table) {
   if (!table->is_damaged)
     table->root->undo_length = 0;
   SHS_STEP("dict.committed");
-  shs_table_repair(table);
+  if (table->is_damaged || table->root->has_holds)
+    shs_table_repair(table);
 }
