@@ -67,9 +67,7 @@ local function draw_bar(svg, bar, y, length, ours)
   local time = escape(phrase.duration(bar.seconds))
   text(svg, PANEL_WIDTH - 46, y + 11, time, 'text-anchor="end"' .. emphasis)
   if not bar.is_ours then
-    local ratio = bar.seconds / ours
-    local times = (ratio >= 9.95 and "%.0f×" or ratio >= 1 and "%.1f×" or "%.2f×"):format(ratio)
-    text(svg, PANEL_WIDTH, y + 11, times, 'text-anchor="end"')
+    text(svg, PANEL_WIDTH, y + 11, phrase.times(bar.seconds / ours), 'text-anchor="end"')
   end
 end
 

@@ -1,5 +1,9 @@
---- main.lua RESULTS DOCS: draws DOCS/images/peers.svg from RESULTS/peers.json, and rewrites each
---- stretch of DOCS/performance.md between <!-- figures: NAME --> and <!-- end --> from NAME.json.
+--- main.lua RESULTS DOCS: draws DOCS/images/peers.svg, and rewrites the tables of
+--- DOCS/performance.md, from the JSON files in RESULTS.
+---
+--- The page says what each table shows. Between `<!-- figures` and `-->` it has a line for each
+--- comparison: `FILE | COMPARISON`, and then `| CASE` for each case if not all are wanted. The table
+--- goes from there to `<!-- end -->`. A list with no lines stands for the machine.
 local draw = require "bench.publish.chart"
 local files = require "spec.support.files"
 local json = require "dkjson"
@@ -27,16 +31,30 @@ local function load(name)
   return run or fail("%s has no results: run `make bench bench-peers` first", path)
 end
 
-local function find(results, name)
-  for _, result in ipairs(results) do
-    if result.name == name and result.cases then
-      return result
+local function find(list, name, where)
+  for _, entry in ipairs(list) do
+    if entry.name == name then
+      return entry
     end
   end
-  fail('peers.json lacks "%s": run `make bench-peers` with no BENCH_FILTER', name)
+  fail('%s lacks "%s": run `make bench bench-peers` with no BENCH_FILTER', where, name)
 end
 
--- The tables have every case. Here memset would stretch the scale, and one bar of ours is enough.
+local function pick(line)
+  local cells = {}
+  for cell in line:gmatch "[^|]+" do
+    cells[#cells + 1] = cell:match "^ *(.-) *$"
+  end
+  local file, name = cells[1], cells[2]
+  local comparison = find(load(file).results, name, file .. ".json")
+  local cases = {}
+  for i = 3, #cells do
+    cases[i - 2] = find(comparison.cases, cells[i], name)
+  end
+  return { name = name, cases = #cases > 0 and cases or comparison.cases }
+end
+
+-- memset would stretch the scale, and one bar of ours is enough.
 local function panel(result)
   local ours = result.cases[1]
   local bars = { { label = "shstore", seconds = ours.median, is_ours = true } }
@@ -51,21 +69,21 @@ end
 local peers, panels = load "peers", {}
 local hardware, software = tables.machine(peers.machine)
 for i, name in ipairs(PANELS) do
-  panels[i] = panel(find(peers.results, name))
+  panels[i] = panel(find(peers.results, name, "peers.json"))
 end
 local legend = "Median time, and its ratio to shstore's; shorter is better. " .. hardware .. "."
 local chart = draw(panels, { legend, software .. "." })
 
 local page_path = DOCS .. "/performance.md"
 local page = assert(files.read_file(page_path), "there is no " .. page_path)
-page = page:gsub(
-  "(<!%-%- figures: (%S+) %-%->).-(<!%-%- end %-%->)",
-  function(opening, name, closing)
-    local body = name == "machine" and ("%s. %s.\n\n"):format(hardware, software)
-      or tables.results(load(name).results)
-    return opening .. "\n\n" .. body .. closing
+page = page:gsub("(<!%-%- figures(.-)%-%->).-(<!%-%- end %-%->)", function(opening, list, closing)
+  local picked = {}
+  for line in list:gmatch "%S[^\n]*" do
+    picked[#picked + 1] = pick(line)
   end
-)
+  local body = #picked > 0 and tables.times(picked) or ("%s. %s."):format(hardware, software)
+  return ("%s\n\n%s\n\n%s"):format(opening, body, closing)
+end)
 
 files.write_file(DOCS .. "/images/peers.svg", chart)
 files.write_file(page_path, page)

@@ -27,6 +27,12 @@ function phrase.rate(comparison, seconds)
   return comparison.items and scaled(comparison.items / seconds, { "/s", "k/s", "M/s", "G/s" })
 end
 
+---@param ratio number
+---@return string
+function phrase.times(ratio)
+  return (ratio >= 9.95 and "%.0f×" or ratio >= 1 and "%.1f×" or "%.2f×"):format(ratio)
+end
+
 function phrase.ratio(target)
   local as_long, ratio = target.within ~= nil, target.ratio
   if target.met == nil and ratio < 1 then

@@ -22,7 +22,16 @@ local DRAWN = {
   "Fashion-MNIST epoch, by batch",
   "Fashion-MNIST epoch, by sample",
 }
-local PAGE = "Before\n<!-- figures: peers -->\nstale\n<!-- end -->\nAfter\n"
+local PAGE = [[
+Before
+<!-- figures
+peers | An empty job, there and back
+peers | JPEG epoch, quality 90 | A & B
+-->
+stale
+<!-- end -->
+After
+]]
 
 describe("publishing the benchmarks", function()
   local directory
@@ -41,12 +50,19 @@ describe("publishing the benchmarks", function()
     support.write_file(directory .. "/performance.md", PAGE)
   end)
 
-  it("replaces the marked tables and draws the chart", function()
+  it("fills each marked table with the cases that it lists, and draws the chart", function()
     local _, page = publish(DRAWN)
     assert.matches("^Before\n.*\nAfter\n$", page)
     assert.not_matches("stale", page)
-    assert.matches("| A & B (Pipe) | 80.0 µs |", page, 1, true)
-    assert.matches("40.00 times as fast as A & B | at least 50: MISSED |", page, 1, true)
+    local rows = page:match "|%-%-%-|[^\n]*\n(.-)\n\n"
+    assert.equal(
+      table.concat({
+        "| An empty job, there and back | ours | 2.00 µs ±0% |  |",
+        "|  | A & B (Pipe) | 80.0 µs ±0% | 40× |",
+        "| JPEG epoch, quality 90 | A & B (Pipe) | 80.0 µs ±0% |  |",
+      }, "\n"),
+      rows
+    )
     local chart = support.read_file(directory .. "/images/peers.svg")
     assert.matches("log scale.*>2.00 µs<.*>A &amp; B<.*>40×<", chart)
     assert.equal(page, select(2, publish(DRAWN)))
