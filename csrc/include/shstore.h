@@ -58,7 +58,7 @@ extern "C" {
 #define ESTALE 10070
 #endif
 
-#define SHSTORE_VERSION "0.1.0"
+#define SHSTORE_VERSION "0.2.0"
 #define SHSTORE_MAX_DIMS 8
 /* Room for any handle. Those without a file's path are under 500 bytes. */
 #define SHSTORE_HANDLE_SIZE 6144

@@ -26,7 +26,7 @@ local topic = require "shstore.topic"
 -- Every name is spelled out, so that an editor can follow it to its types and its comment. A
 -- function that is written in C has them here.
 return {
-  --- The version of the library, such as "0.1.0".
+  --- The version of the library, such as "0.2.0".
   ---@type string
   _VERSION = storage.version,
 

@@ -1,9 +1,9 @@
 rockspec_format = "3.0"
 package = "shstore-addons"
-version = "0.1.0-1"
+version = "0.2.0-1"
 
 -- `make dist` writes this archive, and `make rock` packs it with this file.
-source = { url = "file://shstore-0.1.0.tar.gz", dir = "shstore-0.1.0" }
+source = { url = "file://shstore-0.2.0.tar.gz", dir = "shstore-0.2.0" }
 
 description = {
   summary = "Images, archives and common array files for shstore's data loader",
@@ -16,7 +16,7 @@ description = {
 
 supported_platforms = { "linux" }
 
-dependencies = { "lua == 5.1", "shstore == 0.1.0", "dkjson >= 2.5" }
+dependencies = { "lua == 5.1", "shstore == 0.2.0", "dkjson >= 2.5" }
 
 external_dependencies = {
   ARCHIVE = { header = "archive.h" },

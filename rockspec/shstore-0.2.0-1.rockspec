@@ -1,9 +1,9 @@
 rockspec_format = "3.0"
 package = "shstore"
-version = "0.1.0-1"
+version = "0.2.0-1"
 
 -- `make dist` writes this archive, and `make rock` packs it with this file.
-source = { url = "file://shstore-0.1.0.tar.gz", dir = "shstore-0.1.0" }
+source = { url = "file://shstore-0.2.0.tar.gz", dir = "shstore-0.2.0" }
 
 description = {
   summary = "Typed arrays shared between processes with no copies",
