@@ -91,8 +91,8 @@ int shs_os_fd_batch_send(struct shs_os_handle link, struct shs_os_fd_batch *batc
 
 /* A poke is an empty batch. If the socket is full, the supervisor has pokes enough to read. */
 void shs_os_link_poke(struct shs_os_handle near_end) {
-  struct shs_os_fd_batch poke = {0};
-  shs_os_fd_batch_send(near_end, &poke);
+  struct packet poke = {0};
+  (void)send(shs_fd_of(near_end), &poke, sizeof poke, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
 /* A packet as it came: `count` falls short when the descriptor table was full. */

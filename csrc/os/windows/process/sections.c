@@ -162,10 +162,10 @@ int shs_os_each_section(int (*visit)(const struct shs_os_section *, void *contex
   struct search search = {.visit = visit, .context = context};
   struct table *table = NULL;
   int status = read_table(&table);
-  if (status == 0)
+  if (table != NULL)
     status = learn_from(sample, table, &search);
   CloseHandle(sample);
-  if (status == 0)
+  if (table != NULL && status == 0)
     status = report_all(&search, table);
   shs_os_free(table);
   return status;
