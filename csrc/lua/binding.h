@@ -50,6 +50,8 @@ enum shs_type shs_lua_check_type(lua_State *L, int index, const char *what);
 const char *shs_lua_check_string(lua_State *L, int index, const char *what);
 /* The length of a list. `#` may stop at a nil, so this raises if there are entries beyond it. */
 size_t shs_lua_check_length(lua_State *L, int index, const char *what);
+/* Whether a table has that length, and no entry beyond it. */
+bool shs_lua_has_length(lua_State *L, int index, size_t length);
 /* Sets the dimensions of `layout` from a count or a table of them. */
 void shs_lua_check_shape(lua_State *L, int index, const char *what, struct shs_layout *layout);
 /* The same, with lengths from `least` instead of 0. */

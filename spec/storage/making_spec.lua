@@ -101,6 +101,12 @@ describe("shstore.from", function()
     refuses("table[3] is out of range for int8", shstore.from, "int8", { 1, 2, 128 })
     refuses("table must be", shstore.from, "int8", 3)
     refuses("table has a nil at index 2", shstore.from, "int8", { 1, [3] = 3 })
+    for last = 3, 20 do
+      local holed = {}
+      holed[1], holed[last] = 1, 1 -- both in the hash part, in either order
+      refuses("table has a nil at index 2", shstore.from, "int8", holed)
+      refuses("table[2] must be a table of length 1", shstore.from, "int8", { { 1 }, holed })
+    end
   end)
 
   it("refuses a table that contains itself", function()

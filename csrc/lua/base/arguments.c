@@ -150,16 +150,23 @@ enum shs_type shs_lua_check_type(lua_State *L, int index, const char *what) {
   return (enum shs_type)type;
 }
 
-size_t shs_lua_check_length(lua_State *L, int index, const char *what) {
+/* Every key is looked at, since those in a table's hash part come in no order. */
+bool shs_lua_has_length(lua_State *L, int index, size_t length) {
   index = shs_lua_absolute(L, index);
+  if (lua_objlen(L, index) != length)
+    return false;
+  for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1))
+    if (lua_type(L, -2) == LUA_TNUMBER && lua_tonumber(L, -2) > (lua_Number)length) {
+      lua_pop(L, 2);
+      return false;
+    }
+  return true;
+}
+
+size_t shs_lua_check_length(lua_State *L, int index, const char *what) {
   size_t length = lua_objlen(L, index);
-  if (length > 0)
-    lua_pushnumber(L, (lua_Number)length);
-  else
-    lua_pushnil(L);
-  for (; lua_next(L, index); lua_pop(L, 1))
-    if (lua_type(L, -2) == LUA_TNUMBER && lua_tonumber(L, -2) > (lua_Number)length)
-      shs_lua_raise(L, "%s has a nil at index %zu, before its last entry", what, length + 1);
+  if (!shs_lua_has_length(L, index, length))
+    shs_lua_raise(L, "%s has a nil at index %zu, before its last entry", what, length + 1);
   return length;
 }
 

@@ -116,7 +116,7 @@ static void read_entry(lua_State *L, struct table_walk *walk, int depth) {
     walk->next += shs_types[layout->type].size;
     return;
   }
-  if (!lua_istable(L, -1) || (int64_t)lua_objlen(L, -1) != layout->shape[depth])
+  if (!lua_istable(L, -1) || !shs_lua_has_length(L, -1, (size_t)layout->shape[depth]))
     refuse_entry(L, walk, depth);
   for (int i = 1; i <= layout->shape[depth]; i++) {
     walk->path[depth] = i;
