@@ -79,7 +79,7 @@ int shs_incoming_forward(struct shs_incoming *incoming, struct shs_buffer *messa
 void shs_incoming_commit(struct shs_incoming *incoming) {
   const struct shs_message *message = &incoming->message;
   if (!incoming->is_parsed && incoming->length > 0) {
-    /* The caller may be about to report why it gave up on this message. */
+    /* Parsing may set an error message, and the caller may not have reported its own yet. */
     struct shs_saved_error saved;
     shs_error_save(&saved);
     (void)shs_incoming_parse(incoming);
