@@ -50,8 +50,9 @@ static int contend(struct shs_lock *lock, int64_t deadline) {
 
 int shs_lock_acquire(struct shs_lock *lock, int64_t deadline) {
   int status = shs_os_robust_lock(&lock->robust, 0);
-  if (status == -ETIMEDOUT || (status == -EDEADLK && !shs_lock_is_held_here(lock)))
-    status = contend(lock, deadline);
+  /* musl's try does not tell its own owner from another. */
+  if (status == -ETIMEDOUT || status == -EDEADLK)
+    status = shs_lock_is_held_here(lock) ? -EDEADLK : contend(lock, deadline);
   if (status < 0)
     return status;
   SHS_STEP("lock.taken");
