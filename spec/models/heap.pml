@@ -2,12 +2,16 @@
  * seats, the undo log and the sweep. Any process, a sweeper too, may be killed between any two
  * steps, and its liveness lock is released later than its robust locks. A step is one access to
  * shared memory; a scan of what the scanner's lock keeps still is one step too. Caches, queues,
- * anchors and giving up on a lock are left out, and the free lists are just the block's being on
+ * anchors and handing a hold on are left out, and the free lists are just the block's being on
  * them. A process has one place for its hold, and messages have one group with one place.
  *
  * A maker allocates the block, sends it in a message, lets go and allocates again. A peer opens the
  * message and lets go, twice. With FORK, the peer is the maker's child instead, and with LEND too
  * it borrows the maker's hold. A sweeper runs at any time, and another when all have ended.
+ *
+ * With UNLOCKED, the maker may add the message's hold without the lock, erase it likewise, and use
+ * its place for another block. The peer opens the block, drops the hold if the maker has died, as
+ * a queue's repair does, and takes the lock once more without settling.
  *
  * The block is never freed or handed out while a live process or a standing message has it, a stale
  * reference never opens its next use, and in the end it is free with no hold left.
@@ -25,15 +29,16 @@
 #define me (_pid + 1)
 #define bit_of(seat) (1 << (seat))
 
-mtype = { WARM, OWNED, LIVE, MESSAGE, ORPHAN };
+mtype = { WARM, OWNED, LIVE, MESSAGE, ORPHAN, OTHER_BLOCK };
+#define has_message (message == MESSAGE || message == ORPHAN)
 
 /* The record, the holds and the header. */
 mtype state = WARM, message, undo_state;
 byte lock, count, owner, generation;
-bool doubtful;
+bool doubtful, miscounted, uncounted;
 /* Sets of seats: those with a hold, the group's filter, and the notes that a seat has for a sweep.
  * The filter has orphans as NOBODY. */
-byte holders, filter, has_locked, may_own;
+byte holders, filter, has_locked, may_own, has_miscounted;
 byte peers_lender;
 byte allocator_lock, seat_lock;
 #ifdef FORK
@@ -43,7 +48,7 @@ byte allocator_lock, seat_lock;
 #endif
 byte taken = SEATED, lit = SEATED;
 
-bool is_sent, is_forked;
+bool is_sent, is_forked, is_postponed;
 
 /* What is really so. */
 byte killed, ended, users, uses, deaths;
@@ -65,7 +70,7 @@ inline take_ownership() {
   may_own = may_own | bit_of(me)
 #else
   may_own = may_own | bit_of(me);
-  atomic { owner = me; state = OWNED }
+  atomic { owner = me; miscounted = false; state = OWNED }
 #endif
 }
 
@@ -86,6 +91,11 @@ inline put_back() {
 
 /* locks.c */
 
+inline recount() {
+  count = ((holders & bit_of(MAKER)) != 0) + ((holders & bit_of(PEER)) != 0) +
+          (filter != 0 && has_message)
+}
+
 inline lock_record() {
 #ifndef BUG_LOCK_NOT_NOTED
   has_locked = has_locked | bit_of(me);
@@ -101,14 +111,14 @@ inline lock_record() {
      doubtful = true
 #endif
   fi;
+#ifdef UNLOCKED
   if
-  :: atomic { doubtful ->
-       count = ((holders & bit_of(MAKER)) != 0) + ((holders & bit_of(PEER)) != 0) +
-               (filter != 0 && message != 0)
-     };
-     doubtful = false
+  :: atomic { miscounted -> if :: state == LIVE -> doubtful = true; count = 100 :: else fi };
+     miscounted = false
   :: else
-  fi
+  fi;
+#endif
+  if :: atomic { doubtful -> recount() }; doubtful = false :: else fi
 }
 
 /* holds.c and message_holds.c */
@@ -133,9 +143,41 @@ inline write_message_hold(kind, seat) {
 #endif
 }
 
+inline erase_word() {
+  assert(has_message);
+  message = 0;
+  message_stands = false
+}
+
 inline remove_message_hold() {
-  atomic { assert(message != 0); message = 0; message_stands = false };
+#ifndef UNLOCKED
+  atomic { erase_word() };
   count--
+#else
+  if
+#ifdef BUG_ERASED_BY_A_STORE
+  :: atomic { message == OTHER_BLOCK -> erase_word() }
+#endif
+  :: atomic { has_message -> erase_word() };
+     if
+#ifndef BUG_UNCOUNTED_SUBTRACTED
+     :: atomic { uncounted -> doubtful = true; recount() }; doubtful = false
+#endif
+     :: else -> count--
+     fi
+  :: else
+  fi
+#endif
+}
+
+inline begin_miscount() {
+  has_locked = has_locked | bit_of(me);
+  has_miscounted = has_miscounted | bit_of(me)
+}
+
+/* A seat's note names only the last record, and the process goes on to another. */
+inline move_on() {
+  has_locked = has_locked & ~bit_of(me)
 }
 
 /* blocks.c */
@@ -143,7 +185,7 @@ inline remove_message_hold() {
 inline settle() {
   if
   :: atomic { count == 0 && state == LIVE ->
-       assert(users == 0 && !message_stands);
+       assert(users == 0 && !message_stands && holders == 0);
 #ifndef BUG_GENERATION_KEPT
        generation = 1
 #endif
@@ -195,7 +237,27 @@ inline sweep_record() {
 /* In the code a seat's note names only the last record that it locked, and that may be another by
  * the time that it owns a block. So here the note finds no owned block. */
 inline sweep_records() {
+#ifdef UNLOCKED
+  if :: dead & has_locked & has_miscounted -> miscounted = true :: else fi;
+#endif
   if :: dead & has_locked -> lock_record(); settle() :: else fi;
+#ifdef UNLOCKED
+  if
+  :: dead & has_miscounted ->
+     if
+     :: miscounted -> lock_record(); settle()
+#ifndef BUG_ONLY_MARKED_SWEPT
+     :: !miscounted ->
+        if
+        :: doubtful -> lock_record(); settle()
+        :: else -> if :: count == 0 && state == LIVE -> lock_record(); settle() :: else fi
+        fi
+#endif
+     :: else
+     fi
+  :: else
+  fi;
+#endif
   if
   :: (dead & may_own) && state == OWNED && (dead & bit_of(owner)) -> sweep_record()
   :: else
@@ -259,7 +321,11 @@ inline sweep() {
      sweep_holds_of(MAKER);
      sweep_holds_of(PEER);
      sweep_messages();
-     atomic { has_locked = has_locked & ~dead; may_own = may_own & ~dead };
+     atomic {
+       has_locked = has_locked & ~dead;
+       may_own = may_own & ~dead;
+       has_miscounted = has_miscounted & ~dead
+     };
      taken = taken & ~dead
   :: else
   fi;
@@ -276,12 +342,36 @@ inline send() {
   atomic { lock = NOBODY; is_sent = true; message_stands = (message != 0) }
 }
 
+inline send_unlocked() {
+  filter = filter | bit_of(me);
+  begin_miscount();
+  atomic { message = MESSAGE; uncounted = true };
+  miscounted = true;
+  atomic { is_sent = true; message_stands = has_message }
+}
+
+inline discard_unlocked() {
+  begin_miscount();
+  if
+  :: atomic { message == MESSAGE -> erase_word() };
+     atomic { is_postponed = !miscounted; miscounted = true }
+  :: else
+  fi;
+  move_on()
+}
+
+inline drop_queued() {
+  lock_record();
+  if :: message == MESSAGE -> remove_message_hold() :: else fi;
+  settle()
+}
+
 inline open_message() {
   lock_record();
   if
   :: state == LIVE && generation == 0 ->
      add_hold(me);
-     if :: message != 0 -> remove_message_hold() :: else fi;
+     if :: is_sent && has_message -> remove_message_hold() :: else fi;
      atomic { assert(uses == 1); users = users | bit_of(me); lock = NOBODY }
   :: else -> atomic { assert(!message_stands); lock = NOBODY }
   fi
@@ -333,6 +423,15 @@ active proctype maker() {
 #elif defined(FORK)
     fork();
     let_go()
+#elif defined(UNLOCKED)
+    if :: send() :: send_unlocked() fi;
+    let_go();
+    if
+    :: discard_unlocked();
+       atomic { if :: message == 0 -> message = OTHER_BLOCK :: else fi };
+       if :: is_postponed -> lock_record(); settle() :: else fi
+    :: true
+    fi
 #else
     send();
     let_go();
@@ -358,6 +457,15 @@ active proctype peer() {
     let_go()
 #endif
   } unless { is_killed };
+#elif defined(UNLOCKED)
+  {
+    if :: uses == 1 -> open_message() :: true fi;
+    if :: ended & bit_of(MAKER) -> drop_queued() :: true fi;
+    let_go();
+    lock_record();
+    lock = NOBODY;
+    move_on()
+  } unless { is_killed };
 #else
   {
     if :: is_sent -> open_message(); let_go(); open_message(); let_go() :: true fi
@@ -381,7 +489,7 @@ active proctype last_sweeper() {
   atomic {
     sweep();
     assert(state == WARM && undo_state == 0 && lock == NOBODY && count == 0);
-    assert(holders == 0 && message == 0);
+    assert(holders == 0 && !has_message);
     ended = ended | bit_of(me)
   }
 }

@@ -4,6 +4,7 @@ local BUGS = {
   "CHILD_HOLDS_FOR_ITSELF FORK",
   "COUNTED_IN_HAND_LATE",
   "COUNTED_OUT_EARLY",
+  "ERASED_BY_A_STORE UNLOCKED",
   "FILTER_SET_LATE",
   "GENERATION_KEPT",
   "HOLD_NOT_READ_AGAIN",
@@ -11,9 +12,11 @@ local BUGS = {
   "LOCK_NOT_NOTED",
   "LOCK_TAKEN_FROM_THE_LIVING",
   "NO_RECOUNT",
+  "ONLY_MARKED_SWEPT UNLOCKED",
   "SEATS_FREED_FIRST",
   "SEAT_TAKEN_BEFORE_LIT FORK",
   "SWEEP_BEFORE_UNDO",
+  "UNCOUNTED_SUBTRACTED UNLOCKED",
 }
 
 describe("the model of the heap's holders", function()
@@ -23,6 +26,14 @@ describe("the model of the heap's holders", function()
       spin.verify("heap.pml", macros)
     end)
   end
+
+  it("does the same when a hold is added and erased without the lock", function()
+    spin.verify(
+      "heap.pml",
+      spin.is_exhaustive and "DEATHS=3 UNLOCKED" or "DEATHS=1 UNLOCKED",
+      "-O0"
+    )
+  end)
 
   for _, bug in ipairs(BUGS) do
     it("catches the planted bug " .. bug:match "%S+", function()

@@ -26,8 +26,9 @@ local function search(model, macros, optimisation)
 end
 
 --- Raises unless a search of every state finds nothing wrong.
-function spin.verify(model, macros)
-  local report = search(model, macros, "-O1")
+---@param optimisation? string "-O0" where optimising takes longer than the search
+function spin.verify(model, macros, optimisation)
+  local report = search(model, macros, optimisation or "-O1")
   local is_whole = not report:find "not completed" and not report:find "depth too small"
   assert(is_whole and report:find "errors: 0", report)
   support.note("%s %s: %s states", model, macros, report:match "(%S+) states, stored")

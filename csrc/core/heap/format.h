@@ -65,7 +65,9 @@
  *   OWNED              A sweep becomes the owner and frees it.
  *   CACHED             Nothing: any process may take it.
  *   LIVE               Whoever takes over the record's lock recounts its holds. A sweep drops
- *                      those of the dead, and frees the block if none is left. */
+ *                      those of the dead, and frees the block if none is left.
+ *   a change to a      A sweep first marks the record RECORD_MISCOUNTED. It then settles every
+ *   hold with no lock  record that is marked, doubtful, or LIVE with a count of 0. */
 enum record_state {
   RECORD_SPARE,    /* describes nothing */
   RECORD_WARM,     /* on a free list, with pages behind it */
@@ -137,6 +139,9 @@ struct message_hold {
   _Atomic uint32_t tag;
 };
 
+/* A bit of a hold's word. It was added without the lock, so its record's count may lack it. */
+#define HOLD_UNCOUNTED (UINT64_C(1) << 63)
+
 #define MESSAGE_HOLDS_PER_GROUP 256
 
 /* Describes a run of message holds, so that a search for one owner's can pass over most runs. */
@@ -157,7 +162,7 @@ static inline uint32_t hold_owner(uint64_t word) {
   return (uint32_t)(word >> 32) & ((UINT32_C(1) << HEAP_INDEX_BITS) - 1);
 }
 static inline enum hold_kind hold_kind(uint64_t word) {
-  return (enum hold_kind)(word >> 60);
+  return (enum hold_kind)((word & ~HOLD_UNCOUNTED) >> 60);
 }
 
 /* A seat is a process's entry in the heap. The process shows that it lives by holding the

@@ -95,9 +95,10 @@ static void end_generation(struct record *record) {
 
 /* Drops one hold of a freed queue's message. A block that this frees may be a queue too, so instead
  * of recursing it joins the list at `freed`, which is linked through the extents. */
-static void drop_message(struct heap *heap, struct record *record, uint32_t hold, void *freed) {
-  uint32_t block = hold_block(message_hold_at(heap, hold)->word);
-  shs_heap_remove_message_hold(heap, record, hold);
+static void drop_message(struct heap *heap, uint32_t hold, uint64_t word, void *freed) {
+  uint32_t block = hold_block(word);
+  struct record *record = record_at(heap, block);
+  shs_heap_remove_message_hold(heap, hold, word);
   if (is_unheld(record)) {
     end_generation(record);
     take_ownership(heap, record, RECORD_OWNED);

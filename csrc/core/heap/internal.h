@@ -48,6 +48,8 @@ int shs_heap_lock_seats(struct heap *heap, bool waits);
 void shs_heap_unlock_seats(struct heap *heap);
 bool shs_heap_seat_is_live(const struct heap *heap, uint32_t number);
 struct record *shs_heap_contend_for_record(struct heap *heap, uint32_t block, bool may_give_up);
+/* For a locked record. If it fails, the count stays, and the next to take the lock tries again. */
+void shs_heap_recount(struct heap *heap, struct record *record, uint32_t block);
 
 static inline bool take_record_lock(const struct heap *heap, struct record *record,
                                     uint32_t holder) {
@@ -149,8 +151,10 @@ void shs_heap_cool_small(struct heap *heap);
 /* Gives the hold's number or a failure. */
 int shs_heap_add_message_hold(struct heap *heap, struct record *record, uint64_t word,
                               uint32_t tag);
-void shs_heap_change_message_hold(struct heap *heap, uint32_t index, uint64_t word, uint32_t tag);
-void shs_heap_remove_message_hold(struct heap *heap, struct record *record, uint32_t hold);
+/* These two do nothing if the hold is no longer `word`. */
+void shs_heap_change_message_hold(struct heap *heap, uint32_t index, uint64_t word,
+                                  uint64_t new_word, uint32_t tag);
+void shs_heap_remove_message_hold(struct heap *heap, uint32_t index, uint64_t word);
 /* These two are for when a record's lock could not be had. The first needs a hold of this process's
  * on the block. The second replaces `word`, or erases it for a `new_word` of 0, and says whether
  * the block then needs settling. */
@@ -164,7 +168,7 @@ struct hold_search {
   uint32_t owner;
   const uint32_t *tag; /* NULL for any */
   /* Gets each hold with its block's record locked, and unlocks that. */
-  void (*visit)(struct heap *heap, struct record *record, uint32_t hold, void *context);
+  void (*visit)(struct heap *heap, uint32_t hold, uint64_t word, void *context);
   void *context;
 };
 /* False if some were passed over. */

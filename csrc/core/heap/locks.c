@@ -121,7 +121,13 @@ static void recount(struct heap *heap, struct record *record, uint32_t block) {
     return;
   record->holds = count_holds(heap, block) + count_message_holds(heap, block);
   SHS_STEP("heap.recounted");
+  atomic_thread_fence(memory_order_release);
   record->flags &= (uint8_t)~RECORD_DOUBTFUL;
+}
+
+void shs_heap_recount(struct heap *heap, struct record *record, uint32_t block) {
+  record->flags |= RECORD_DOUBTFUL;
+  recount(heap, record, block);
 }
 
 /* A miscount may be too low, so until the recount succeeds the count is made too high instead. The

@@ -3,7 +3,8 @@
  *
  * A sender does not wait for a stopped process that has a record's lock. It adds or erases the hold
  * all the same, and marks the record as miscounted. A count that is too low is safe until then,
- * since it includes the sender's own hold, and dropping that takes the lock. */
+ * since it includes the sender's own hold, and dropping that takes the lock. A search can find
+ * the new hold before the mark is set, so removing such a hold recounts instead of subtracting. */
 #include "core/heap/internal.h"
 #include "os/probe.h"
 
@@ -127,10 +128,18 @@ static void prepare_hold(struct heap *heap, uint32_t index, uint64_t word, uint3
   SHS_STEP("heap.hold_tagged");
 }
 
-void shs_heap_change_message_hold(struct heap *heap, uint32_t index, uint64_t word, uint32_t tag) {
+/* False if the hold is no longer `word`. Even the lock's owner can find that. */
+static bool replace_word(struct heap *heap, uint32_t index, uint64_t word, uint64_t new_word) {
+  if (new_word != 0)
+    new_word |= word & HOLD_UNCOUNTED;
+  return atomic_compare_exchange_strong(&message_hold_at(heap, index)->word, &word, new_word);
+}
+
+void shs_heap_change_message_hold(struct heap *heap, uint32_t index, uint64_t word,
+                                  uint64_t new_word, uint32_t tag) {
   SHS_ASSERT(has_record_lock(heap, record_at(heap, hold_block(word))));
-  prepare_hold(heap, index, word, tag);
-  atomic_store_explicit(&message_hold_at(heap, index)->word, word, memory_order_release);
+  prepare_hold(heap, index, new_word, tag);
+  (void)replace_word(heap, index, word, new_word);
 }
 
 int shs_heap_add_message_hold(struct heap *heap, struct record *record, uint64_t word,
@@ -141,17 +150,23 @@ int shs_heap_add_message_hold(struct heap *heap, struct record *record, uint64_t
     return index;
   record->holds++;
   SHS_STEP("heap.message_hold_counted");
-  message_hold_at(heap, (uint32_t)index)->nonce++;
-  shs_heap_change_message_hold(heap, (uint32_t)index, word, tag);
+  struct message_hold *hold = message_hold_at(heap, (uint32_t)index);
+  hold->nonce++;
+  prepare_hold(heap, (uint32_t)index, word, tag);
+  atomic_store_explicit(&hold->word, word, memory_order_release);
   return index;
 }
 
-void shs_heap_remove_message_hold(struct heap *heap, struct record *record, uint32_t hold) {
+void shs_heap_remove_message_hold(struct heap *heap, uint32_t index, uint64_t word) {
+  struct record *record = record_at(heap, hold_block(word));
   SHS_ASSERT(has_record_lock(heap, record) && record->holds > 0);
-  SHS_ASSERT(record_at(heap, hold_block(word_of(message_hold_at(heap, hold)))) == record);
-  atomic_store_explicit(&message_hold_at(heap, hold)->word, 0, memory_order_release);
+  if (!replace_word(heap, index, word, 0))
+    return;
   SHS_STEP("heap.message_hold_erased");
-  record->holds--;
+  if (word & HOLD_UNCOUNTED)
+    shs_heap_recount(heap, record, hold_block(word));
+  else
+    record->holds--;
 }
 
 /* If this process dies before it marks the record, its seat tells a sweep to do so. */
@@ -174,7 +189,7 @@ int shs_heap_add_message_hold_unlocked(struct heap *heap, uint64_t word, uint32_
   hold->nonce++;
   prepare_hold(heap, (uint32_t)index, word, tag);
   begin_miscount(heap, hold_block(word));
-  hold->word = word;
+  hold->word = word | HOLD_UNCOUNTED;
   (void)end_miscount(heap, hold_block(word));
   return index;
 }
@@ -187,8 +202,7 @@ bool shs_heap_change_message_hold_unlocked(struct heap *heap, uint32_t index, ui
     prepare_hold(heap, index, new_word, tag);
   else
     begin_miscount(heap, block);
-  return atomic_compare_exchange_strong(&message_hold_at(heap, index)->word, &word, new_word) &&
-         new_word == 0 && end_miscount(heap, block);
+  return replace_word(heap, index, word, new_word) && new_word == 0 && end_miscount(heap, block);
 }
 
 void shs_heap_free_groups_of(struct heap *heap, const struct seat_set *seats) {
@@ -215,7 +229,7 @@ static bool visit(struct heap *heap, const struct hold_search *search, uint32_t 
     return false;
   const struct message_hold *hold = message_hold_at(heap, index);
   if (word_of(hold) == word && is_sought(search, hold, word))
-    search->visit(heap, record, index, search->context);
+    search->visit(heap, index, word, search->context);
   else
     shs_heap_unlock_record(record);
   return true;

@@ -105,11 +105,6 @@ static uint64_t unused_hold(const struct heap *heap, const struct reference *ref
   return hold_block(word) == reference->block && hold->nonce == reference->nonce ? word : 0;
 }
 
-static bool has_unused_hold(const struct heap *heap, const struct reference *reference) {
-  SHS_ASSERT(has_record_lock(heap, record_at(heap, reference->block)));
-  return unused_hold(heap, reference) != 0;
-}
-
 /* Whether the block of a locked record is live, with a generation that has these bits in `mask`. */
 static bool is_current(const struct record *record, const struct reference *reference,
                        uint64_t mask) {
@@ -137,8 +132,9 @@ static int open_anew(struct heap *heap, const struct reference *reference, uint6
     return shs_heap_refuse_to_wait();
   int hold = is_current(record, reference, mask) ? shs_heap_add_hold(heap, record, block) : stale();
   int status = hold < 0 ? hold : shs_heap_make_memory(heap, block, (uint32_t)hold, memory);
-  if (status == 0 && has_unused_hold(heap, reference))
-    shs_heap_remove_message_hold(heap, record, reference->hold);
+  uint64_t word = status == 0 ? unused_hold(heap, reference) : 0;
+  if (word != 0)
+    shs_heap_remove_message_hold(heap, reference->hold, word);
   shs_heap_unlock_record(record);
   if (status < 0 && hold >= 0)
     shs_heap_drop_hold(heap, block, (uint32_t)hold, false);
@@ -168,14 +164,15 @@ static void change_hold(struct heap *heap, const struct reference *reference,
   uint64_t word = drops ? 0 : prepare_custody(heap, reference->block, custody);
   struct record *record = shs_heap_try_record(heap, reference->block);
   if (record == NULL) {
+    heap->issued |= !drops;
     change_hold_unlocked(heap, reference, word, drops ? 0 : custody->tag);
     return;
   }
-  bool is_unused = is_current(record, reference, UINT64_MAX) && has_unused_hold(heap, reference);
-  if (is_unused && drops) {
-    shs_heap_remove_message_hold(heap, record, reference->hold);
-  } else if (is_unused) {
-    shs_heap_change_message_hold(heap, reference->hold, word, custody->tag);
+  uint64_t unused = is_current(record, reference, UINT64_MAX) ? unused_hold(heap, reference) : 0;
+  if (unused != 0 && drops) {
+    shs_heap_remove_message_hold(heap, reference->hold, unused);
+  } else if (unused != 0) {
+    shs_heap_change_message_hold(heap, reference->hold, unused, word, custody->tag);
     /* This keeps the process attached. Detaching would count as its death, and end the hold. */
     heap->issued = true;
   }
@@ -327,11 +324,10 @@ int shs_heap_join(struct shs_os_handle handle, uint64_t id, struct shs_memory **
   return status;
 }
 
-static void drop_queued(struct heap *heap, struct record *record, uint32_t hold, void *unused) {
+static void drop_queued(struct heap *heap, uint32_t hold, uint64_t word, void *unused) {
   (void)unused;
-  uint32_t block = hold_block(message_hold_at(heap, hold)->word);
-  shs_heap_remove_message_hold(heap, record, hold);
-  shs_heap_settle(heap, block);
+  shs_heap_remove_message_hold(heap, hold, word);
+  shs_heap_settle(heap, hold_block(word));
 }
 
 int shs_heap_drop_queued(const struct shs_memory *queue, uint32_t tag) {

@@ -26,30 +26,27 @@ static void make_orphan(struct heap *heap, uint32_t hold, uint64_t word) {
     heap->header->next_lapse = lapse;
   SHS_STEP("heap.orphan_timed");
   shs_heap_change_message_hold(
-      heap, hold, hold_word(hold_block(word), HOLD_ORPHAN, 0),
+      heap, hold, word, hold_word(hold_block(word), HOLD_ORPHAN, 0),
       (uint32_t)(lapse <= now ? now >> TICK_BITS : (lapse >> TICK_BITS) + 1));
 }
 
-static void end_message_of_dead(struct heap *heap, struct record *record, uint32_t hold,
-                                void *unused) {
+static void end_message_of_dead(struct heap *heap, uint32_t hold, uint64_t word, void *unused) {
   (void)unused;
-  uint64_t word = message_hold_at(heap, hold)->word;
   if (hold_kind(word) == HOLD_MESSAGE)
     make_orphan(heap, hold, word);
   else
-    shs_heap_remove_message_hold(heap, record, hold);
+    shs_heap_remove_message_hold(heap, hold, word);
   shs_heap_settle(heap, hold_block(word));
 }
 
-static void end_orphan_if_due(struct heap *heap, struct record *record, uint32_t index,
-                              void *context) {
+static void end_orphan_if_due(struct heap *heap, uint32_t index, uint64_t word, void *context) {
   struct lapses *lapses = context;
   const struct message_hold *hold = message_hold_at(heap, index);
-  uint32_t block = hold_block(hold->word);
+  uint32_t block = hold_block(word);
   int32_t ticks = (int32_t)(hold->tag - (uint32_t)(lapses->now >> TICK_BITS));
   int64_t lapse = ((lapses->now >> TICK_BITS) + ticks) * (INT64_C(1) << TICK_BITS);
   if (lapse <= lapses->now)
-    shs_heap_remove_message_hold(heap, record, index);
+    shs_heap_remove_message_hold(heap, index, word);
   else if (lapse < lapses->next)
     lapses->next = lapse;
   shs_heap_settle(heap, block);
@@ -88,6 +85,16 @@ static bool sweep_record(struct heap *heap, uint32_t block, const struct seat_se
   return is_counted;
 }
 
+/* Whether a hold that was erased without the lock may have been the last. Any process that takes
+ * the lock recounts, but not all settle. The fields are read in the order of a recount's stores. */
+static bool may_be_unsettled(const struct record *record) {
+  bool is_marked = is_miscounted(record);
+  atomic_thread_fence(memory_order_acquire);
+  return is_marked || (__atomic_load_n(&record->flags, __ATOMIC_ACQUIRE) & RECORD_DOUBTFUL) ||
+         (__atomic_load_n(&record->holds, __ATOMIC_RELAXED) == 0 &&
+          state_of(record) == RECORD_LIVE);
+}
+
 /* Every record is read only if one of the dead may have owned or miscounted some. */
 static bool sweep_records(struct heap *heap, const struct seat_set *dead) {
   bool is_done = true, reads_all = false;
@@ -102,7 +109,7 @@ static bool sweep_records(struct heap *heap, const struct seat_set *dead) {
       is_done &= sweep_record(heap, seat->last_locked, dead);
   }
   for (uint32_t block = 1; reads_all && block < capacity(heap, RECORDS); block++)
-    if (is_owned_by(record_at(heap, block), dead) || is_miscounted(record_at(heap, block)))
+    if (is_owned_by(record_at(heap, block), dead) || may_be_unsettled(record_at(heap, block)))
       is_done &= sweep_record(heap, block, dead);
   return is_done;
 }
