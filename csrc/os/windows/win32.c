@@ -1,8 +1,11 @@
 #include "os/windows/win32.h"
 
 #include <limits.h>
+#include <winternl.h>
 
 #include "os/system.h"
+
+#define TOO_SMALL ((NTSTATUS)0xc0000004)
 
 static const struct {
   DWORD error;
@@ -139,6 +142,21 @@ DWORD shs_win32_milliseconds(int64_t deadline) {
   if (left <= 0)
     return 0;
   return left / SHS_MILLISECOND < INT_MAX ? (DWORD)(left / SHS_MILLISECOND) + 1 : INT_MAX;
+}
+
+int shs_win32_system_table(int kind, void **table) {
+  for (ULONG room = 1 << 20; room != 0; room *= 2) {
+    if ((*table = shs_os_alloc(room)) == NULL)
+      break;
+    NTSTATUS status = NtQuerySystemInformation((SYSTEM_INFORMATION_CLASS)kind, *table, room, NULL);
+    if (status >= 0)
+      return 0;
+    shs_os_free(*table);
+    *table = NULL;
+    if (status != TOO_SMALL)
+      return shs_win32_status(RtlNtStatusToDosError(status));
+  }
+  return -ENOMEM;
 }
 
 /* This also keeps the library loaded for good. Its finalizers, threads and shared memory outlive

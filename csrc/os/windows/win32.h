@@ -41,6 +41,9 @@ SECURITY_ATTRIBUTES *shs_win32_user_only(void);
 /* The time until a deadline, rounded up. It is INFINITE only for SHS_FOREVER. */
 DWORD shs_win32_milliseconds(int64_t deadline);
 
+/* One of NtQuerySystemInformation's tables, to be freed with shs_os_free. NULL after a failure. */
+int shs_win32_system_table(int kind, void **table);
+
 /* The library or program that this code is part of. */
 HMODULE shs_win32_own_module(void);
 

@@ -7,11 +7,16 @@
 #include "os/windows/memory/wait.h"
 #include "os/windows/win32.h"
 
+#include <winternl.h>
+
 /* These locks are mostly held for less time than looking at their owner takes. */
 #define TRIES_BEFORE_ASKING 128
 /* An unlock wakes one waiter and leaves the rest to it. If that one is stopped or killed, nothing
  * wakes them, so each looks again this often. */
 #define LONGEST_SLEEP (50 * SHS_MILLISECOND)
+
+_Static_assert(sizeof(SYSTEM_PROCESS_INFORMATION) == 256 && sizeof(SYSTEM_THREADS) == 80,
+               "the headers have the kernel's layout");
 
 struct __attribute__((may_alias)) robust {
   _Atomic uint64_t owner; /* 0 when it is free */
@@ -39,12 +44,16 @@ void shs_os_yield(void) {
   SwitchToThread();
 }
 
+static uint32_t digest_of(uint64_t time) {
+  return (uint32_t)(time ^ time >> 32) | 1;
+}
+
 /* 0 if it is unknown. */
 static uint32_t birth_of(HANDLE thread) {
   FILETIME born, ended, in_kernel, in_user;
   if (!GetThreadTimes(thread, &born, &ended, &in_kernel, &in_user))
     return 0;
-  return (born.dwLowDateTime ^ born.dwHighDateTime) | 1;
+  return digest_of((uint64_t)born.dwHighDateTime << 32 | born.dwLowDateTime);
 }
 
 static uint64_t this_thread(void) {
@@ -54,15 +63,42 @@ static uint64_t this_thread(void) {
   return known;
 }
 
-/* Also gives the thread's handle, if it may be opened. One that may not is taken to live. */
+static bool may_be(uint64_t owner, uint32_t birth) {
+  uint32_t expected = (uint32_t)(owner >> 32);
+  return birth == expected || birth == 0 || expected == 0;
+}
+
+static bool runs_in(const SYSTEM_PROCESS_INFORMATION *process, uint64_t owner) {
+  const SYSTEM_THREADS *threads = (const void *)(process + 1);
+  for (ULONG i = 0; i < process->NumberOfThreads; i++) {
+    uint64_t born = (uint64_t)threads[i].CreateTime.QuadPart;
+    if (HandleToULong(threads[i].ClientId.UniqueThread) == (DWORD)owner)
+      return may_be(owner, born != 0 ? digest_of(born) : 0);
+  }
+  return false;
+}
+
+/* A thread that may not be opened is either a protected owner, or a service's that has been given a
+ * dead owner's id. The list of all threads tells which, but takes a millisecond or so. */
+static bool is_unlisted(uint64_t owner) {
+  void *table = NULL;
+  if (shs_win32_system_table(SystemProcessInformation, &table) < 0)
+    return false;
+  const SYSTEM_PROCESS_INFORMATION *process = table;
+  bool is_listed;
+  while (!(is_listed = runs_in(process, owner)) && process->NextEntryOffset != 0)
+    process = (const void *)((const char *)process + process->NextEntryOffset);
+  shs_os_free(table);
+  return !is_listed;
+}
+
+/* Also gives the thread's handle, if it may be opened. */
 static bool has_ended(uint64_t owner, struct shs_os_handle *thread) {
   HANDLE opened = OpenThread(SYNCHRONIZE | THREAD_QUERY_LIMITED_INFORMATION, FALSE, (DWORD)owner);
   *thread = shs_win32_handle(opened);
   if (opened == NULL)
-    return GetLastError() == ERROR_INVALID_PARAMETER;
-  uint32_t expected = (uint32_t)(owner >> 32), birth = birth_of(opened);
-  return (birth != expected && birth != 0 && expected != 0) ||
-         WaitForSingleObject(opened, 0) == WAIT_OBJECT_0;
+    return GetLastError() == ERROR_INVALID_PARAMETER || is_unlisted(owner);
+  return !may_be(owner, birth_of(opened)) || WaitForSingleObject(opened, 0) == WAIT_OBJECT_0;
 }
 
 void shs_os_robust_init(struct shs_os_robust *lock) {

@@ -12,8 +12,7 @@
 
 #include <winternl.h>
 
-#define ALL_HANDLES ((SYSTEM_INFORMATION_CLASS)64)
-#define TOO_SMALL ((NTSTATUS)0xc0000004)
+#define ALL_HANDLES 64
 #define NAME_ROOM 512
 #define VIEW_ALIGNMENT 65536
 
@@ -38,21 +37,6 @@ struct search {
   USHORT type;
   char directory[3 * NAME_ROOM];
 };
-
-static int read_table(struct table **table) {
-  for (ULONG room = 1 << 20; room != 0; room *= 2) {
-    if ((*table = shs_os_alloc(room)) == NULL)
-      break;
-    NTSTATUS status = NtQuerySystemInformation(ALL_HANDLES, *table, room, NULL);
-    if (status >= 0)
-      return 0;
-    shs_os_free(*table);
-    *table = NULL;
-    if (status != TOO_SMALL)
-      return shs_win32_status(RtlNtStatusToDosError(status));
-  }
-  return -ENOMEM;
-}
 
 /* Gives the directory in `path`, and returns the name after it; NULL for a section with none. */
 static const char *name_of(HANDLE section, char path[static 3 * NAME_ROOM]) {
@@ -160,8 +144,8 @@ int shs_os_each_section(int (*visit)(const struct shs_os_section *, void *contex
   if (sample == NULL)
     return shs_win32_failure();
   struct search search = {.visit = visit, .context = context};
-  struct table *table = NULL;
-  int status = read_table(&table);
+  void *table = NULL;
+  int status = shs_win32_system_table(ALL_HANDLES, &table);
   if (table != NULL)
     status = learn_from(sample, table, &search);
   CloseHandle(sample);
