@@ -6,13 +6,21 @@
 /* With more handles than one wait takes, the others are looked at this often, in milliseconds. */
 #define TURN 5
 
+static bool contains(const HANDLE *list, DWORD count, HANDLE handle) {
+  while (count > 0 && list[count - 1] != handle)
+    count--;
+  return count > 0;
+}
+
+/* One wait may not have the same handle twice. */
 static DWORD await_some(const struct shs_os_handle *handles, size_t count, DWORD milliseconds) {
   HANDLE some[MAXIMUM_WAIT_OBJECTS];
-  count = count < MAXIMUM_WAIT_OBJECTS ? count : MAXIMUM_WAIT_OBJECTS;
-  for (size_t i = 0; i < count; i++)
-    some[i] = shs_win32_of(handles[i]);
-  if (count > 0)
-    return WaitForMultipleObjects((DWORD)count, some, FALSE, milliseconds);
+  DWORD distinct = 0;
+  for (size_t i = 0; i < count && i < MAXIMUM_WAIT_OBJECTS; i++)
+    if (!contains(some, distinct, shs_win32_of(handles[i])))
+      some[distinct++] = shs_win32_of(handles[i]);
+  if (distinct > 0)
+    return WaitForMultipleObjects(distinct, some, FALSE, milliseconds);
   Sleep(milliseconds);
   return WAIT_TIMEOUT;
 }

@@ -28,8 +28,9 @@ static BOOL CALLBACK find_functions(INIT_ONCE *once, void *parameter, void **fou
     return TRUE;
   shs_os_library_function(library, "__acrt_iob_func", &runtime.standard_stream);
   shs_os_library_function(library, "_get_stream_buffer_pointers", &runtime.buffer_of);
-  shs_os_library_function(library, "_set_thread_local_invalid_parameter_handler",
-                          &runtime.set_misuse_handler);
+  if (!shs_os_library_function(library, "_set_thread_local_invalid_parameter_handler",
+                               &runtime.set_misuse_handler))
+    shs_os_library_function(library, "_set_invalid_parameter_handler", &runtime.set_misuse_handler);
   if (shs_os_library_function(library, "fflush", &runtime.flush) &&
       shs_os_library_function(library, "_fileno", &runtime.descriptor_of) &&
       shs_os_library_function(library, "_fseeki64", &runtime.seek) &&
@@ -52,7 +53,7 @@ static void forgive(const wchar_t *condition, const wchar_t *function, const wch
   (void)condition, (void)function, (void)file, (void)line, (void)reserved;
 }
 
-/* By default the Universal CRT ends a process that asks about a closed descriptor. */
+/* By default Visual C++'s runtimes end a process that asks about a closed descriptor. */
 struct shs_os_handle shs_win32_handle_in_runtime(int descriptor) {
   if (descriptor < 0 || shs_win32_runtime() == NULL)
     return SHS_NO_HANDLE;

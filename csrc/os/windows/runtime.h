@@ -17,6 +17,7 @@ struct shs_win32_runtime {
   /* Only the Universal CRT has these. */
   FILE *(*standard_stream)(unsigned number);
   int (*buffer_of)(FILE *file, char ***base, char ***next, int **count);
+  /* For this thread in the Universal CRT, and otherwise for the process. It may be NULL. */
   void *(*set_misuse_handler)(void *handler);
 };
 

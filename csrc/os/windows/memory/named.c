@@ -6,8 +6,9 @@
 /* Whoever made an object first may have opened it to everyone, so access alone proves nothing. What
  * an elevated program makes with no owner given belongs to its token's default owner. */
 static bool is_own(HANDLE object) {
-  DWORD descriptor[(SECURITY_DESCRIPTOR_MIN_LENGTH + SECURITY_MAX_SID_SIZE) / sizeof(DWORD)],
-      length;
+  _Alignas(
+      SECURITY_DESCRIPTOR) char descriptor[sizeof(SECURITY_DESCRIPTOR) + SECURITY_MAX_SID_SIZE];
+  DWORD length;
   PSID owner = NULL;
   BOOL is_default;
   if (!GetKernelObjectSecurity(object, OWNER_SECURITY_INFORMATION, descriptor, sizeof descriptor,
