@@ -1,9 +1,13 @@
 #include "os/memory.h"
 
+#include "os/assert.h"
 #include "os/probe.h"
 #include "os/region.h"
+#include "os/system.h"
 #include "os/windows/memory/views.h"
 #include "os/windows/win32.h"
+
+#define FLUSH_PATIENCE (60 * SHS_SECOND)
 
 size_t shs_os_map_alignment(void) {
   return SHS_OS_REGION_ALIGNMENT;
@@ -49,14 +53,29 @@ int shs_os_map_over(struct shs_os_handle file, uint64_t offset, size_t bytes, vo
   return -EOPNOTSUPP;
 }
 
+/* It is refused while the system is itself writing some of those pages. */
+static int flush_view(void *address, size_t bytes) {
+  int64_t deadline = shs_os_now() + FLUSH_PATIENCE;
+  while (!FlushViewOfFile(address, bytes)) {
+    DWORD error = GetLastError();
+    if (error != ERROR_LOCK_VIOLATION || shs_os_now() >= deadline)
+      return shs_win32_status(error);
+    Sleep(1);
+  }
+  return 0;
+}
+
 /* Flushing the view starts the writes, and only flushing the file waits for the disk. */
 int shs_os_flush_mapping(void *address, size_t bytes) {
   if (SHS_FAULT("msync"))
     return -EIO;
-  if (!FlushViewOfFile(address, bytes) ||
-      !FlushFileBuffers(shs_win32_of(shs_win32_file_of_view(address))))
-    return shs_win32_failure();
-  return 0;
+  struct shs_os_handle file = shs_win32_file_of_view(address);
+  /* FlushFileBuffers needs the right to write. */
+  SHS_ASSERT(shs_os_file_allows(file, true));
+  int status = flush_view(address, bytes);
+  if (status == 0 && !FlushFileBuffers(shs_win32_of(file)))
+    status = shs_win32_failure();
+  return status;
 }
 
 bool shs_os_limits_addresses(void) {

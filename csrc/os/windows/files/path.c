@@ -6,6 +6,10 @@
 #include "os/probe.h"
 
 #define LONGEST_NAME 255
+#define DELETE_PENDING ((NTSTATUS)0xc0000056)
+
+/* From ntdll. Only this tells a removed file from a forbidden one: both deny access. */
+NTSTATUS NTAPI RtlGetLastNtStatus(void);
 
 /* Windows would only call such a path invalid. */
 static bool has_long_name(const wchar_t *path) {
@@ -48,6 +52,10 @@ int shs_win32_open(const wchar_t *path, DWORD access, SECURITY_ATTRIBUTES *secur
       CreateFileW(path, access, SHS_WIN32_SHARE_ALL, security, disposition, flags, NULL), file);
   if (status != -EACCES)
     return status;
+  if (RtlGetLastNtStatus() == DELETE_PENDING) {
+    SetLastError(ERROR_DELETE_PENDING);
+    return disposition == CREATE_NEW ? -EBUSY : -ENOENT;
+  }
   DWORD attributes = GetFileAttributesW(path);
   bool is_directory =
       attributes != INVALID_FILE_ATTRIBUTES && (attributes & FILE_ATTRIBUTE_DIRECTORY) != 0;
@@ -87,7 +95,8 @@ int shs_os_path_resolve(const char *path, char resolved[SHS_MAX_PATH]) {
   return status == 0 && !shs_os_path_is_absolute(resolved) ? -EXDEV : status;
 }
 
-/* DeleteFile refuses a file that is mapped. Such a one is marked to go with its last handle. */
+/* DeleteFile refuses a file that is mapped. Such a one is marked to go with its last handle.
+ * Neither way follows a symbolic link. */
 int shs_os_path_remove(const char *path) {
   wchar_t wide[SHS_MAX_PATH];
   int status = shs_win32_path(path, wide);
@@ -97,7 +106,8 @@ int shs_os_path_remove(const char *path) {
     return 0;
   status = shs_win32_failure();
   struct shs_os_handle file;
-  if (shs_win32_open(wide, DELETE, NULL, OPEN_EXISTING, FILE_FLAG_DELETE_ON_CLOSE, &file) < 0)
+  if (shs_win32_open(wide, DELETE, NULL, OPEN_EXISTING,
+                     FILE_FLAG_DELETE_ON_CLOSE | FILE_FLAG_OPEN_REPARSE_POINT, &file) < 0)
     return status;
   shs_os_handle_close(&file);
   return 0;

@@ -14,7 +14,9 @@ int shs_win32_path(const char *path, wchar_t full[static SHS_MAX_PATH]);
 int shs_win32_path_of(struct shs_os_handle file, wchar_t full[static SHS_MAX_PATH]);
 
 /* CreateFile, leaving others free to read, write, rename and remove the file, as POSIX does. A
- * directory gives -EISDIR, unless `flags` has FILE_FLAG_BACKUP_SEMANTICS. */
+ * directory gives -EISDIR, unless `flags` has FILE_FLAG_BACKUP_SEMANTICS. A file that is removed
+ * but still open gives -ENOENT, or -EBUSY to CREATE_NEW. After -ENOENT or -EBUSY, GetLastError has
+ * the exact cause. */
 int shs_win32_open(const wchar_t *path, DWORD access, SECURITY_ATTRIBUTES *security,
                    DWORD disposition, DWORD flags, struct shs_os_handle *file);
 /* The rights that a handle was opened with; none if it is not one. */

@@ -9,12 +9,15 @@
 #include "os/windows/files/path.h"
 
 #define NAME_ROOM 40
+/* Virus scanners and indexers open a file that has just been written, mostly for less than this. */
+#define PATIENCE SHS_SECOND
+#define RETRY_MILLISECONDS 10
 
 struct new_file {
-  bool replaces;
+  bool replaces, is_marked;
   wchar_t path[SHS_MAX_PATH], temporary[SHS_MAX_PATH + NAME_ROOM];
   /* The old file's permissions. A list of them is at most 64 KiB. */
-  DWORD permissions[(65536 + sizeof(SECURITY_DESCRIPTOR)) / sizeof(DWORD)];
+  _Alignas(SECURITY_DESCRIPTOR) char permissions[65536 + sizeof(SECURITY_DESCRIPTOR)];
 };
 
 static struct new_file *state_of(const struct shs_os_replacement *replacement) {
@@ -41,17 +44,19 @@ static int examine_old(HANDLE old, struct new_file *file, SECURITY_ATTRIBUTES *s
 
 /* Finds the file that `path` leads to, and its permissions if it exists. */
 static int locate(const char *path, struct new_file *file, SECURITY_ATTRIBUTES *security) {
-  int status = SHS_FAULT("open") ? -EMFILE : shs_win32_path(path, file->path);
+  int status = shs_win32_path(path, file->path);
   if (status < 0 || file->path[2] == L'.')
     return status < 0 ? status : -ESPIPE;
-  HANDLE old =
-      CreateFileW(file->path, READ_CONTROL | FILE_READ_ATTRIBUTES | FILE_WRITE_DATA,
-                  SHS_WIN32_SHARE_ALL, NULL, OPEN_EXISTING, FILE_FLAG_BACKUP_SEMANTICS, NULL);
-  file->replaces = old != INVALID_HANDLE_VALUE;
-  if (!file->replaces)
-    return GetLastError() == ERROR_FILE_NOT_FOUND ? 0 : shs_win32_failure();
-  status = examine_old(old, file, security);
-  CloseHandle(old);
+  struct shs_os_handle old;
+  status = shs_win32_open(file->path, READ_CONTROL | FILE_READ_ATTRIBUTES | FILE_WRITE_DATA, NULL,
+                          OPEN_EXISTING, FILE_FLAG_BACKUP_SEMANTICS, &old);
+  file->replaces = status == 0;
+  if (status == -ENOENT && GetLastError() == ERROR_DELETE_PENDING)
+    return -EBUSY;
+  if (status < 0)
+    return status == -ENOENT && GetLastError() == ERROR_FILE_NOT_FOUND ? 0 : status;
+  status = examine_old(shs_win32_of(old), file, security);
+  shs_os_handle_close(&old);
   return status;
 }
 
@@ -70,8 +75,7 @@ static int create(struct new_file *file, SECURITY_ATTRIBUTES *security,
   int status = shs_win32_adopt(CreateFileW(file->temporary, GENERIC_WRITE | DELETE, 0, security,
                                            CREATE_NEW, FILE_ATTRIBUTE_NORMAL, NULL),
                                made);
-  if (status == 0)
-    mark_for_deletion(*made, true);
+  file->is_marked = status == 0 && mark_for_deletion(*made, true);
   return status;
 }
 
@@ -96,16 +100,26 @@ static int finish_writing(struct shs_os_replacement *replacement) {
       return shs_win32_failure();
   }
   SHS_STEP("replacement.written");
-  return mark_for_deletion(replacement->file, false) ? 0 : shs_win32_failure();
+  return !state_of(replacement)->is_marked || mark_for_deletion(replacement->file, false)
+             ? 0
+             : shs_win32_failure();
 }
 
-static int rename_into_place(const struct new_file *file) {
-  if (SHS_FAULT("rename"))
-    return -EIO;
+static int try_renaming(const struct new_file *file) {
   if (MoveFileExW(file->temporary, file->path, MOVEFILE_REPLACE_EXISTING))
     return 0;
   /* The old file could be opened for writing, so this means that it is open or mapped. */
   return file->replaces && GetLastError() == ERROR_ACCESS_DENIED ? -EBUSY : shs_win32_failure();
+}
+
+static int rename_into_place(const struct new_file *file) {
+  int64_t deadline = shs_os_now() + PATIENCE;
+  if (SHS_FAULT("rename"))
+    return -EIO;
+  int status;
+  while (((status = try_renaming(file)) == -EBUSY || status == -EACCES) && shs_os_now() < deadline)
+    Sleep(RETRY_MILLISECONDS);
+  return status;
 }
 
 int shs_os_replacement_commit(struct shs_os_replacement *replacement) {

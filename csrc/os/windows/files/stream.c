@@ -11,23 +11,15 @@
 
 int shs_os_stream_open(const char *path, bool writing, struct shs_os_handle *stream) {
   wchar_t full[SHS_MAX_PATH];
-  int status = SHS_FAULT("open") ? -EMFILE : shs_win32_path(path, full);
+  int status = shs_win32_path(path, full);
   if (status < 0)
     return status;
-  /* The flags keep a pipe's server from acting as this user. */
-  HANDLE opened =
-      CreateFileW(full, writing ? GENERIC_WRITE : GENERIC_READ, SHS_WIN32_SHARE_ALL, NULL,
-                  OPEN_EXISTING, SECURITY_SQOS_PRESENT | SECURITY_IDENTIFICATION, NULL);
-  if (opened == INVALID_HANDLE_VALUE && GetLastError() == ERROR_PIPE_BUSY)
+  status =
+      shs_win32_open(full, writing ? GENERIC_WRITE : GENERIC_READ, NULL, OPEN_EXISTING, 0, stream);
+  if (status == -EBUSY && GetLastError() == ERROR_PIPE_BUSY)
     return -EAGAIN;
-  status = shs_win32_adopt(opened, stream);
-  if (status == -EACCES) {
-    DWORD attributes = GetFileAttributesW(full);
-    return attributes != INVALID_FILE_ATTRIBUTES && (attributes & FILE_ATTRIBUTE_DIRECTORY) != 0
-               ? -EISDIR
-               : status;
-  }
-  if (status == 0 && writing && GetFileType(opened) == FILE_TYPE_DISK && !SetEndOfFile(opened)) {
+  if (status == 0 && writing && GetFileType(shs_win32_of(*stream)) == FILE_TYPE_DISK &&
+      !SetEndOfFile(shs_win32_of(*stream))) {
     status = shs_win32_failure();
     shs_os_handle_close(stream);
   }
@@ -70,14 +62,29 @@ static DWORD part_of(size_t bytes) {
   return (DWORD)(bytes < MOST_BYTES ? bytes : MOST_BYTES);
 }
 
+/* For a pipe with PIPE_NOWAIT that is empty or full. */
+static int try_later(void) {
+  Sleep(1);
+  return -EAGAIN;
+}
+
+/* A socket has the same file type. */
+static bool is_pipe(HANDLE file) {
+  return GetFileType(file) == FILE_TYPE_PIPE && GetNamedPipeInfo(file, NULL, NULL, NULL, NULL);
+}
+
+/* A pipe ends with an error. Reading no bytes from one only means that a write had none. */
 int64_t shs_os_stream_read(struct shs_os_handle stream, void *to, size_t bytes) {
+  HANDLE file = shs_win32_of(stream);
   DWORD moved = 0;
   if (SHS_FAULT("read"))
     return -EIO;
-  if (ReadFile(shs_win32_of(stream), to, part_of(bytes), &moved, NULL) ||
-      GetLastError() == ERROR_MORE_DATA)
+  if (ReadFile(file, to, part_of(bytes), &moved, NULL))
+    return moved == 0 && is_pipe(file) ? -EAGAIN : (int64_t)moved;
+  DWORD error = GetLastError();
+  if (error == ERROR_MORE_DATA)
     return moved;
-  int status = shs_win32_failure();
+  int status = error == ERROR_NO_DATA ? try_later() : shs_win32_status(error);
   return status == -EPIPE ? 0 : status;
 }
 
@@ -85,9 +92,11 @@ int64_t shs_os_stream_write(struct shs_os_handle stream, const void *from, size_
   DWORD moved = 0;
   if (SHS_FAULT("write"))
     return -ENOSPC;
-  if (!WriteFile(shs_win32_of(stream), from, part_of(bytes), &moved, NULL))
-    return shs_win32_failure();
-  return moved;
+  /* A pipe with PIPE_NOWAIT may refuse the whole of a part that does not fit. */
+  for (DWORD part = part_of(bytes); part > 0 && moved == 0; part /= 2)
+    if (!WriteFile(shs_win32_of(stream), from, part, &moved, NULL))
+      return shs_win32_failure();
+  return moved > 0 ? (int64_t)moved : try_later();
 }
 
 /* The other calls on a FILE are made only if this one has succeeded. */
