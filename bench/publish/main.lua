@@ -2,8 +2,8 @@
 --- DOCS/performance.md, from the JSON files in RESULTS.
 ---
 --- The page says what each table shows. Between `<!-- figures` and `-->` it has a line for each
---- comparison: `FILE | COMPARISON`, and then `| CASE` for each case if not all are wanted. The table
---- goes from there to `<!-- end -->`. A list with no lines stands for the machine.
+--- comparison: `FILE | COMPARISON`, and then `| CASE` for each case if not all are wanted. The
+--- table goes from there to `<!-- end -->`. A list with no lines stands for the machine.
 local draw = require "bench.publish.chart"
 local files = require "spec.support.files"
 local json = require "dkjson"

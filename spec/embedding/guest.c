@@ -184,6 +184,8 @@ void scene_reopening(void) {
     if (state == WARM_UP)
       before = measure();
     exercise_new_state(&stage, 2);
+    if (state % 100 == 0)
+      EXPECT(puts("working") >= 0 && fflush(stdout) == 0);
   }
   struct footprint after = measure();
   printf("%ld descriptors, %ld mappings, %ld bytes\n", after.descriptors - before.descriptors,

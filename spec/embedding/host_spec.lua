@@ -14,12 +14,16 @@ end
 -- Wine takes a hundredth of a second to open each Lua state.
 local SECONDS = support.is_windows and 200 or 40
 
-local function play(scene)
+local function finish(host)
   support.allow_seconds(SECONDS + 20)
-  local outcome = start(scene):wait(SECONDS)
+  local outcome = host:wait(SECONDS)
   assert(outcome.ok, outcome.stderr .. (outcome.signal or ""))
   assert.equal("", outcome.stderr)
   return outcome.stdout
+end
+
+local function play(scene)
+  return finish(start(scene))
 end
 
 describe("a host with no file of ours", function()
@@ -40,7 +44,13 @@ describe("a host with no file of ours", function()
   end)
 
   it("closes and reopens a state 1,000 times with no growth", function()
-    local growth = play "reopening"
+    -- The host reports its progress, so that the time limit is on a hang and not on a busy machine.
+    local host, growth = start "reopening", nil
+    repeat
+      support.allow_seconds(SECONDS + 20)
+      growth = host:read_line()
+    until not growth:find "^working"
+    finish(host)
     local descriptors, mappings, bytes = growth:match "(%S+) descriptors, (%S+) mappings, (%S+)"
     assert.equal("0", descriptors)
     if not support.sanitized then
