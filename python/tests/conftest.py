@@ -2,10 +2,11 @@
 
 import gc
 import os
+import signal
 
 import pytest
 import shstore
-from support import children, descriptors, live_bytes, names, wait_until
+from support import PATIENCE, children, descriptors, live_bytes, names, wait_until
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -13,6 +14,20 @@ def heap():
     """The heap's own descriptor stays once it has been made."""
     shstore.new("uint8", 1)
     gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ctrl_c():
+    """A job that a shell runs in the background ignores SIGINT, and so would its children."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(autouse=True)
+def no_hangs():
+    signal.signal(signal.SIGALRM, lambda *_: pytest.fail("the test hung"))
+    signal.alarm(6 * PATIENCE)
+    yield
+    signal.alarm(0)
 
 
 @pytest.fixture(autouse=True)
