@@ -45,7 +45,8 @@ describe("a host with no file of ours", function()
 
   it("closes and reopens a state 1,000 times with no growth", function()
     -- The host reports its progress, so that the time limit is on a hang and not on a busy machine.
-    local host, growth = start "reopening", nil
+    local host = start "reopening"
+    local growth
     repeat
       support.allow_seconds(SECONDS + 20)
       growth = host:read_line()
