@@ -88,8 +88,7 @@ static bool sweep_record(struct heap *heap, uint32_t block, const struct seat_se
 /* Whether a hold that was erased without the lock may have been the last. Any process that takes
  * the lock recounts, but not all settle. The fields are read in the order of a recount's stores. */
 static bool may_be_unsettled(const struct record *record) {
-  bool is_marked = is_miscounted(record);
-  atomic_thread_fence(memory_order_acquire);
+  bool is_marked = atomic_load_explicit(&record->owner, memory_order_acquire) & RECORD_MISCOUNTED;
   return is_marked || (__atomic_load_n(&record->flags, __ATOMIC_ACQUIRE) & RECORD_DOUBTFUL) ||
          (__atomic_load_n(&record->holds, __ATOMIC_RELAXED) == 0 &&
           state_of(record) == RECORD_LIVE);
