@@ -10,4 +10,5 @@ test-probes: ## kill a process at every step, and fail every call (SPECS=... pic
 	@mkdir -p $(dir $(PROBE_LOG)) && : >$(PROBE_LOG)
 	@SPEC_PROBE_LOG=$(PROBE_LOG) $(MAKE) specs VARIANT=probes BUILD=$(BUILD)/probes \
 	  $(ALL_PROBE_SPECS:%=SPECS=%)
-	@$(LUAJIT) scripts/check-probes.lua $(PROBE_LOG) $(if $(ALL_PROBE_SPECS),$(C_SOURCES))
+	@$(LUAJIT) scripts/check-probes.lua $(PROBE_LOG) \
+	  $(if $(ALL_PROBE_SPECS),$(shell find csrc -name windows -prune -o -name '*.[ch]' -print))
