@@ -54,7 +54,8 @@ local function report(job, outcome, totals)
     return
   end
   for name, reason in outcome.stdout:gmatch "\nPending %-> [^\n]*\n([^\n]*)\n([^\n]*)" do
-    print(("     pending: %s (%s)"):format(name, (reason:gsub("^.-:%d+: ", ""))))
+    -- A whole file or `describe` that is pending has its reason in its name.
+    print("     pending: " .. name .. reason:gsub("^.-:%d+: ", ""):gsub(".+", " (%0)"))
   end
   for note in outcome.stdout:gmatch "note: ([^\n]*)" do
     print("     " .. note)
