@@ -34,7 +34,7 @@ local function explain(value, functions_allowed)
     return "is a coroutine"
   elseif kind == "function" then
     return functions_allowed and "is a C function that no loaded module has"
-      or "is a function; use shstore.register, or functions = true"
+      or "is a function; use shstore.register, or shstore.encode with functions = true"
   elseif kind == "cdata" then
     local name = tostring(ffi.typeof(value)):match("<(.*)>")
     local remedy = name:find "^struct" and ", or use shstore.struct and no pointer" or ""
@@ -42,7 +42,7 @@ local function explain(value, functions_allowed)
   elseif io.type(value) then
     return "is a file" .. KEEP_IN_WORKER
   elseif rawequal(value, ffi.C) then
-    return "is ffi.C, which needs functions = true"
+    return "is ffi.C, which needs functions = true in shstore.encode"
   elseif rawequal(debug.getmetatable(value), debug.getmetatable(ffi.C)) then
     return "is a library from ffi.load" .. KEEP_IN_WORKER
   end

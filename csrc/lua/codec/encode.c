@@ -129,7 +129,7 @@ static bool put_object(struct encoder *encoder, int index, const void *address) 
     return outcome == WRITTEN;
   if (!encoder->encoding->functions && !shs_codec_is_registered(L, encoder->codec, metatable))
     return refuse(encoder, " has a metatable that is not registered; use shstore.register, or "
-                           "functions = true");
+                           "shstore.encode with functions = true");
   put_tag(encoder, SHS_TAG_TABLE_WITH_METATABLE);
   if (!descend(encoder) || !put_entries(encoder, index))
     return false;
