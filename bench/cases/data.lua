@@ -103,7 +103,8 @@ local function padded_batches(name, corpus, options)
   local case, loader = { name = name }, nil
   function case.setup()
     options.sampler = data.buckets(corpus.lengths, { max_tokens = MAX_TOKENS })
-    options.workers, options.seed, options.scoped = 2, 1, true
+    -- Forked workers would inherit the tables of `read_corpus`, which its traces keep alive.
+    options.workers, options.seed, options.scoped, options.start = 2, 1, true, "fresh"
     loader = shstore.loader(options)
     check_epoch(corpus, loader)
   end

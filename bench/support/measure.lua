@@ -37,6 +37,20 @@ local function calibrate(case)
   end
 end
 
+--- A stall at the start, such as each worker's first collection, makes quick work look slow. So a
+--- turn that ends far too soon is calibrated again.
+---@param case bench.Case
+---@param counts table<bench.Case, integer>
+---@return number
+local function take_turn(case, counts)
+  local seconds = time(case, counts[case])
+  if not case.once and seconds < ROUND_SECONDS / 8 then
+    counts[case] = calibrate(case)
+    seconds = time(case, counts[case])
+  end
+  return seconds / counts[case]
+end
+
 ---@param cases bench.Case[]
 ---@return table<string, number[]> times of each round, by the case's name
 function measure.rounds(cases, rounds)
@@ -49,7 +63,7 @@ function measure.rounds(cases, rounds)
     for turn = 1, #cases do
       local case = cases[(round + turn) % #cases + 1]
       collectgarbage()
-      times[case.name][round] = time(case, counts[case]) / counts[case]
+      times[case.name][round] = take_turn(case, counts)
     end
   end
   return times
