@@ -264,14 +264,6 @@ static void *keep_busy(void *argument) {
   return NULL;
 }
 
-/* AddressSanitizer's list of threads stays locked in a child that is forked while one starts or
- * ends. Under it, one watching thread therefore lasts through all the forks. */
-#ifdef __SANITIZE_ADDRESS__
-#define ROUNDS_A_WATCH INT64_MAX
-#else
-#define ROUNDS_A_WATCH 10
-#endif
-
 static shstore_topic *watch_topic(const struct stage *stage) {
   char handle[SHSTORE_HANDLE_SIZE];
   shstore_topic *reader;
@@ -281,13 +273,11 @@ static shstore_topic *watch_topic(const struct stage *stage) {
   return reader;
 }
 
-static pthread_barrier_t watch_began;
-
 /* It runs no Lua. LuaJIT takes a lock of libgcc's, which a fork would leave locked in the child. */
 static void *keep_watching(void *argument) {
+  enum { ROUNDS_A_WATCH = 10 };
   struct stage *stage = argument;
   shstore_topic *reader = watch_topic(stage);
-  (void)pthread_barrier_wait(&watch_began);
   for (int64_t round = 1; !stage->over; round++) {
     shstore_message *message;
     EXPECT(shstore_topic_publish_bytes(reader, "", 0, NULL) == 0);
@@ -343,9 +333,7 @@ void scene_forking(void) {
   open_stage(&busy);
   EXPECT(shstore_channel_new(1, NULL, &go) == 0);
   EXPECT(pthread_create(&thread, NULL, keep_busy, &busy) == 0);
-  EXPECT(pthread_barrier_init(&watch_began, NULL, 2) == 0);
   EXPECT(pthread_create(&watcher, NULL, keep_watching, &busy) == 0);
-  (void)pthread_barrier_wait(&watch_began);
   lua_State *L = open_state();
   run(L, 0, "kept = require('shstore').from('int8', { 3 })");
   for (int turn = 0; turn < FORKS; turn++)

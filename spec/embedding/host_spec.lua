@@ -72,6 +72,9 @@ describe("a host with no file of ours", function()
 
   it("forks by itself, while another thread is busy in the library", function()
     support.require_linux "fork"
+    if support.sanitized then
+      pending "a sanitizer's allocator stays locked in the child if another thread was using it"
+    end
     play "forking"
   end)
 
